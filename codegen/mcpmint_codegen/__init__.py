@@ -1,0 +1,1 @@
+"""The generator: from the spec's schemas to models, tables and reports."""

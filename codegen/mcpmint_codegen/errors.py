@@ -1,0 +1,2 @@
+class CodegenError(Exception):
+    """Bad input to the generator. The message is complete, and is shown without a traceback."""

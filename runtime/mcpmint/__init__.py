@@ -1,0 +1,1 @@
+"""MCP servers and clients for every revision of the protocol."""

@@ -1,0 +1,3 @@
+from mcpmint.cli import main
+
+main(prog_name="mcpmint")

@@ -1,0 +1,59 @@
+"""The `mcpmint` command. Each subcommand is a module here, imported only when it runs."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from mcpmint_codegen.errors import CodegenError
+
+COMMANDS = {
+    "generate": "Generate a standalone package of models from a revision or a schema.ts.",
+    "diff": "Show what changed between two revisions, and whom it breaks.",
+    "methods": "List the methods of a revision with their capabilities.",
+    "show": "Describe a method or a type, and its history.",
+    "check": "Judge a recorded conversation against its revision.",
+    "run": "Run the server in a Python file.",
+    "inspect": "Show what a server offers.",
+    "call": "Call a server's tool.",
+    "bridge": "Present any server as a server of every revision.",
+    "logout": "Forget stored access tokens.",
+}
+
+
+class BadCall(click.ClickException):
+    """A user's mistake: one message, no traceback."""
+
+    exit_code = 2
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CodegenError as error:
+            raise BadCall(str(error)) from error
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mcpmint")
+def main() -> None:
+    """Generate, compare, check and speak the Model Context Protocol.
+
+    \b
+    Example:
+      mcpmint diff --role server
+    """

@@ -1,0 +1,1 @@
+"""Pins, the overlay and the distilled schemas, as package data."""
