@@ -1,0 +1,33 @@
+"""Who is calling a protected server."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Principal:
+    """The verified holder of an access token. It does not carry the token, which must never be passed on."""
+
+    subject: str
+    issuer: str | None = None
+    client_id: str | None = None
+    scopes: frozenset[str] = frozenset()
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    expires_at: float | None = None
+    """When the token stops being valid, in seconds since the epoch."""
+
+    def __post_init__(self) -> None:
+        # Callers without a name would all share one key, and so each other's sessions.
+        if not isinstance(self.subject, str) or not self.subject:
+            raise ValueError("a principal's subject must be a non-empty string")
+        # OAuth writes scopes as one string; a set of its letters would be a silent mistake.
+        scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
+        object.__setattr__(self, "scopes", frozenset(scopes))
+
+    @cached_property
+    def key(self) -> str:
+        """What sessions and state are bound to: one user of one application, across refreshes and scope changes."""
+        return json.dumps([self.issuer, self.subject, self.client_id])
