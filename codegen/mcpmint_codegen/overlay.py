@@ -1,0 +1,175 @@
+"""Typed access to overlay.toml: the facts found only in the spec's prose, and the exceptions to the rules."""
+
+import tomllib
+from dataclasses import dataclass, field, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+import mcpmint_schemas
+
+from .errors import CodegenError
+from .spec import Spec
+
+SCHEMAS = Path(mcpmint_schemas.__file__).parent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    reason: str
+
+    def fits(self, spec: Spec) -> bool:
+        """Whether the entry has anything to say about this spec. One that fits no pinned spec fails the build."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        values = ((f.name, getattr(self, f.name)) for f in fields(self) if f.name != "reason")
+        return ", ".join(f"{name} = {value!r}" for name, value in values if isinstance(value, str))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rename(Entry):
+    old: str
+    new: str
+
+    def fits(self, spec: Spec) -> bool:
+        # An old name may live on with another meaning, beside the new one.
+        return self.old in spec.definitions and self.new not in spec.definitions and not spec.extension
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patch(Entry):
+    definition: str
+    property: str
+    set: dict[str, Any]
+    unset: list[str] = field(default_factory=list)
+    when: str | None = None
+
+    def fits(self, spec: Spec) -> bool:
+        """`when` names a keyword that the property must have, unless the patch is in place already."""
+        found = spec.definitions.get(self.definition, {}).get("properties", {}).get(self.property)
+        return found is not None and (self.when is None or self.when in found or self.set.items() <= found.items())
+
+
+def _has_capability(spec: Spec, path: str) -> bool:
+    return any(spec.field_at(side, path) is not None for side in ("ClientCapabilities", "ServerCapabilities"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capability(Entry):
+    """With no `capability`, the method is known to need none."""
+
+    method: str
+    capability: str | None = None
+    owner: str | None = None
+
+    def fits(self, spec: Spec) -> bool:
+        if self.method not in spec.methods or spec.extension:
+            return False
+        return self.capability is None or _has_capability(spec, self.capability)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParamEntry(Entry):
+    method: str
+    param: str
+
+    def fits(self, spec: Spec) -> bool:
+        return self.method in spec.methods and spec.field_at(spec.methods[self.method].params, self.param) is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NameField(ParamEntry):
+    extension: str | None = None
+
+    def fits(self, spec: Spec) -> bool:
+        return super().fits(spec) and self.extension == (spec.extension and spec.extension.id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParamGate(ParamEntry):
+    capability: str
+    values: list[str] | None = None
+    or_absent: bool = False
+
+    def fits(self, spec: Spec) -> bool:
+        return super().fits(spec) and _has_capability(spec, self.capability)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherResult(Entry):
+    """A result that any request with this param may get in place of its own."""
+
+    param: str
+    result: str
+
+    def fits(self, spec: Spec) -> bool:
+        has_param = any(spec.field_at(row.params, self.param) is not None for row in spec.methods.values())
+        return has_param and self.result in spec.definitions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Implied(Entry):
+    capability: str
+    means: str
+
+    def fits(self, spec: Spec) -> bool:
+        return _has_capability(spec, self.means) and not spec.extension
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trait(Entry):
+    """Holds from `since` until a later entry for the same trait."""
+
+    name: str
+    value: bool | int
+    since: str
+
+    def fits(self, spec: Spec) -> bool:
+        return hasattr(spec.traits, self.name) and spec.name >= self.since and not spec.extension
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """One field for each section of the file."""
+
+    renames: tuple[Rename, ...] = ()
+    patches: tuple[Patch, ...] = ()
+    capabilities: tuple[Capability, ...] = ()
+    gates: tuple[ParamGate, ...] = ()
+    name_fields: tuple[NameField, ...] = ()
+    other_results: tuple[OtherResult, ...] = ()
+    implied: tuple[Implied, ...] = ()
+    traits: tuple[Trait, ...] = ()
+
+    def renames_for(self, spec: Spec) -> dict[str, str]:
+        """The definitions of this spec that later revisions call by another name: old name to new."""
+        return {entry.old: entry.new for entry in self.renames if entry.fits(spec)}
+
+    def entries(self) -> list[tuple[str, Entry]]:
+        return [(section.name, entry) for section in fields(self) for entry in getattr(self, section.name)]
+
+
+def parse(text: str, origin: str = "overlay.toml") -> Overlay:
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise CodegenError(f"{origin}: {error}") from None
+    kinds = {section: get_args(hint)[0] for section, hint in get_type_hints(Overlay).items()}
+    sections = {}
+    for section, tables in document.items():
+        if section not in kinds:
+            raise CodegenError(f"{origin}: unknown section {section!r}; the sections are {', '.join(kinds)}")
+        try:
+            sections[section] = tuple(kinds[section](**table) for table in tables)
+        except TypeError as error:
+            raise CodegenError(f"{origin}: a bad entry in [[{section}]]: {error}") from None
+        if not all(entry.reason for entry in sections[section]):
+            raise CodegenError(f"{origin}: an entry in [[{section}]] has an empty reason")
+    return Overlay(**sections)
+
+
+@cache
+def load() -> Overlay:
+    path = SCHEMAS / "overlay.toml"
+    return parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))

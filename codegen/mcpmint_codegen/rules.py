@@ -1,0 +1,156 @@
+"""Derives a spec's method table and traits from its definitions, by rule and by the overlay."""
+
+import copy
+import re
+from dataclasses import replace
+from typing import Literal
+
+from .messages import find_messages, is_embedded, is_notification, members
+from .overlay import Overlay
+from .spec import Gate, MethodRow, Spec, Traits, ref_name
+
+_OTHER_SIDE = {"client": "server", "server": "client"}
+_CORE_RESULT_TYPES = ("complete", "input_required")
+
+
+def apply_rules(spec: Spec, overlay: Overlay, as_of: str) -> Spec:
+    """The spec with its patches, methods and traits. `as_of` is the revision whose prose holds for it.
+
+    Only the definitions are read, so a distilled file can be brought up to date without its source.
+    """
+    spec = replace(spec, definitions=copy.deepcopy(spec.definitions))
+    for patch in overlay.patches:
+        if patch.fits(spec):
+            target = spec.definitions[patch.definition]["properties"][patch.property]
+            for keyword in patch.unset:
+                target.pop(keyword, None)
+            target.update(patch.set)
+    messages = sorted(find_messages(spec.definitions).items())
+    spec = replace(spec, methods={method: _row(spec, method, message) for method, message in messages})
+    spec = replace(spec, methods={name: _with_overlay(row, spec, overlay) for name, row in spec.methods.items()})
+    if spec.extension:
+        return replace(spec, extension=replace(spec.extension, results=_added_results(spec)))
+    return replace(spec, traits=_traits(spec, overlay, as_of))
+
+
+def _row(spec: Spec, method: str, message: str) -> MethodRow:
+    definition = spec.definitions[message]
+    params = ref_name(definition["properties"]["params"]) or ""
+    row = MethodRow(
+        name=method,
+        kind="notification" if is_notification(method) else "request",
+        senders=_senders(spec, method, message),
+        message=message,
+        params=params,
+        result=None,
+        owner="sender" if is_notification(method) else "receiver",
+        embedded=is_embedded(spec.definitions, message),
+        deprecated=definition.get("deprecated", False),
+    )
+    row = replace(row, capability=_capability(spec, row))
+    if row.kind == "notification":
+        return row
+    result, *others = _results(spec, message)
+
+    def has(name: str, *keys: str) -> bool:
+        return all(spec.field_at(name, key) is not None for key in keys)
+
+    paginated = has(params, "cursor") and has(result, "nextCursor")
+    task_capability = ".".join(["tasks", "requests", *_segments(method)])
+    gated = has(params, "task") and any(has(side, task_capability) for side in _owners(row))
+    return replace(
+        row,
+        result=result,
+        other_results=tuple(others),
+        gates=(Gate("task", None, task_capability),) if gated else (),
+        paginated=paginated,
+        items=_items(spec, result) if paginated else None,
+        cacheable=has(result, "ttlMs", "cacheScope"),
+        asks="InputRequiredResult" in others,
+        taskable=has(params, "task"),
+    )
+
+
+def _senders(spec: Spec, method: str, message: str) -> tuple[str, ...]:
+    if is_embedded(spec.definitions, message):
+        return ("server",)
+    kind = "Notification" if is_notification(method) else "Request"
+    listed = tuple(side for side in _OTHER_SIDE if message in members(spec.definitions, side.title() + kind))
+    # Extensions have no direction unions: there the client asks and the server notifies.
+    return listed or (("server",) if is_notification(method) else ("client",))
+
+
+def _results(spec: Spec, message: str) -> list[str]:
+    stem = message.removesuffix("Request")
+    if response := spec.field_at(f"{stem}ResultResponse", "result"):
+        names = [name for arm in response.get("anyOf", [response]) if (name := ref_name(arm))]
+        if names:
+            return sorted(names, key=lambda name: name != f"{stem}Result")
+    own = f"{stem}Result"
+    return [own if own in spec.definitions and "x-imported" not in spec.definitions[own] else "EmptyResult"]
+
+
+def _items(spec: Spec, result: str) -> str | None:
+    properties = spec.arms(spec.definitions[result])[0].get("properties", {})
+    return next((key for key, schema in properties.items() if spec.resolve(schema).get("type") == "array"), None)
+
+
+def _segments(method: str) -> list[str]:
+    segments = method.removeprefix("notifications/").split("/")
+    return [re.sub(r"[_-](.)", lambda match: match[1].upper(), segment) for segment in segments]
+
+
+def _owners(row: MethodRow) -> list[str]:
+    sides = row.senders if row.owner == "sender" else [_OTHER_SIDE[side] for side in row.senders]
+    return [f"{side.title()}Capabilities" for side in sides]
+
+
+def _capability(spec: Spec, row: MethodRow) -> str | None:
+    if spec.extension:
+        return f"extensions.{spec.extension.id}"
+    for length in (2, 1):
+        path = ".".join(_segments(row.name)[:length])
+        if any(spec.field_at(owner, path) is not None for owner in _owners(row)):
+            return path
+    return None
+
+
+def _with_overlay(row: MethodRow, spec: Spec, overlay: Overlay) -> MethodRow:
+    for entry in overlay.capabilities:
+        if entry.method == row.name and entry.fits(spec):
+            owner: Literal["sender", "receiver"] = "sender" if (entry.owner or row.owner) == "sender" else "receiver"
+            row = replace(row, capability=entry.capability, owner=owner)
+    for gate in overlay.gates:
+        if gate.method == row.name and gate.fits(spec):
+            values = None if gate.values is None else (*gate.values, *([None] if gate.or_absent else []))
+            row = replace(row, gates=(*row.gates, Gate(gate.param, values, gate.capability)))
+    for name_field in overlay.name_fields:
+        if name_field.method == row.name and name_field.fits(spec):
+            row = replace(row, name_field=name_field.param)
+    for other in overlay.other_results:
+        if row.result and spec.field_at(row.params, other.param) is not None and other.fits(spec):
+            row = replace(row, other_results=tuple(dict.fromkeys((*row.other_results, other.result))))
+    return row
+
+
+def _added_results(spec: Spec) -> dict[str, str]:
+    found = {}
+    for name, definition in spec.definitions.items():
+        values = {arm.get("properties", {}).get("resultType", {}).get("const") for arm in spec.arms(definition)}
+        value = values.pop() if len(values) == 1 else None
+        # A union comes after its arms, and so stands for them.
+        if value and value not in _CORE_RESULT_TYPES and "x-imported" not in definition:
+            found[value] = name
+    return found
+
+
+def _traits(spec: Spec, overlay: Overlay, as_of: str) -> Traits:
+    traits = Traits(
+        handshake="initialize" in spec.methods,
+        batches="JSONRPCBatchRequest" in spec.definitions,
+        implied={entry.capability: entry.means for entry in overlay.implied if entry.fits(spec)},
+    )
+    for entry in sorted(overlay.traits, key=lambda entry: entry.since):
+        if entry.since <= as_of and hasattr(traits, entry.name):
+            traits = replace(traits, **{entry.name: entry.value})  # type: ignore[arg-type]
+    return traits
