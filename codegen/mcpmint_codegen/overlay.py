@@ -129,6 +129,76 @@ class Trait(Entry):
         return hasattr(spec.traits, self.name) and spec.name >= self.since and not spec.extension
 
 
+@dataclass(frozen=True, kw_only=True)
+class FreeForm(Entry):
+    """An object that the merged types hold as a plain dict, checked only for what every revision requires."""
+
+    definition: str
+    property: str
+
+    def fits(self, spec: Spec) -> bool:
+        return "properties" in (spec.field_at(self.definition, self.property) or {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenUnion(Entry):
+    """A tagged union whose merged type reads an unknown tag as the class `other`."""
+
+    definition: str
+    other: str
+
+    def fits(self, spec: Spec) -> bool:
+        return "anyOf" in spec.definitions.get(self.definition, {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fill(Entry):
+    """The value that shaping gives a property that a revision requires. It goes without saying in the others."""
+
+    property: str
+    value: str | int | bool
+
+    def fits(self, spec: Spec) -> bool:
+        return any(self.property in definition.get("required", ()) for definition in spec.definitions.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlaceEntry(Entry):
+    """`place` is a definition and the dotted path of a property below it."""
+
+    place: str
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.field_at(*self.place.split(".", 1)) is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit(PlaceEntry):
+    most: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaKey(Entry):
+    """A reserved `_meta` key, defined by the revisions that have this definition."""
+
+    key: str
+    definition: str
+
+    def fits(self, spec: Spec) -> bool:
+        return self.definition in spec.definitions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ErrorCode(Entry):
+    """Both are names of constants."""
+
+    code: str
+    instead: str
+
+    def fits(self, spec: Spec) -> bool:
+        return self.code in spec.constants and self.instead in spec.constants
+
+
 @dataclass(frozen=True)
 class Overlay:
     """One field for each section of the file."""
@@ -141,6 +211,13 @@ class Overlay:
     other_results: tuple[OtherResult, ...] = ()
     implied: tuple[Implied, ...] = ()
     traits: tuple[Trait, ...] = ()
+    fills: tuple[Fill, ...] = ()
+    documents: tuple[PlaceEntry, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    meta_keys: tuple[MetaKey, ...] = ()
+    error_codes: tuple[ErrorCode, ...] = ()
+    free_form: tuple[FreeForm, ...] = ()
+    open_unions: tuple[OpenUnion, ...] = ()
 
     def renames_for(self, spec: Spec) -> dict[str, str]:
         """The definitions of this spec that later revisions call by another name: old name to new."""
