@@ -8,14 +8,17 @@ import re
 from .reader import Module, constant_schema
 from .spec import Schema, Spec, ref, ref_name, walk
 
-MAX_ARMS = 256
+MAX_ARMS = 4096
 
 
 def flatten(module: Module, core: Spec | None) -> dict[str, Schema]:
     """The module's definitions. With a `core`, all of its definitions follow, marked `x-imported`."""
     flattener = _Flattener(module, core)
     for name in module.types:
-        flattener.definition(name)
+        try:
+            flattener.definition(name)
+        except RecursionError:
+            raise module.error(name, f"{name!r} rests on too long a chain of other types") from None
     own = {key: flattener.done[key] for name in module.types for key in (*flattener.arms.get(name, ()), name)}
     return copy.deepcopy(own | flattener.imported)
 
@@ -146,19 +149,24 @@ class _Flattener:
         current = self.open[-1]
         if any(part.get("type") != "object" for choice in choices for _, part in choice):
             raise self.module.error(current, f"{current!r} extends or intersects a type that is not an object")
-        if math.prod(map(len, choices)) > MAX_ARMS:
-            raise self.module.error(current, f"{current!r} expands to more than {MAX_ARMS} alternatives")
+        self.limit(math.prod(map(len, choices)))
         arms = [
             combine([(name, _without(part, omitted)) for name, part in parts], override=override)
             for parts in itertools.product(*choices)
         ]
         return (arms[0] if len(arms) == 1 else {"anyOf": arms}) | schema
 
+    def limit(self, arms: int) -> None:
+        if arms > MAX_ARMS:
+            raise self.module.error(self.open[-1], f"{self.open[-1]!r} expands to more than {MAX_ARMS} alternatives")
+
     def alternatives(self, schema: Schema, name: str | None = None) -> list[tuple[str | None, Schema]]:
         if target := ref_name(schema):
             return self.alternatives(self.definition(target), target)
         if "anyOf" in schema:
-            return [found for arm in schema["anyOf"] for found in self.alternatives(arm)]
+            found = [leaf for arm in schema["anyOf"] for leaf in self.alternatives(arm)]
+            self.limit(len(found))
+            return found
         return [(name, schema)]
 
 

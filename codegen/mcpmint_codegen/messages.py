@@ -1,47 +1,64 @@
 """Finds the messages among the definitions, and makes each describe what really travels."""
 
 import copy
+from dataclasses import dataclass
+from typing import Literal
 
 from .flatten import combine
+from .reader import Module
 from .spec import Schema, ref, ref_name
 
 
-def find_messages(definitions: dict[str, Schema]) -> dict[str, str]:
-    """Each method, with the name of the definition that has it as a constant."""
-    found = {}
+@dataclass(frozen=True)
+class Message:
+    """A definition with a constant `method`. An embedded one travels only inside a result, with no envelope."""
+
+    definition: str
+    method: str
+    kind: Literal["request", "notification"]
+    senders: tuple[str, ...]
+    embedded: bool
+
+
+def find_messages(definitions: dict[str, Schema]) -> list[Message]:
+    unions = ("ClientRequest", "ServerRequest", "ClientNotification", "ServerNotification", "InputRequest")
+    members = {union: _members(definitions, union) for union in unions}
+    found = []
     for name, definition in definitions.items():
-        method = definition.get("properties", {}).get("method", {})
-        if isinstance(method.get("const"), str) and "x-from" not in method and "x-imported" not in definition:
-            found[method["const"]] = name
+        field = definition.get("properties", {}).get("method", {})
+        method = field.get("const")
+        if not isinstance(method, str) or "x-from" in field or "x-imported" in definition:
+            continue
+        notification = method.startswith("notifications/") or "JSONRPCNotification" in definition.get("x-extends", ())
+        kind: Literal["request", "notification"] = "notification" if notification else "request"
+        listed = tuple(side for side in ("client", "server") if name in members[side.title() + kind.title()])
+        embedded = name in members["InputRequest"] and not listed
+        # Extensions have no direction unions: there the client asks and the server notifies.
+        senders = listed or (("server",) if notification or embedded else ("client",))
+        found.append(Message(name, method, kind, senders, embedded))
     return found
 
 
-def members(definitions: dict[str, Schema], union: str) -> set[str]:
+def _members(definitions: dict[str, Schema], union: str) -> set[str]:
     """The names that a union lists, at any depth. A union of one is a plain alias."""
     if union not in definitions or "x-imported" in definitions[union]:
         return set()
     definition = definitions[union]
     names = {name for arm in definition.get("anyOf", [definition]) if (name := ref_name(arm))}
-    return names.union(*(members(definitions, name) for name in names))
+    return names.union(*(_members(definitions, name) for name in names))
 
 
-def is_notification(method: str) -> bool:
-    return method.startswith("notifications/")
-
-
-def is_embedded(definitions: dict[str, Schema], message: str) -> bool:
-    """Whether a request travels only inside another's result, and so has no envelope."""
-    return message in members(definitions, "InputRequest") - members(definitions, "ServerRequest")
-
-
-def complete_messages(definitions: dict[str, Schema]) -> None:
+def complete_messages(definitions: dict[str, Schema], module: Module) -> None:
     """Gives every message its envelope, and named params that have `_meta`. Old revisions leave both implicit."""
-    for method, name in find_messages(definitions).items():
-        kind = None if is_embedded(definitions, name) else "Notification" if is_notification(method) else "Request"
-        message = definitions[name]
-        if kind and "jsonrpc" not in message["properties"] and f"JSONRPC{kind}" in definitions:
-            message.update(_inherit(message, f"JSONRPC{kind}", definitions))
-        params = message["properties"].setdefault("params", {"type": "object", "properties": {}})
+    seen: dict[str, str] = {}
+    for message in find_messages(definitions):
+        name, kind = message.definition, None if message.embedded else message.kind.title()
+        if seen.setdefault(message.method, name) != name:
+            raise module.error(name, f"{seen[message.method]!r} already has the method {message.method!r}")
+        schema = definitions[name]
+        if kind and "jsonrpc" not in schema["properties"] and f"JSONRPC{kind}" in definitions:
+            schema.update(_inherit(schema, f"JSONRPC{kind}", definitions))
+        params = schema["properties"].setdefault("params", {"type": "object", "properties": {}})
         if "$ref" not in params:
             _name_params(definitions, name, kind)
 

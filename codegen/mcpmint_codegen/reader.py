@@ -15,7 +15,8 @@ from tree_sitter import Language, Node, Parser
 from .errors import CodegenError
 from .spec import Constant, Schema, ref
 
-MAX_DEPTH = 64
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 32
 
 _PRIMITIVES: dict[str, Schema] = {
     "string": {"type": "string"},
@@ -50,6 +51,8 @@ class Module:
 
 
 def read(data: bytes, origin: str) -> Module:
+    if len(data) > MAX_BYTES:
+        raise CodegenError(f"{origin}: larger than the limit of {MAX_BYTES // 1024 // 1024} MiB")
     try:
         text = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:

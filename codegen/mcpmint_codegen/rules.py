@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from .messages import find_messages, is_embedded, is_notification, members
+from .messages import Message, find_messages
 from .overlay import Overlay
 from .spec import Gate, MethodRow, Spec, Traits, ref_name
 
@@ -25,38 +25,38 @@ def apply_rules(spec: Spec, overlay: Overlay, as_of: str) -> Spec:
             for keyword in patch.unset:
                 target.pop(keyword, None)
             target.update(patch.set)
-    messages = sorted(find_messages(spec.definitions).items())
-    spec = replace(spec, methods={method: _row(spec, method, message) for method, message in messages})
+    messages = sorted(find_messages(spec.definitions), key=lambda message: message.method)
+    spec = replace(spec, methods={message.method: _row(spec, message) for message in messages})
     spec = replace(spec, methods={name: _with_overlay(row, spec, overlay) for name, row in spec.methods.items()})
     if spec.extension:
         return replace(spec, extension=replace(spec.extension, results=_added_results(spec)))
     return replace(spec, traits=_traits(spec, overlay, as_of))
 
 
-def _row(spec: Spec, method: str, message: str) -> MethodRow:
-    definition = spec.definitions[message]
+def _row(spec: Spec, message: Message) -> MethodRow:
+    definition = spec.definitions[message.definition]
     params = ref_name(definition["properties"]["params"]) or ""
     row = MethodRow(
-        name=method,
-        kind="notification" if is_notification(method) else "request",
-        senders=_senders(spec, method, message),
-        message=message,
+        name=message.method,
+        kind=message.kind,
+        senders=message.senders,
+        message=message.definition,
         params=params,
         result=None,
-        owner="sender" if is_notification(method) else "receiver",
-        embedded=is_embedded(spec.definitions, message),
+        owner="sender" if message.kind == "notification" else "receiver",
+        embedded=message.embedded,
         deprecated=definition.get("deprecated", False),
     )
     row = replace(row, capability=_capability(spec, row))
     if row.kind == "notification":
         return row
-    result, *others = _results(spec, message)
+    result, *others = _results(spec, row.message)
 
     def has(name: str, *keys: str) -> bool:
         return all(spec.field_at(name, key) is not None for key in keys)
 
     paginated = has(params, "cursor") and has(result, "nextCursor")
-    task_capability = ".".join(["tasks", "requests", *_segments(method)])
+    task_capability = ".".join(["tasks", "requests", *_segments(row.name)])
     gated = has(params, "task") and any(has(side, task_capability) for side in _owners(row))
     return replace(
         row,
@@ -69,15 +69,6 @@ def _row(spec: Spec, method: str, message: str) -> MethodRow:
         asks="InputRequiredResult" in others,
         taskable=has(params, "task"),
     )
-
-
-def _senders(spec: Spec, method: str, message: str) -> tuple[str, ...]:
-    if is_embedded(spec.definitions, message):
-        return ("server",)
-    kind = "Notification" if is_notification(method) else "Request"
-    listed = tuple(side for side in _OTHER_SIDE if message in members(spec.definitions, side.title() + kind))
-    # Extensions have no direction unions: there the client asks and the server notifies.
-    return listed or (("server",) if is_notification(method) else ("client",))
 
 
 def _results(spec: Spec, message: str) -> list[str]:

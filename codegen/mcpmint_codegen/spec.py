@@ -154,7 +154,11 @@ class Spec:
 
 def _read_row(row: dict[str, Any]) -> MethodRow:
     gates = tuple(Gate(g["param"], g["values"] and tuple(g["values"]), g["capability"]) for g in row["gates"])
-    tuples = {"senders": tuple(row["senders"]), "other_results": tuple(row["other_results"]), "gates": gates}
+    tuples: dict[str, Any] = {
+        "senders": tuple(row["senders"]),
+        "other_results": tuple(row["other_results"]),
+        "gates": gates,
+    }
     return MethodRow(**row | tuples)
 
 

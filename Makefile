@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/installed
+
+.DEFAULT_GOAL := help
+.PHONY: help regen test lint drift
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+regen: $(READY) ## Pin new revisions and rebuild schemas/ and generated/ (MOVE=<pin> moves a pin)
+	@PYTHONPATH=codegen:schemas $(BIN)/python -m mcpmint_codegen regen $(if $(MOVE),--move $(MOVE))
+
+test: $(READY) ## Run the tests, without the network (ARGS=... goes to pytest)
+	$(BIN)/python -m pytest -ra $(ARGS)
+
+lint: $(READY) ## Check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+drift: $(READY) ## Pull the pinned files, then run the drift test with no skip allowed
+	$(BIN)/python -m mcpmint_codegen pull
+	MCPMINT_NO_SKIP=1 $(BIN)/python -m pytest tests/drift
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.12 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt hatchling editables
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt --no-build-isolation -e '.[dev]'
+	@touch $@

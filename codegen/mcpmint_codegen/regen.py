@@ -1,0 +1,133 @@
+"""`make regen`: pins what is new, distils every pin, and rebuilds the generated package.
+
+Everything is worked out in memory first, so that a failed run changes nothing.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from . import overlay, pins, sources, tree
+from .diff import summarise
+from .distil import distil_pin
+from .errors import CodegenError
+from .overlay import SCHEMAS
+from .pins import Pin
+from .pull import Puller
+from .render import render_package
+from .review import review
+from .rules import apply_rules
+from .spec import Spec, is_dated
+from .upstream import OutOfReach
+
+ROOT = SCHEMAS.parent.parent
+GENERATED = ROOT / "generated" / "mcpmint_types"
+
+
+@dataclass(frozen=True)
+class Build:
+    """`notice` is one line on what the sources could not give, or empty."""
+
+    pins: dict[str, Pin]
+    specs: dict[str, Spec]
+    notice: str
+
+    def changes(self) -> dict[Path, bytes | None]:
+        """The files that differ from what the pins give: new bytes, or None for a file too many."""
+        revisions = [spec for spec in self.specs.values() if not spec.extension]
+        extensions = [spec for spec in self.specs.values() if spec.extension]
+        wanted = {GENERATED / path: text for path, text in render_package(revisions, extensions).items()}
+        wanted |= {SCHEMAS / f"{name}.json": spec.to_json() for name, spec in self.specs.items()}
+        if self.pins != pins.load():
+            wanted[pins.PATH] = pins.dumps(self.pins)
+        return tree.differences(wanted, [*SCHEMAS.glob("*.json"), *GENERATED.rglob("*.py")])
+
+
+def regen(move: Collection[str], say: Callable[[str], object]) -> None:
+    if not (ROOT / "pyproject.toml").is_file():
+        raise CodegenError("regen works on a checkout of mcpmint; for a project of your own, use `mcpmint generate`")
+    before = pins.load()
+    result = build(Puller(), discover=True, move=move)
+    changes = result.changes()
+    reports = [_report(name, result, before) for name, pin in result.pins.items() if pin != before.get(name)]
+    tree.apply(changes)
+    if result.notice:
+        say(result.notice)
+    outcome = f"{len(changes)} file{'s' * (len(changes) != 1)} changed" if changes else "everything is up to date"
+    say(f"Built {', '.join(result.specs)}: {outcome}.")
+    for report in reports:
+        say(f"\n{report}")
+
+
+def build(puller: Puller, *, discover: bool = False, move: Collection[str] = ()) -> Build:
+    """Distils each pin, from its schema.ts if that is at hand, or else from its committed distilled schema."""
+    wanted = pins.load()
+    if unknown := [name for name in move if name not in wanted]:
+        raise CodegenError(f"unknown revision {unknown[0]!r}: the pins are {', '.join(wanted)}")
+    new, notices = _discover(puller, wanted) if discover else ({}, {})
+    wanted = dict(sorted((wanted | new).items()))
+    specs: dict[str, Spec] = {}
+    for name, pin in wanted.items():
+        if name in move or not pin.source.hashes:
+            pin, files = puller.take(pin, None if name in move else pin.source.commit)
+            wanted[name] = pin
+        else:
+            files = puller.files(pin)
+        if pin.core and pin.core not in specs:
+            raise CodegenError(f"{pins.PATH}: [{name}] imports from {pin.core!r}, which is not a pinned revision")
+        core = specs[pin.core] if pin.core else None
+        if "schema.ts" in files:
+            specs[name] = distil_pin(pin, files["schema.ts"], core).without_descriptions()
+        else:
+            specs[name] = _from_committed(pin, core, puller)
+            notices.setdefault(puller.why_missing(pin), []).append(name)
+    if not any(map(is_dated, specs)):
+        raise CodegenError(f"{pins.PATH} pins no revision, and the source has none")
+    _check_overlay(specs.values())
+    parts = [
+        f"{why}, so {', '.join(names)} came from the committed schemas" if names else why
+        for why, names in notices.items()
+    ]
+    return Build(wanted, specs, "Note: " + "; ".join(parts) + "." if parts else "")
+
+
+def _discover(puller: Puller, known: dict[str, Pin]) -> tuple[dict[str, Pin], dict[str, list[str]]]:
+    """Pins for the source's dated revisions that have none, and what stood in the way."""
+    try:
+        upstream = puller.upstream(pins.revision_pin("draft"))
+        found = [
+            pins.revision_pin(name) for name in upstream.subfolders("schema") if is_dated(name) and name not in known
+        ]
+        usable = {pin.name: pin for pin in found if upstream.read(upstream.tip, pin.folder, "schema.ts")}
+    except OutOfReach as error:
+        return {}, {str(error): []}
+    return usable, {f"{pin.folder} has no schema.ts to pin": [] for pin in found if pin.name not in usable}
+
+
+def _from_committed(pin: Pin, core: Spec | None, puller: Puller) -> Spec:
+    advice = f"{puller.why_missing(pin)}; {pin.variable} can name another source"
+    if pin.name not in sources.names():
+        raise CodegenError(f"{pin.name} has no distilled schema, and {advice}")
+    spec = sources.committed(pin.name)
+    pinned_as = (pin.name, pin.source, pin.id and (pin.id, pin.core))
+    if (spec.name, spec.source, spec.extension and (spec.extension.id, spec.extension.core)) != pinned_as:
+        raise CodegenError(f"the commit or sha256 in {pin.name}.json does not match its pin in pins.toml, and {advice}")
+    return apply_rules(replace(spec, traits=core.traits) if core else spec, overlay.load(), pin.name)
+
+
+def _check_overlay(specs: Collection[Spec]) -> None:
+    for section, entry in overlay.load().entries():
+        if not any(entry.fits(spec) for spec in specs):
+            raise CodegenError(f"overlay.toml: an entry in [[{section}]] matches nothing in any revision: {entry}")
+
+
+def _report(name: str, result: Build, before: dict[str, Pin]) -> str:
+    new = result.specs[name]
+    earlier = [spec for spec in result.specs.values() if spec.name < name and not new.extension]
+    moved = name in before and name in sources.names()
+    old = sources.committed(name) if moved else earlier[-1] if earlier else None
+    origin = f"commit {new.source.commit}" if new.source.commit else "files that are in no commit"
+    lines = [f"{'Moved' if moved else 'Added'} {name}, from {origin}."]
+    if findings := review(old, new, overlay.load()):
+        lines += ["Worth a look:", *(f"  - {finding}" for finding in findings)]
+    return "\n".join([*lines, summarise(old, new).rstrip()] if old else lines)
