@@ -163,18 +163,14 @@ class Fill(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlaceEntry(Entry):
+class Limit(Entry):
     """`place` is a definition and the dotted path of a property below it."""
 
     place: str
+    most: int
 
     def fits(self, spec: Spec) -> bool:
         return spec.field_at(*self.place.split(".", 1)) is not None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limit(PlaceEntry):
-    most: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +195,19 @@ class ErrorCode(Entry):
         return self.code in spec.constants and self.instead in spec.constants
 
 
+@dataclass(frozen=True, kw_only=True)
+class Erratum(Entry):
+    """Where upstream's schema.json, or one of its examples, rightly differs from the distilled schema."""
+
+    definition: str
+    only_ours: list[str] = field(default_factory=list)
+    only_theirs: list[str] = field(default_factory=list)
+    invalid_example: str | None = None
+
+    def fits(self, spec: Spec) -> bool:
+        return self.definition in spec.definitions
+
+
 @dataclass(frozen=True)
 class Overlay:
     """One field for each section of the file."""
@@ -211,8 +220,8 @@ class Overlay:
     other_results: tuple[OtherResult, ...] = ()
     implied: tuple[Implied, ...] = ()
     traits: tuple[Trait, ...] = ()
+    errata: tuple[Erratum, ...] = ()
     fills: tuple[Fill, ...] = ()
-    documents: tuple[PlaceEntry, ...] = ()
     limits: tuple[Limit, ...] = ()
     meta_keys: tuple[MetaKey, ...] = ()
     error_codes: tuple[ErrorCode, ...] = ()

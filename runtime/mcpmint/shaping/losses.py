@@ -1,0 +1,45 @@
+"""What shaping reports: what it left out or changed, and what it cannot carry at all."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple, TypeAlias
+
+from mcpmint.errors import McpError
+from mcpmint_types import INTERNAL_ERROR
+
+
+class Loss(NamedTuple):
+    """Something that did not arrive as it was, such as `Loss("result.tools[0].icons", "dropped: ...")`."""
+
+    path: str
+    reason: str
+
+
+# Where a value sits: (parent, key) links that end in the caller's list of losses, or in None.
+# A link costs one tuple, and a path is only spelt out when there is something to report.
+Place: TypeAlias = "tuple[Place, str | int] | list[Loss] | None"
+
+
+class ShapeError(McpError):
+    """The revision has no way to say this."""
+
+    def __init__(self, reason: str, at: Place = None) -> None:
+        self.path = _spell(at)
+        super().__init__(INTERNAL_ERROR, f"{self.path}: {reason}" if self.path else reason)
+
+
+def lose(at: Place, reason: str) -> None:
+    root = at
+    while isinstance(root, tuple):
+        root = root[0]
+    if root is not None:
+        root.append(Loss(_spell(at), reason))
+
+
+def _spell(at: Place) -> str:
+    path = ""
+    while isinstance(at, tuple):
+        at, key = at
+        path = (f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{json.dumps(key)}]") + path
+    return path.removeprefix(".")
