@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from . import overlay
-from .spec import MethodRow, Source, Spec, ref, ref_name, walk
+from .spec import MethodRow, Schema, Source, Spec, ref, ref_name, walk
 from .widen import Version, Widener
 
 T = TypeVar("T")
@@ -91,11 +91,32 @@ def merge(specs: Sequence[Spec]) -> Merged:
         definitions=definitions,
     )
     return Merged(
-        spec,
+        relaxed(spec, spec),
         methods={name: lifecycle((at, row.deprecated) for at, row in history) for name, history in rows.items()},
         types={name: of_schemas(history) for name, history in versions.items()},
         fields={path: of_schemas(history) for path, history in widener.fields.items()},
     )
+
+
+def relaxed(spec: Spec, merged: Spec) -> Spec:
+    """The spec with an inherited field optional wherever the merged base has it optional.
+
+    These are the fields that a runtime adds on the way out, such as a request's `_meta`.
+    """
+
+    def is_required(key: str, field: Schema) -> bool:
+        base = field.get("x-from")
+        if spec.extension and base:
+            base = spec.definitions.get(base, {}).get("x-imported")
+        declared = merged.definitions.get(base or "", {})
+        return key not in declared.get("properties", {}) or key in declared.get("required", ())
+
+    definitions = dict(spec.definitions)
+    for name, schema in spec.definitions.items():
+        if "required" in schema:
+            required = [key for key in schema["required"] if is_required(key, schema["properties"][key])]
+            definitions[name] = schema | {"required": required}
+    return replace(spec, definitions=definitions)
 
 
 def _by_name(tables: Iterable[tuple[str, dict[str, T]]]) -> dict[str, list[tuple[str, T]]]:

@@ -1,0 +1,90 @@
+"""From distilled specs to the text of Python packages. Nothing here touches the disk."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+from .. import overlay
+from ..merge import merge, relaxed
+from ..shaping import render_shaping
+from ..spec import Spec, Traits, ref
+from .calls import render_calls
+from .declare import tag
+from .facts import SITE
+from .package import HEADER, Package, fill
+from .text import identifier
+
+__all__ = ["HEADER", "package_name", "render_package", "render_standalone"]
+
+
+def package_name(spec: Spec) -> str:
+    return identifier(spec.name, (), "v")
+
+
+def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> dict[str, str]:
+    """The files of `mcpmint_types` by relative path, for revisions given oldest first."""
+    merged = merge(specs)
+    package = Package(_with_open_unions(merged.spec), merged=merged)
+    subpackages = {package_name(spec): Package(spec, root="..") for spec in specs}
+    for spec in extensions:
+        imported = {name: schema.get("x-imported", "") for name, schema in spec.definitions.items()}
+        borrowed = {name: package.names[there] for name, there in imported.items() if there in package.names}
+        subpackages[package_name(spec)] = Package(relaxed(spec, merged.spec), root="..", borrowed=borrowed)
+
+    summary = "The types of the Model Context Protocol, merged over all its revisions. Models load on first use."
+    files = _shared_files() | package.files(summary, revisions=[spec.name for spec in specs], children=subpackages)
+    files["calls.py"] = render_calls(package)
+    files["lifecycles.py"] = fill("lifecycles", merged=merged)
+    files["revisions.py"] = _render_revisions(package, specs)
+    files |= render_shaping(specs, merged.spec)
+    for name, subpackage in subpackages.items():
+        files |= {f"{name}/{path}": text for path, text in _exact_files(subpackage).items()}
+    return files
+
+
+def render_standalone(spec: Spec, pinned: Sequence[Spec]) -> dict[str, str]:
+    """The files of a package for one revision or extension, which needs nothing but pydantic."""
+    if spec.extension:
+        spec = relaxed(spec, merge(pinned).spec)
+    return _shared_files() | _exact_files(Package(spec))
+
+
+def _shared_files() -> dict[str, str]:
+    traits = {trait.name: getattr(trait.type, "__name__", "") for trait in fields(Traits)}
+    hints = {name: "Mapping[str, str]" if hint == "dict" else hint for name, hint in traits.items()}
+    return {"_base.py": fill("_base"), "_table.py": fill("_table", traits=hints), "py.typed": ""}
+
+
+def _exact_files(package: Package) -> dict[str, str]:
+    spec = package.spec
+    if spec.extension:
+        summary = f"The types of the `{spec.extension.id}` extension of the Model Context Protocol."
+    else:
+        summary = f"The types of revision {spec.name} of the Model Context Protocol.\n\n{SITE}/{spec.name}"
+    return package.files(summary, revisions=[], children={})
+
+
+def _render_revisions(package: Package, specs: Sequence[Spec]) -> str:
+    """Each row is written as its difference from the merged row, whose classes it keeps."""
+    changes = {}
+    for spec in specs:
+        for name, row in spec.methods.items():
+            like = package.spec.methods[name]
+            changes[spec.name, name] = package.columns(replace(row, params=like.params, result=like.result), like)
+    has_gates = any("Gate(" in column for columns in changes.values() for column in columns)
+    return fill("revisions", specs=specs, changes=changes, has_gates=has_gates)
+
+
+def _with_open_unions(spec: Spec) -> Spec:
+    definitions = dict(spec.definitions)
+    for entry in overlay.load().open_unions:
+        union = spec.definitions.get(entry.definition, {})
+        if key := tag(spec, union):
+            definitions[entry.definition] = union | {"anyOf": [*union["anyOf"], ref(entry.other)], "x-open-tag": key}
+            definitions[entry.other] = {
+                "type": "object",
+                "properties": {key: {"type": "string"}},
+                "required": [key],
+                "x-catch-all": True,
+                "description": f"An object whose `{key}` no known revision allows here. It keeps every key.",
+            }
+    return replace(spec, definitions=definitions)

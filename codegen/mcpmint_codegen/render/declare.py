@@ -1,0 +1,223 @@
+"""Decides how each definition is declared in Python: its name, its fields' names, their types and their checks."""
+
+from dataclasses import dataclass, field
+
+from ..spec import Schema, Spec, ref_name
+from .facts import Facts
+from .hints import Hint, type_hints
+from .hoist import CONSTRAINTS, Definition, constants, is_choice, is_class
+from .layout import references
+from .text import WIDTH, identifier, listing, literal, snake
+
+IMPORTS = {
+    "typing": ("TYPE_CHECKING", "Annotated", "Any", "Literal", "TypeAlias"),
+    "pydantic": ("ConfigDict", "Field"),
+    "typing_extensions": ("TypeAliasType", "deprecated"),
+    "_base": ("Choice", "Holding", "Integer", "Model", "Number", "OpenChoice", "keep_nulls", "optional"),
+}
+"""What a module of models may use, by where it comes from."""
+
+# A spec's type keeps the name `Annotated`: the module that has it writes `typing.Annotated` instead.
+RESERVED_NAMES = {
+    *(name for names in IMPORTS.values() for name in names if name != "Annotated"),
+    *(
+        "bool",
+        "dict",
+        "float",
+        "int",
+        "list",
+        "str",
+        "tuple",
+        "typing",
+        "object",
+        "sorted",
+        "load",
+        "models",
+        "methods",
+    ),
+    *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
+    *("EXTENSION", "LATEST", "METHODS", "REVISION", "REVISIONS", "revision"),
+}
+
+# The public attributes of a model, which no field may hide. Listed here so that the output does not vary with pydantic.
+MODEL_ATTRIBUTES = {
+    *("construct", "copy", "dict", "from_orm", "json", "parse_file", "parse_obj", "parse_raw", "schema", "schema_json"),
+    *("update_forward_refs", "validate", "to_wire", "model_computed_fields", "model_config", "model_construct"),
+    *("model_copy", "model_dump", "model_dump_json", "model_extra", "model_fields", "model_fields_set"),
+    *("model_json_schema", "model_parametrized_name", "model_post_init", "model_rebuild", "model_validate"),
+    *("model_validate_json", "model_validate_strings", "mro"),
+}
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A field. `hint` is its bare type, `annotation` that with its checks, and `default` the source after `=`."""
+
+    name: str
+    key: str
+    hint: Hint
+    annotation: str
+    default: str | None
+    docs: list[str]
+
+
+@dataclass
+class Declaration:
+    """A class, or else an alias, whose whole statement is `alias`. `uses` has the names it needs from IMPORTS."""
+
+    name: str
+    docs: list[str]
+    uses: set[str] = field(default_factory=set)
+    alias: str | None = None
+    deprecation: str | None = None
+    attributes: list[Attribute] = field(default_factory=list)
+    nullable: list[str] = field(default_factory=list)
+    is_closed: bool = False
+    is_catch_all: bool = False
+    extras: str | None = None
+
+
+def python_names(names: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    taken = set(RESERVED_NAMES)
+    for name in names:
+        found[name] = identifier(name, taken, "Type")
+        taken.add(found[name])
+    return found
+
+
+class Declarer:
+    def __init__(self, spec: Spec, definitions: dict[str, Definition], names: dict[str, str], facts: Facts) -> None:
+        """`spec` has the same definitions, and serves to resolve references."""
+        self.spec = spec
+        self.definitions = definitions
+        self.names = names
+        self.facts = facts
+        typed = [schema for definition in definitions.values() for schema in _typed_parts(definition.schema)]
+        self.hints = dict(zip(map(id, typed), type_hints(typed, names), strict=True))
+
+    def module(self, members: list[str]) -> list[Declaration]:
+        needed = {*members, *(name for member in members for name in references(self.definitions[member].schema))}
+        self.annotated = "typing.Annotated" if "Annotated" in needed else "Annotated"
+        declarations = []
+        for index, name in enumerate(members):
+            self.undefined = set(members[index:])
+            definition = self.definitions[name]
+            declaration = Declaration(self.names[name], self.facts.of_type(definition.path, definition.schema))
+            (self._class if is_class(definition.schema) else self._alias)(declaration, definition)
+            declarations.append(declaration)
+        return declarations
+
+    def _alias(self, declaration: Declaration, definition: Definition) -> None:
+        name, schema = declaration.name, definition.schema
+        hint, checks = self.hints[id(schema)], self._checks(schema, declaration)
+        declaration.uses |= hint.helpers()
+        if self.undefined.intersection(references(schema)):
+            declaration.uses.add("TypeAliasType")
+            value = literal(self._checked(str(hint), checks, declaration))
+            declaration.alias = listing([literal(name), value], f"{name} = TypeAliasType(", ")")
+            return
+        declaration.uses.add("TypeAlias")
+        start = f"{name}: TypeAlias = "
+        declaration.alias = start + self._checked(str(hint), checks, declaration)
+        if len(declaration.alias) > WIDTH:
+            arms = str(hint) if len(str(hint)) < WIDTH - 4 else "\n| ".join(hint.arms)
+            if checks:
+                declaration.alias = listing([arms, *checks], f"{start}{self.annotated}[", "]")
+            else:
+                declaration.alias = f"{start}(\n    " + arms.replace("\n", "\n    ") + "\n)"
+
+    def _class(self, declaration: Declaration, definition: Definition) -> None:
+        schema = definition.schema
+        fields = schema.get("properties", {})
+        declaration.deprecation = self.facts.deprecation(definition.path, schema)
+        declaration.is_closed = schema.get("additionalProperties") is False
+        if "x-catch-all" in schema:
+            declaration.is_catch_all = True
+            declaration.uses |= {"TYPE_CHECKING", "Any"}
+        for key, name in self._attribute_names(schema).items():
+            attribute = self._attribute(name, key, definition, declaration)
+            declaration.attributes.append(attribute)
+            if key not in schema.get("required", ()) and self._is_nullable(fields[key]):
+                declaration.nullable.append(name)
+        if others := schema.get("additionalProperties"):
+            declaration.extras = self._quoted(f"dict[str, {self.hints[id(others)]}]", others)
+            declaration.uses |= {"Field", *self.hints[id(others)].helpers()}
+        wanted = {"deprecated": declaration.deprecation, "ConfigDict": declaration.is_closed}
+        wanted |= {"keep_nulls": bool(declaration.nullable), "Model": True}
+        declaration.uses |= {name for name, is_used in wanted.items() if is_used}
+
+    def _attribute(self, name: str, key: str, owner: Definition, declaration: Declaration) -> Attribute:
+        schema = owner.schema["properties"][key]
+        hint, checks = self.hints[id(schema)], self._checks(schema, declaration)
+        declaration.uses |= hint.helpers()
+        is_optional = key not in owner.schema.get("required", ())
+        default = literal(schema["const"]) if "const" in schema else None
+        if is_optional:
+            declaration.uses.add("optional")
+            default = f"optional({literal(key) if key != name else ''})"
+        elif key != name:
+            declaration.uses.add("Field")
+            checks.append(f"Field(alias={literal(key)})")
+        annotation = self._checked(str(hint), checks, declaration)
+        if is_optional and not {"Any", "None"}.intersection(hint.arms):
+            annotation += " | None"
+        docs = self.facts.of_field((*owner.path, key), schema)
+        return Attribute(name, key, hint, self._quoted(annotation, schema), default, docs)
+
+    def _attribute_names(self, schema: Schema) -> dict[str, str]:
+        """A name that the class's own body uses, such as `list`, would be hidden by a field of that name."""
+        taken = MODEL_ATTRIBUTES | {"optional", "keep_nulls", "typing"}
+        taken.update(word for part in _typed_parts(schema) for word in self.hints[id(part)].words())
+        names = {}
+        for key in schema.get("properties", {}):
+            # A reserved `_meta` key is known by what follows its prefix.
+            names[key] = identifier(snake(key.rpartition("/")[2]), taken, "field_")
+            taken.add(names[key])
+        return names
+
+    def _checks(self, schema: Schema, declaration: Declaration) -> list[str]:
+        """What pydantic must check beyond the type."""
+        checks = []
+        if bounds := [f"{name}={literal(schema[key])}" for key, name in CONSTRAINTS.items() if key in schema]:
+            checks.append(f"Field({', '.join(bounds)})")
+        if schema.get("x-free-form") and constants(schema):
+            checks.append(f"Holding({literal(constants(schema))})")
+        if "x-open-tag" in schema:
+            checks.append(f"OpenChoice({literal(schema['x-open-tag'])})")
+        elif key := tag(self.spec, schema):
+            checks.append(f"Field(discriminator={literal(key)})")
+        elif is_choice(self.spec, schema):
+            checks.append("Choice()")
+        declaration.uses |= {check.partition("(")[0] for check in checks}
+        return checks
+
+    def _checked(self, hint: str, checks: list[str], declaration: Declaration) -> str:
+        if not checks:
+            return hint
+        declaration.uses.add(self.annotated)
+        return f"{self.annotated}[{', '.join([hint, *checks])}]"
+
+    def _quoted(self, annotation: str, schema: Schema) -> str:
+        return literal(annotation) if self.undefined.intersection(references(schema)) else annotation
+
+    def _is_nullable(self, schema: Schema) -> bool:
+        return any(arm.get("type", "null") == "null" and "not" not in arm for arm in self.spec.arms(schema))
+
+
+def tag(spec: Spec, schema: Schema) -> str | None:
+    """The key whose constant differs in every arm of a union of classes, if it is also the attribute's name."""
+    arms = [constants(spec.resolve(arm)) if ref_name(arm) else {} for arm in schema.get("anyOf", ())]
+    for key in arms[0] if len(arms) > 1 else ():
+        tags = {arm.get(key) for arm in arms}
+        is_plain = key == identifier(snake(key), MODEL_ATTRIBUTES | RESERVED_NAMES, "field_")
+        if is_plain and len(tags) == len(arms) and all(isinstance(value, str) for value in tags):
+            return key
+    return None
+
+
+def _typed_parts(schema: Schema) -> list[Schema]:
+    """The schemas in a definition that each need a hint."""
+    if not is_class(schema):
+        return [schema]
+    return [*schema.get("properties", {}).values(), *filter(None, [schema.get("additionalProperties")])]

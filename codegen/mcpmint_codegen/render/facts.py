@@ -1,0 +1,97 @@
+"""The paragraphs of docstrings: facts from the schema, and the spec's own words only where they were asked for."""
+
+from ..merge import Lifecycle, Merged
+from ..spec import MethodRow, Schema, Spec, is_dated
+from ..widen import Path
+
+SITE = "https://modelcontextprotocol.io/specification"
+
+
+class Facts:
+    """With `merged`, the facts include when each thing came and went."""
+
+    def __init__(self, spec: Spec, merged: Merged | None) -> None:
+        self.spec = spec
+        self.merged = merged
+
+    def of_type(self, path: Path, schema: Schema) -> list[str]:
+        summary = self._roles(path[0]) if len(path) == 1 else f"The `{'.'.join(path[1:])}` of `{path[0]}`."
+        history = _history(self._lifecycle(path), schema)
+        link = self._link(path[0], schema) if len(path) == 1 else ""
+        return _paragraphs(_sentences(summary, history, _values(schema)), schema.get("description"), link)
+
+    def of_field(self, path: Path, schema: Schema) -> list[str]:
+        lifecycle = self._lifecycle(path)
+        # The class's docstring has said it already.
+        is_news = lifecycle is None or lifecycle not in self._as_owner(path[:-1])
+        history = _history(lifecycle, schema) if is_news else ""
+        return _paragraphs(_sentences(history, _values(schema)), schema.get("description"))
+
+    def of_method(self, row: MethodRow) -> list[str]:
+        needs = f"Needs the {row.owner}'s `{row.capability}` capability." if row.capability else ""
+        lifecycle = self.merged.methods[row.name] if self.merged else None
+        return [_sentences(f"Sends `{row.name}`.", needs, _history(lifecycle, {"deprecated": row.deprecated}))]
+
+    def deprecation(self, path: Path, schema: Schema) -> str | None:
+        if not schema.get("deprecated"):
+            return None
+        lifecycle = self._lifecycle(path)
+        return f"Deprecated in MCP {lifecycle.deprecated if lifecycle else self.spec.name}."
+
+    def _lifecycle(self, path: Path) -> Lifecycle | None:
+        if self.merged is None:
+            return None
+        return self.merged.types.get(path[0]) if len(path) == 1 else self.merged.fields.get(path)
+
+    def _as_owner(self, path: Path) -> list[Lifecycle]:
+        owner = self._lifecycle(path)
+        return [owner, Lifecycle(owner.revisions, None, owner.removed)] if owner else []
+
+    def _roles(self, name: str) -> str:
+        rows = self.spec.methods.values()
+        for row in rows:
+            if row.message == name:
+                sent = "asked by the server inside a result" if row.embedded and not self.merged else _senders(row)
+                return f"The `{row.name}` {row.kind}, {sent}."
+        params = [f"`{row.name}`" for row in rows if row.params == name]
+        results = [f"`{row.name}`" for row in rows if name in (row.result, *row.other_results)]
+        return _sentences(
+            f"The params of {', '.join(params)}." if params else "",
+            f"A result of {', '.join(results)}." if results else "",
+        )
+
+    def _link(self, name: str, schema: Schema) -> str:
+        lifecycle = self._lifecycle((name,))
+        revision = lifecycle.revisions[-1] if lifecycle else self.spec.name
+        # The site's reference lists the types that have a category.
+        if "x-category" not in schema or not (is_dated(revision) or revision == "draft"):
+            return ""
+        return f"{SITE}/{revision}/schema#{name.lower()}"
+
+
+def _senders(row: MethodRow) -> str:
+    return (
+        f"sent by {'either side' if len(row.senders) > 1 else 'the ' + row.senders[0]}" if row.senders else "unlisted"
+    )
+
+
+def _history(lifecycle: Lifecycle | None, schema: Schema) -> str:
+    if lifecycle is None:
+        return "Deprecated." if schema.get("deprecated") else ""
+    deprecated = f"; deprecated in {lifecycle.deprecated}" if lifecycle.deprecated else ""
+    removed = f"; removed in {lifecycle.removed}" if lifecycle.removed else ""
+    return f"Since {lifecycle.since}{deprecated}{removed}."
+
+
+def _values(schema: Schema) -> str:
+    kinds = {"Known values": "x-known-values", "Deprecated values": "x-deprecated-values"}
+    lists = {label: ", ".join(f"`{value}`" for value in schema[key]) for label, key in kinds.items() if key in schema}
+    return _sentences(*(f"{label}: {values}." for label, values in lists.items()))
+
+
+def _sentences(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _paragraphs(*paragraphs: str | None) -> list[str]:
+    return [paragraph for paragraph in paragraphs if paragraph]

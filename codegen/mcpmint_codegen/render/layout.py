@@ -1,0 +1,63 @@
+"""Splits the definitions into modules, so that using one type loads only its neighbours and what it refers to."""
+
+import re
+from collections.abc import Iterable
+
+from ..spec import Schema, Spec, ref_name, walk
+from .hoist import Definition
+from .text import identifier, snake
+
+# Each module takes the names that match, and whatever they refer to that no earlier module took. So a module imports
+# only earlier ones. These patterns decide where a type lives and nothing else.
+BEFORE_FEATURES = {
+    "common": "(Request|Notification|PaginatedRequest)Params|(Empty)?Result|RequestId|Role|TaskMetadata|Implementation",
+    "capabilities": "(Client|Server)Capabilities",
+    "content": "ContentBlock|(Text|Image|Audio)Content|EmbeddedResource",
+    "answers": "InputResponses",
+}
+AFTER_FEATURES = {
+    "questions": "InputRequests|InputRequiredResult",
+    "jsonrpc": "JSONRPC.*",
+    "errors": ".*Error",
+    "responses": ".*Response",
+    "unions": "(Client|Server)(Request|Notification|Result)",
+    "other": ".*",
+}
+
+
+def references(schema: Schema) -> list[str]:
+    return [name for _, inner in walk(schema) if (name := ref_name(inner))]
+
+
+def layout(spec: Spec, definitions: dict[str, Definition]) -> dict[str, list[str]]:
+    """The names in each module. But for cycles, a name comes after those it refers to."""
+    placed: set[str] = set()
+
+    def closure(roots: Iterable[str]) -> list[str]:
+        found = []
+        for name in roots:
+            if name in definitions and name not in placed:
+                placed.add(name)
+                found += [*closure(references(definitions[name].schema)), name]
+        return found
+
+    def matching(patterns: dict[str, str]) -> dict[str, list[str]]:
+        return {
+            module: [name for name in spec.definitions if re.fullmatch(pattern, name)]
+            for module, pattern in patterns.items()
+        }
+
+    roots = matching(BEFORE_FEATURES) | _features(spec) | matching(AFTER_FEATURES)
+    return {module: names for module, starts in roots.items() if (names := closure(starts))}
+
+
+def _features(spec: Spec) -> dict[str, list[str]]:
+    """The types of each group of methods. Groups that clients call come first, since the others build on them."""
+    features: dict[str, list[str]] = {}
+    for row in sorted(
+        spec.methods.values(), key=lambda row: (row.kind != "request", "server" in row.senders, row.name)
+    ):
+        group = row.name.removeprefix("notifications/").partition("/")[0]
+        feature = identifier(snake(group), BEFORE_FEATURES | AFTER_FEATURES, "methods")
+        features.setdefault(feature, []).extend(filter(None, (row.params, row.message, row.result)))
+    return features
