@@ -146,7 +146,7 @@ class _Conversion:
         if row is not None and row.result is None:
             raise ValueError(f"{method} is a notification, and has no result")
         given = _plain(message["result"])
-        other = other_result_type(row, given) if isinstance(given, dict) else None
+        other = other_result_type(METHODS.get(method), given) if isinstance(given, dict) else None
         reader = row.read_result if row and not other else getattr(types, other or "Result").model_validate
         before = _read(reader, given, "result")
         if method == "tools/call" and self.output_schema is not None:

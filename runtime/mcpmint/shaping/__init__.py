@@ -16,7 +16,7 @@ from .losses import Loss, Place, ShapeError, lose
 from .mends import STRUCTURED, Object, needs_wrapping, wrap
 from .steps import Step, Steps
 
-__all__ = ["Loss", "ShapeError", "Shaper", "shape_error", "shape_type", "shaper", "tool_shaper"]
+__all__ = ["Loss", "ShapeError", "Shaper", "other_result_type", "shape_error", "shape_type", "shaper", "tool_shaper"]
 
 Part = Literal["params", "result"]
 

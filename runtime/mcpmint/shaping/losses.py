@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import NamedTuple, TypeAlias
 
 from mcpmint.errors import McpError
 from mcpmint_types import INTERNAL_ERROR
+
+from .stand_ins import as_json
 
 
 class Loss(NamedTuple):
@@ -41,5 +42,5 @@ def _spell(at: Place) -> str:
     path = ""
     while isinstance(at, tuple):
         at, key = at
-        path = (f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{json.dumps(key)}]") + path
+        path = (f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{as_json(key)}]") + path
     return path.removeprefix(".")

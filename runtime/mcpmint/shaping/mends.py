@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic_core import from_json
 
@@ -108,7 +107,7 @@ def _repointed(schema: Any) -> Any:
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in REFERENCES and isinstance(value, str):
-            root, _, pointer = unquote(value).partition("/")
+            root, _, pointer = value.replace("%24", "$").partition("/")
             if root in ("#", "") and value[:1] != "/" and pointer.partition("/")[0] not in DEFINITIONS:
                 copy[keyword] = f"#/properties/{WRAPPER}{value[1:]}"
         elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
@@ -126,7 +125,7 @@ def plain_keywords(key: str, tool: Object, at: Place) -> Object:
             schema = {name: value for name, value in schema.items() if name != keyword}
     properties = schema.get("properties")
     if isinstance(properties, dict) and bool in map(type, properties.values()):
-        spelt = {name: {} if p is True else {"not": {}} if p is False else p for name, p in properties.items()}
+        spelt: Object = {name: {} if p is True else {"not": {}} if p is False else p for name, p in properties.items()}
         schema = {**schema, "properties": spelt}
     return tool if schema is tool[key] else {**tool, key: schema}
 

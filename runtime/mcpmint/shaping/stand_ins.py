@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 # Base64 and the like mean nothing to a reader, and would flood a model's context.
-ENCODED_DATA = r"[A-Za-z0-9+/=_-]{256,}"
+ENCODED_DATA = r"(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{256,}"
 
 
 def text_block(text: str) -> dict[str, Any]:

@@ -24,6 +24,7 @@ DROPPED = object()
 JSON_TYPES = {
     dict: "object",
     list: "array",
+    tuple: "array",
     str: "string",
     bool: "boolean",
     int: "number",
@@ -37,7 +38,9 @@ def unchanged(value: Any, at: Place = None) -> Any:
 
 
 def json_type(value: Any) -> str:
-    return JSON_TYPES.get(type(value)) or next(name for cls, name in JSON_TYPES.items() if isinstance(value, cls))
+    if name := JSON_TYPES.get(type(value)):
+        return name
+    return next((name for cls, name in JSON_TYPES.items() if isinstance(value, cls)), type(value).__name__)
 
 
 def matches(pattern: Any, value: Any) -> bool:
@@ -149,10 +152,6 @@ class Steps:
                     shaped[index] = new
             return shaped
 
-        def spread(items: list[Any], at: Place) -> list[Any]:
-            parts = ((part, (at, index)) for index, item in enumerate(items) for part in _one_each(item, rule.spread))
-            return [step(part, place) for part, place in parts]
-
         def listing(items: list[Any], at: Place) -> list[Any]:
             shaped = []
             for index, item in enumerate(items):
@@ -163,12 +162,14 @@ class Steps:
                     lose((at, index), f"left out: {error}")
             return shaped
 
-        def bounded(items: list[Any], at: Place) -> list[Any]:
+        def bounded(items: list[Any], at: Place) -> Any:
             if len(items) < rule.least or (rule.most is not None and len(items) > rule.most):
                 raise ShapeError(f"{self.revision} does not take {len(items)} items here", at)
             return each(items, at)
 
-        each: Step = spread if rule.spread else listing if rule.listing else shape if rule.items else unchanged
+        each: Step = listing if rule.listing else shape if rule.items else unchanged
+        if rule.spread and isinstance(item := self.resolve(rule.items), Fields):
+            each = _spreading(step, rule.spread, self.build(item.fields[rule.spread], within))
         return bounded if rule.least or rule.most is not None else each
 
     def _quiet_blocks(self, items: Rule | None) -> dict[str, frozenset[str]]:
@@ -247,7 +248,19 @@ class Steps:
         return refuse
 
 
-def _one_each(item: Object, key: str) -> list[Object]:
+def _spreading(message_step: Step, key: str, block_step: Step) -> Step:
     """A message with several blocks becomes several messages."""
-    many = item.get(key)
-    return [{**item, key: one} for one in many] if isinstance(many, list) and many else [item]
+
+    def shape(messages: list[Object], at: Place) -> list[Object]:
+        shaped = []
+        for index, message in enumerate(messages):
+            place, content = (at, index), message[key]
+            if isinstance(content, list) and content:
+                blocks = [block_step(block, ((place, key), n)) for n, block in enumerate(content)]
+                first = message_step({**message, key: blocks[0]}, place)
+                shaped += [{**first, key: block} for block in blocks]
+            else:
+                shaped.append(message_step(message, place))
+        return shaped
+
+    return shape
