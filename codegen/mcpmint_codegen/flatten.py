@@ -126,6 +126,9 @@ class _Flattener:
 
     def schema(self, source: Schema) -> Schema:
         schema = dict(source)
+        if ref_name(schema) == "Date" and "Date" not in self.module.lines:
+            del schema["$ref"]
+            return {"type": "string", "format": "date-time"} | schema
         if name := ref_name(schema):
             if name not in self.module.types and name not in self.aliases:
                 raise self.module.error(name, f"{name!r} is used but never defined")
@@ -146,8 +149,12 @@ class _Flattener:
     def intersection(self, schema: Schema) -> Schema:
         choices = [self.alternatives(self.schema(part)) for part in schema.pop("allOf")]
         override, omitted = schema.pop("x-interface", False), schema.pop("x-omit", ())
-        current = self.open[-1]
-        if any(part.get("type") != "object" for choice in choices for _, part in choice):
+        others = [choice for choice in choices if any(part.get("type") != "object" for _, part in choice)]
+        if others:
+            # In `number & { brand: ... }` the object exists for the type checker only.
+            if len(choices) > 1 and len(others) == len(others[0]) == 1 and "type" in others[0][0][1] and not override:
+                return others[0][0][1] | schema
+            current = self.open[-1]
             raise self.module.error(current, f"{current!r} extends or intersects a type that is not an object")
         self.limit(math.prod(map(len, choices)))
         arms = [

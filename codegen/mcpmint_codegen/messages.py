@@ -50,17 +50,27 @@ def _members(definitions: dict[str, Schema], union: str) -> set[str]:
 
 def complete_messages(definitions: dict[str, Schema], module: Module) -> None:
     """Gives every message its envelope, and named params that have `_meta`. Old revisions leave both implicit."""
-    seen: dict[str, str] = {}
+    seen: dict[tuple[str, bool], str] = {}
     for message in find_messages(definitions):
         name, kind = message.definition, None if message.embedded else message.kind.title()
-        if seen.setdefault(message.method, name) != name:
-            raise module.error(name, f"{seen[message.method]!r} already has the method {message.method!r}")
+        if (first := seen.setdefault((message.method, message.embedded), name)) != name:
+            raise module.error(name, f"{first!r} already has the method {message.method!r}")
         schema = definitions[name]
         if kind and "jsonrpc" not in schema["properties"] and f"JSONRPC{kind}" in definitions:
             schema.update(_inherit(schema, f"JSONRPC{kind}", definitions))
         params = schema["properties"].setdefault("params", {"type": "object", "properties": {}})
         if "$ref" not in params:
             _name_params(definitions, name, kind)
+        if not _is_object(definitions, schema["properties"]["params"]):
+            raise module.error(name, f"the params of {name!r} must be an object")
+
+
+def _is_object(definitions: dict[str, Schema], schema: Schema) -> bool:
+    if name := ref_name(schema):
+        return _is_object(definitions, definitions[name])
+    if "anyOf" in schema:
+        return all(_is_object(definitions, arm) for arm in schema["anyOf"])
+    return schema.get("type") == "object"
 
 
 def _inherit(schema: Schema, base: str, definitions: dict[str, Schema]) -> Schema:

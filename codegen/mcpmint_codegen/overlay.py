@@ -4,7 +4,8 @@ import tomllib
 from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import mcpmint_schemas
 
@@ -61,7 +62,7 @@ class Capability(Entry):
 
     method: str
     capability: str | None = None
-    owner: str | None = None
+    owner: Literal["sender", "receiver"] | None = None
 
     def fits(self, spec: Spec) -> bool:
         if self.method not in spec.methods or spec.extension:
@@ -208,6 +209,29 @@ class Erratum(Entry):
         return self.definition in spec.definitions
 
 
+@dataclass(frozen=True, kw_only=True)
+class Note(Entry):
+    """A change that only the prose shows. Its `reason` is the sentence that `mcpmint diff` prints."""
+
+    revision: str
+    subject: str
+    kind: str
+    feature: str
+    affects: list[str]
+    page: str
+    methods: list[str] = field(default_factory=list)
+    since: str | None = None
+    until: str | None = None
+
+    def __post_init__(self) -> None:
+        kinds = ("added", "removed", "required", "relaxed", "changed", "deprecated", "advice")
+        if self.kind not in kinds or not self.affects or not set(self.affects) <= {"client", "server"}:
+            raise TypeError(f"{self.subject}: kind is one of {', '.join(kinds)}, and affects lists client or server")
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.name == self.revision
+
+
 @dataclass(frozen=True)
 class Overlay:
     """One field for each section of the file."""
@@ -227,6 +251,7 @@ class Overlay:
     error_codes: tuple[ErrorCode, ...] = ()
     free_form: tuple[FreeForm, ...] = ()
     open_unions: tuple[OpenUnion, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def renames_for(self, spec: Spec) -> dict[str, str]:
         """The definitions of this spec that later revisions call by another name: old name to new."""
@@ -234,6 +259,14 @@ class Overlay:
 
     def entries(self) -> list[tuple[str, Entry]]:
         return [(section.name, entry) for section in fields(self) for entry in getattr(self, section.name)]
+
+
+def _conforms(value: object, hint: Any) -> bool:
+    if get_origin(hint) in (Union, UnionType):
+        return any(_conforms(value, arm) for arm in get_args(hint))
+    if get_origin(hint) is Literal:
+        return value in get_args(hint)
+    return hint is Any or isinstance(value, get_origin(hint) or hint)
 
 
 def parse(text: str, origin: str = "overlay.toml") -> Overlay:
@@ -250,6 +283,10 @@ def parse(text: str, origin: str = "overlay.toml") -> Overlay:
             sections[section] = tuple(kinds[section](**table) for table in tables)
         except TypeError as error:
             raise CodegenError(f"{origin}: a bad entry in [[{section}]]: {error}") from None
+        hints = get_type_hints(kinds[section])
+        for key, value in (item for table in tables for item in table.items()):
+            if not _conforms(value, hints[key]):
+                raise CodegenError(f"{origin}: a bad entry in [[{section}]]: {key} cannot be {value!r}")
         if not all(entry.reason for entry in sections[section]):
             raise CodegenError(f"{origin}: an entry in [[{section}]] has an empty reason")
     return Overlay(**sections)

@@ -44,17 +44,14 @@ def _store(key: str, data: bytes) -> None:
 
 
 class Puller:
-    """Opens each source once. With `offline`, no URL is opened."""
+    """Opens each source once."""
 
-    def __init__(self, *, offline: bool = False) -> None:
-        self.offline = offline
+    def __init__(self) -> None:
         self._opened: dict[str, Upstream | OutOfReach] = {}
 
     def upstream(self, pin: Pin) -> Upstream:
         if pin.location not in self._opened:
             try:
-                if self.offline and is_url(pin.location):
-                    raise OutOfReach(f"{pin.variable} names no local source")
                 self._opened[pin.location] = Upstream(pin.location)
             except OutOfReach as error:
                 self._opened[pin.location] = error

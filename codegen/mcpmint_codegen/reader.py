@@ -92,6 +92,7 @@ def _jsdoc(node: Node) -> str:
 class _Reader:
     def __init__(self, module: Module) -> None:
         self.module = module
+        self.interfaces: set[str] = set()
         self.depth = 0
 
     def refuse(self, node: Node, problem: str = "unsupported TypeScript construct") -> CodegenError:
@@ -111,6 +112,8 @@ class _Reader:
 
     def declare(self, node: Node) -> str:
         name = _text(node)
+        if not node.type.endswith("identifier"):
+            raise self.refuse(node)
         if name in self.module.lines:
             raise self.refuse(node, f"already declared on line {self.module.lines[name]}")
         self.module.lines[name] = _line(node)
@@ -126,11 +129,7 @@ class _Reader:
             raise self.refuse(node)
         match node.type:
             case "interface_declaration":
-                clauses = [part for part in _parts(node) if part.type == "extends_type_clause"]
-                bases = [self.type(base) for clause in clauses for base in _parts(clause)]
-                body = self.members(self.child(node, "body"))
-                schema = {"allOf": [*bases, body], "x-interface": True} if bases else body
-                self.module.types[self.declare(self.child(node, "name"))] = self.documented(schema, outer)
+                self.interface(node, outer)
             case "type_alias_declaration":
                 schema = self.type(self.child(node, "value"))
                 self.module.types[self.declare(self.child(node, "name"))] = self.documented(schema, outer)
@@ -144,6 +143,19 @@ class _Reader:
                 pass
             case _:
                 raise self.refuse(node)
+
+    def interface(self, node: Node, outer: Node) -> None:
+        clauses = [part for part in _parts(node) if part.type == "extends_type_clause"]
+        bases = [self.type(base) for clause in clauses for base in _parts(clause)]
+        body = self.members(self.child(node, "body"))
+        name = _text(self.child(node, "name"))
+        if name in self.interfaces:
+            # TypeScript merges the declarations of one interface.
+            bases.append(self.module.types[name])
+        else:
+            self.interfaces.add(self.declare(self.child(node, "name")))
+        schema = {"allOf": [*bases, body], "x-interface": True} if bases else body
+        self.module.types[name] = self.documented(schema, outer)
 
     def imports(self, node: Node) -> None:
         clause = _parts(_parts(node)[0])

@@ -21,7 +21,8 @@ from .spec import Spec, is_dated
 from .upstream import OutOfReach
 
 ROOT = SCHEMAS.parent.parent
-GENERATED = ROOT / "generated" / "mcpmint_types"
+DISTILLED = Path("schemas/mcpmint_schemas")
+GENERATED = Path("generated/mcpmint_types")
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,18 @@ class Build:
     specs: dict[str, Spec]
     notice: str
 
-    def changes(self) -> dict[Path, bytes | None]:
-        """The files that differ from what the pins give: new bytes, or None for a file too many."""
+    def files(self) -> dict[Path, str]:
+        """Every distilled and generated file, by its path from the root of the checkout."""
         revisions = [spec for spec in self.specs.values() if not spec.extension]
         extensions = [spec for spec in self.specs.values() if spec.extension]
-        wanted = {GENERATED / path: text for path, text in render_package(revisions, extensions).items()}
-        wanted |= {SCHEMAS / f"{name}.json": spec.to_json() for name, spec in self.specs.items()}
-        if self.pins != pins.load():
-            wanted[pins.PATH] = pins.dumps(self.pins)
-        return tree.differences(wanted, [*SCHEMAS.glob("*.json"), *GENERATED.rglob("*.py")])
+        files = {GENERATED / path: text for path, text in render_package(revisions, extensions).items()}
+        return files | {DISTILLED / f"{name}.json": spec.to_json() for name, spec in self.specs.items()}
+
+
+def changes(files: dict[Path, str], root: Path) -> dict[Path, bytes | None]:
+    """How a checkout differs from these files: the right bytes of each, or None for a file too many."""
+    owned = [*(root / DISTILLED).glob("*.json"), *(root / GENERATED).rglob("*.py")]
+    return tree.differences({root / path: text for path, text in files.items()}, owned)
 
 
 def regen(move: Collection[str], say: Callable[[str], object]) -> None:
@@ -48,12 +52,14 @@ def regen(move: Collection[str], say: Callable[[str], object]) -> None:
         raise CodegenError("regen works on a checkout of mcpmint; for a project of your own, use `mcpmint generate`")
     before = pins.load()
     result = build(Puller(), discover=True, move=move)
-    changes = result.changes()
+    changed = changes(result.files(), ROOT)
+    if result.pins != before:
+        changed[pins.PATH] = pins.dumps(result.pins).encode()
     reports = [_report(name, result, before) for name, pin in result.pins.items() if pin != before.get(name)]
-    tree.apply(changes)
+    tree.apply(changed)
     if result.notice:
         say(result.notice)
-    outcome = f"{len(changes)} file{'s' * (len(changes) != 1)} changed" if changes else "everything is up to date"
+    outcome = f"{len(changed)} file{'s' * (len(changed) != 1)} changed" if changed else "everything is up to date"
     say(f"Built {', '.join(result.specs)}: {outcome}.")
     for report in reports:
         say(f"\n{report}")

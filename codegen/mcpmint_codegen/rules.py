@@ -3,7 +3,6 @@
 import copy
 import re
 from dataclasses import replace
-from typing import Literal
 
 from .messages import Message, find_messages
 from .overlay import Overlay
@@ -25,7 +24,8 @@ def apply_rules(spec: Spec, overlay: Overlay, as_of: str) -> Spec:
             for keyword in patch.unset:
                 target.pop(keyword, None)
             target.update(patch.set)
-    messages = sorted(find_messages(spec.definitions), key=lambda message: message.method)
+    # A method that has both an embedded and a direct message gets the row of the direct one, which sorts last.
+    messages = sorted(find_messages(spec.definitions), key=lambda message: (message.method, not message.embedded))
     spec = replace(spec, methods={message.method: _row(spec, message) for message in messages})
     spec = replace(spec, methods={name: _with_overlay(row, spec, overlay) for name, row in spec.methods.items()})
     if spec.extension:
@@ -109,8 +109,7 @@ def _capability(spec: Spec, row: MethodRow) -> str | None:
 def _with_overlay(row: MethodRow, spec: Spec, overlay: Overlay) -> MethodRow:
     for entry in overlay.capabilities:
         if entry.method == row.name and entry.fits(spec):
-            owner: Literal["sender", "receiver"] = "sender" if (entry.owner or row.owner) == "sender" else "receiver"
-            row = replace(row, capability=entry.capability, owner=owner)
+            row = replace(row, capability=entry.capability, owner=entry.owner or row.owner)
     for gate in overlay.gates:
         if gate.method == row.name and gate.fits(spec):
             values = None if gate.values is None else (*gate.values, *([None] if gate.or_absent else []))
