@@ -70,6 +70,10 @@ def _read(reader: Callable[[Any], Model], value: Any, what: str) -> Object:
         raise ValueError(f"Invalid {what}: {explain(error)}") from None
 
 
+def _is_embedded(revision: Revision, method: str) -> bool:
+    return method in revision.methods and revision.methods[method].embedded
+
+
 def _plain(value: Any) -> Any:
     return value.to_wire() if isinstance(value, Model) else dict(value) if isinstance(value, Mapping) else value
 
@@ -107,13 +111,7 @@ class _Conversion:
         method = message["method"]
         row = self.row(method, at) if isinstance(method, str) else None
         is_request = row.kind == "request" if row else "id" in message
-        embedded = row is not None and row.embedded
-        if "id" in message and not is_request:
-            raise ValueError(f"Invalid message: {method} is a notification, and takes no id")
-        # A request that travels inside a result has no id.
-        has_id = is_request and ("id" in message or not embedded)
-        envelope_type = types.JSONRPCRequest if has_id else types.JSONRPCNotification
-        envelope = _read(envelope_type.model_validate, {**message, "params": None}, "message")
+        envelope = self.call_envelope(message, is_request, at)
 
         common = types.RequestParams if is_request else types.NotificationParams
         given = message.get("params")
@@ -121,10 +119,22 @@ class _Conversion:
         place = (at, "params")
         shape = shaper(self.target, method, "params") if row else partial(shape_type, self.target, common.__name__)
         params = _without_emptied_meta(shape(before, place), before)
-        if is_request and not embedded and not self.target.handshake:
+        if is_request and not self.target.handshake and not _is_embedded(self.target, method):
             params = {**params, "_meta": params.get("_meta", {}) | self.terms(params.get("_meta", {}), place)}
         params = self.with_target_version(method, params)
         return envelope if given is None and not params else {**envelope, "params": params}
+
+    def call_envelope(self, message: Object, is_request: bool, at: Place) -> Object:
+        has_id = "id" in message
+        envelope_type = types.JSONRPCRequest if is_request else types.JSONRPCNotification
+        if is_request and not has_id and _is_embedded(self.source, message["method"]):
+            # Inside a result, a request has no envelope.
+            if not _is_embedded(self.target, message["method"]):
+                raise ShapeError(f"revision {self.target.name} requires it: this request travels alone", (at, "id"))
+            return {key: value for key, value in message.items() if key != "params"}
+        if has_id and not is_request:
+            raise ValueError(f"Invalid message: {message['method']} is a notification, and takes no id")
+        return _read(envelope_type.model_validate, {**message, "params": None}, "message")
 
     def terms(self, meta: Object, at: Place) -> Object:
         key = types.META_CLIENT_CAPABILITIES

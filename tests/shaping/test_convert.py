@@ -70,6 +70,14 @@ def test_a_vendor_method_passes():
     assert convert(note, JUNE, STATELESS) == (note, [])
 
 
+def test_an_embedded_request_needs_an_id_only_to_travel_alone():
+    embedded = {"method": "roots/list"}
+    assert convert(embedded, STATELESS, STATELESS) == (embedded, [])
+    assert convert(embedded | {"id": 1}, STATELESS, JUNE).message == request("roots/list")
+    with pytest.raises(ShapeError, match=r"id: .* travels alone"):
+        convert(embedded, STATELESS, JUNE)
+
+
 def test_a_batch():
     batch = [request("ping"), request("tools/call", name="t", task={})]
     converted, losses = convert(batch, NOVEMBER, MARCH)
