@@ -121,6 +121,8 @@ class Revision:
         sse_priming: bool,
         resource_not_found: int,
         implied: Mapping[str, str],
+        anonymous_errors: bool,
+        flags: frozenset[str],
         methods: Mapping[str, Method[Any, Any]],
     ) -> None:
         self.name = name
@@ -131,6 +133,8 @@ class Revision:
         self.sse_priming = sse_priming
         self.resource_not_found = resource_not_found
         self.implied = implied
+        self.anonymous_errors = anonymous_errors
+        self.flags = flags
         self.methods = methods
 
     def __repr__(self) -> str:

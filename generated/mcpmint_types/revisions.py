@@ -27,6 +27,16 @@ _REVISIONS = {
         sse_priming=False,
         resource_not_found=-32002,
         implied={},
+        anonymous_errors=False,
+        flags=frozenset(
+            [
+                "prompts.listChanged",
+                "resources.listChanged",
+                "resources.subscribe",
+                "roots.listChanged",
+                "tools.listChanged",
+            ],
+        ),
         methods=_table(
             METHODS["completion/complete"].replace(capability=None),
             METHODS["initialize"],
@@ -63,6 +73,16 @@ _REVISIONS = {
         sse_priming=False,
         resource_not_found=-32002,
         implied={},
+        anonymous_errors=False,
+        flags=frozenset(
+            [
+                "prompts.listChanged",
+                "resources.listChanged",
+                "resources.subscribe",
+                "roots.listChanged",
+                "tools.listChanged",
+            ],
+        ),
         methods=_table(
             METHODS["completion/complete"],
             METHODS["initialize"],
@@ -99,6 +119,16 @@ _REVISIONS = {
         sse_priming=False,
         resource_not_found=-32002,
         implied={},
+        anonymous_errors=False,
+        flags=frozenset(
+            [
+                "prompts.listChanged",
+                "resources.listChanged",
+                "resources.subscribe",
+                "roots.listChanged",
+                "tools.listChanged",
+            ],
+        ),
         methods=_table(
             METHODS["completion/complete"],
             METHODS["elicitation/create"].replace(gates=(), embedded=False, taskable=False),
@@ -136,6 +166,16 @@ _REVISIONS = {
         sse_priming=True,
         resource_not_found=-32002,
         implied={"elicitation": "elicitation.form"},
+        anonymous_errors=True,
+        flags=frozenset(
+            [
+                "prompts.listChanged",
+                "resources.listChanged",
+                "resources.subscribe",
+                "roots.listChanged",
+                "tools.listChanged",
+            ],
+        ),
         methods=_table(
             METHODS["completion/complete"],
             METHODS["elicitation/create"].replace(
@@ -195,6 +235,10 @@ _REVISIONS = {
         sse_priming=False,
         resource_not_found=-32602,
         implied={"elicitation": "elicitation.form"},
+        anonymous_errors=True,
+        flags=frozenset(
+            ["prompts.listChanged", "resources.listChanged", "resources.subscribe", "tools.listChanged"],
+        ),
         methods=_table(
             METHODS["completion/complete"],
             METHODS["elicitation/create"].replace(

@@ -1,17 +1,18 @@
 """From distilled specs to the text of Python packages. Nothing here touches the disk."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from .. import overlay
 from ..merge import merge, relaxed
 from ..shaping import render_shaping
-from ..spec import Spec, Traits, ref
+from ..spec import Spec, ref
 from .calls import render_calls
 from .declare import tag
 from .facts import SITE
 from .package import HEADER, Package, fill
 from .text import identifier
+from .traits import trait_hints
 
 __all__ = ["HEADER", "package_name", "render_package", "render_standalone"]
 
@@ -49,9 +50,7 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec]) -> dict[str, str]:
 
 
 def _shared_files() -> dict[str, str]:
-    traits = {trait.name: getattr(trait.type, "__name__", "") for trait in fields(Traits)}
-    hints = {name: "Mapping[str, str]" if hint == "dict" else hint for name, hint in traits.items()}
-    return {"_base.py": fill("_base"), "_table.py": fill("_table", traits=hints), "py.typed": ""}
+    return {"_base.py": fill("_base"), "_table.py": fill("_table", traits=trait_hints()), "py.typed": ""}
 
 
 def _exact_files(package: Package) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Decides how each definition is declared in Python: its name, its fields' names, their types and their checks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..spec import Schema, Spec, ref_name
@@ -36,7 +37,18 @@ RESERVED_NAMES = {
         "methods",
     ),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
-    *("EXTENSION", "LATEST", "METHODS", "REVISION", "REVISIONS", "revision"),
+    *(
+        "EXTENSION",
+        "LATEST",
+        "METHODS",
+        "REVISION",
+        "REVISIONS",
+        "revision",
+        "Final",
+        "MappingProxyType",
+        "partial",
+        "cast",
+    ),
 }
 
 # The public attributes of a model, which no field may hide. Listed here so that the output does not vary with pydantic.
@@ -77,9 +89,9 @@ class Declaration:
     extras: str | None = None
 
 
-def python_names(names: list[str]) -> dict[str, str]:
+def python_names(names: Iterable[str], others: Iterable[str] = ()) -> dict[str, str]:
     found: dict[str, str] = {}
-    taken = set(RESERVED_NAMES)
+    taken = {*RESERVED_NAMES, *others}
     for name in names:
         found[name] = identifier(name, taken, "Type")
         taken.add(found[name])
@@ -100,12 +112,13 @@ class Declarer:
         needed = {*members, *(name for member in members for name in references(self.definitions[member].schema))}
         self.annotated = "typing.Annotated" if "Annotated" in needed else "Annotated"
         declarations = []
-        for index, name in enumerate(members):
-            self.undefined = set(members[index:])
+        self.undefined = set(members)
+        for name in members:
             definition = self.definitions[name]
             declaration = Declaration(self.names[name], self.facts.of_type(definition.path, definition.schema))
             (self._class if is_class(definition.schema) else self._alias)(declaration, definition)
             declarations.append(declaration)
+            self.undefined.remove(name)
         return declarations
 
     def _alias(self, declaration: Declaration, definition: Definition) -> None:

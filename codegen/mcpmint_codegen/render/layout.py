@@ -1,7 +1,6 @@
 """Splits the definitions into modules, so that using one type loads only its neighbours and what it refers to."""
 
 import re
-from collections.abc import Iterable
 
 from ..spec import Schema, Spec, ref_name, walk
 from .hoist import Definition
@@ -33,12 +32,16 @@ def layout(spec: Spec, definitions: dict[str, Definition]) -> dict[str, list[str
     """The names in each module. But for cycles, a name comes after those it refers to."""
     placed: set[str] = set()
 
-    def closure(roots: Iterable[str]) -> list[str]:
+    def closure(roots: list[str]) -> list[str]:
         found = []
-        for name in roots:
-            if name in definitions and name not in placed:
+        pending = [(name, False) for name in reversed(roots)]
+        while pending:
+            name, is_ready = pending.pop()
+            if is_ready:
+                found.append(name)
+            elif name in definitions and name not in placed:
                 placed.add(name)
-                found += [*closure(references(definitions[name].schema)), name]
+                pending += [(name, True), *((inner, False) for inner in reversed(references(definitions[name].schema)))]
         return found
 
     def matching(patterns: dict[str, str]) -> dict[str, list[str]]:

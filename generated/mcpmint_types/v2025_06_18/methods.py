@@ -338,5 +338,15 @@ REVISION = Revision(
     sse_priming=False,
     resource_not_found=-32002,
     implied={},
+    anonymous_errors=False,
+    flags=frozenset(
+        [
+            "prompts.listChanged",
+            "resources.listChanged",
+            "resources.subscribe",
+            "roots.listChanged",
+            "tools.listChanged",
+        ],
+    ),
     methods=METHODS,
 )

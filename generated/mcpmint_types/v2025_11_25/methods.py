@@ -433,5 +433,15 @@ REVISION = Revision(
     sse_priming=True,
     resource_not_found=-32002,
     implied={"elicitation": "elicitation.form"},
+    anonymous_errors=True,
+    flags=frozenset(
+        [
+            "prompts.listChanged",
+            "resources.listChanged",
+            "resources.subscribe",
+            "roots.listChanged",
+            "tools.listChanged",
+        ],
+    ),
     methods=METHODS,
 )

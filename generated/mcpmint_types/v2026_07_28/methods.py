@@ -334,5 +334,9 @@ REVISION = Revision(
     sse_priming=False,
     resource_not_found=-32602,
     implied={"elicitation": "elicitation.form"},
+    anonymous_errors=True,
+    flags=frozenset(
+        ["prompts.listChanged", "resources.listChanged", "resources.subscribe", "tools.listChanged"],
+    ),
     methods=METHODS,
 )
