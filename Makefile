@@ -4,10 +4,10 @@ BIN := $(VENV)/bin
 READY := $(VENV)/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help regen test lint drift
+.PHONY: help regen test lint drift history install-check
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 regen: $(READY) ## Pin new revisions and rebuild schemas/ and generated/ (MOVE=<pin> moves a pin)
 	@PYTHONPATH=codegen:schemas $(BIN)/python -m mcpmint_codegen regen $(if $(MOVE),--move $(MOVE))
@@ -23,6 +23,12 @@ lint: $(READY) ## Check style and types
 drift: $(READY) ## Pull the pinned files, then run the drift test with no skip allowed
 	$(BIN)/python -m mcpmint_codegen pull
 	MCPMINT_NO_SKIP=1 $(BIN)/python -m pytest tests/drift
+
+history: $(READY) ## Generate and import every version of the spec's draft (needs its git history)
+	$(BIN)/python tests/codegen/history.py $(ARGS)
+
+install-check: $(READY) ## Install the last commit from a wheel and from a git URL into clean venvs, and try it
+	tests/codegen/install.sh $(BIN)/python
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.12 ...")'
