@@ -1,0 +1,56 @@
+"""Puts a diff together."""
+
+from dataclasses import replace
+from os import PathLike, fspath
+
+from .. import sources
+from ..spec import Spec, is_dated
+from .changes import Diff
+from .facts import batch_facts, constant_facts, method_facts, type_deprecations
+from .notes import missing_notes, noted_changes
+from .places import Graph
+from .shapes import shape_facts
+from .verdicts import feature_of, in_order, judge
+from .wording import visible
+
+Side = str | PathLike[str] | Spec
+
+
+def diff(old: Side | None = None, new: Side | None = None) -> Diff:
+    """What changes on the wire from `old` to `new`.
+
+    Each is a pinned revision or extension, `draft`, `draft@COMMIT`, a path or a Spec. `new` defaults to the latest
+    revision, and `old` to the one before that.
+    """
+    revisions = [name for name in sources.names() if is_dated(name)]
+    old_label, before = _load(revisions[-2:][0] if old is None else old)
+    new_label, after = _load(revisions[-1] if new is None else new)
+    caveats = missing_notes(before, after, (old_label, new_label))
+
+    if bool(before.extension) == bool(after.extension):
+        facts = [*constant_facts(before, after), *batch_facts(before, after)]
+    else:
+        facts = []
+        before, after = _beside(before, after), _beside(after, before)
+        caveats.append("An extension adds to a revision, so only the methods in its own namespace are compared.")
+    graphs = Graph(before), Graph(after)
+    facts += [*method_facts(*graphs), *shape_facts(*graphs), *type_deprecations(*graphs)]
+    changes = in_order([*judge(facts, before, after), *noted_changes(before, after)])
+    return Diff(old=old_label, new=new_label, changes=changes, caveats=tuple(caveats), specs=(before, after))
+
+
+def _load(side: Side) -> tuple[str, Spec]:
+    if isinstance(side, Spec):
+        return side.name, side
+    return visible(fspath(side)), sources.load(fspath(side))
+
+
+def _beside(spec: Spec, other: Spec) -> Spec:
+    """The part of a revision that the other side, an extension, has any bearing on."""
+    if spec.extension:
+        return spec
+    features = {feature_of(name, other) for name in other.methods}
+    methods = {name: row for name, row in spec.methods.items() if feature_of(name, spec) in features}
+    part = replace(spec, methods=methods)
+    used = Graph(part).routes
+    return replace(part, definitions={name: spec.definitions[name] for name in sorted(used)})

@@ -1,0 +1,134 @@
+"""Facts: what differs between two specs, with no verdict yet. Those about values come from `shapes`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..spec import Gate, MethodRow, Spec
+from .places import Graph, Mark, Name, Place, Route, literal, routes_of
+from .rules import ROLES
+
+ANY_METHOD = frozenset(Route("", role) for role in ROLES)
+BATCH_MARK: Mark = ("a batch", "")
+
+
+@dataclass
+class Fact:
+    """`marks` are what a message of the old spec must use for the fact to concern it."""
+
+    rule: str
+    name: Name
+    marks: set[Mark]
+    old: str | None = None
+    new: str | None = None
+    value: str | None = None
+    routes: set[Route] = field(default_factory=set)
+    feature: str | None = None
+
+
+def method_mark(method: str, sender: str = "") -> Mark:
+    return f"method {method}", sender
+
+
+def code_mark(code: object) -> Mark:
+    return "error code", f"={literal(code)}"
+
+
+def flipped(kind: str, was_deprecated: bool, is_deprecated: bool) -> str | None:
+    """The rule for a change in deprecation, if there is one."""
+    if was_deprecated == is_deprecated:
+        return None
+    return f"{kind}-deprecated" if is_deprecated else f"{kind}-undeprecated"
+
+
+def method_facts(old: Graph, new: Graph) -> Iterator[Fact]:
+    before, after = old.spec.methods, new.spec.methods
+    for name in sorted(before.keys() | after.keys()):
+        if name not in after:
+            yield _about(before[name], "method-removed")
+        elif name not in before:
+            yield _about(after[name], "method-added")
+        else:
+            yield from _row_facts(before[name], after[name])
+            yield from _gate_facts(old, new, before[name], after[name])
+
+
+def _about(row: MethodRow, rule: str, old: str | None = None, new: str | None = None, *, answer: bool = False) -> Fact:
+    return Fact(rule, Name(row.name, row.name), {method_mark(row.name)}, old, new, None, routes_of(row, answer=answer))
+
+
+def _row_facts(old: MethodRow, new: MethodRow) -> Iterator[Fact]:
+    for role in ROLES:
+        if (role in old.senders) != (role in new.senders):
+            rule, marks = ("sender-added", "") if role in new.senders else ("sender-removed", role)
+            name = Name(new.name, new.name)
+            yield Fact(rule, name, {method_mark(new.name, marks)}, value=role, routes={Route(new.name, role)})
+    if old.embedded != new.embedded:
+        yield _about(new, "method-embedded" if new.embedded else "method-unembedded")
+    if old.asks != new.asks:
+        yield _about(new, "input-required-added" if new.asks else "input-required-removed", answer=True)
+    if old.capability != new.capability:
+        yield _about(new, _gate_rule(old.capability, new.capability), old.capability, new.capability)
+    if change := flipped("method", old.deprecated, new.deprecated):
+        yield _about(new, change)
+
+
+def _gate_rule(old: str | None, new: str | None) -> str:
+    return "gate-changed" if old and new else "gate-added" if new else "gate-removed"
+
+
+def _gate_facts(old: Graph, new: Graph, old_row: MethodRow, new_row: MethodRow) -> Iterator[Fact]:
+    """A gate on a param that only one side has comes with that field, and is no change of its own."""
+    before, after = ({(gate.param, gate.values): gate.capability for gate in row.gates} for row in (old_row, new_row))
+    for gate in dict.fromkeys((*old_row.gates, *new_row.gates)):
+        was, now = (gates.get((gate.param, gate.values)) for gates in (before, after))
+        old_param, new_param = _param(old, old_row, gate), _param(new, new_row, gate)
+        if was != now and old_param and new_param:
+            marks = {(old_param.id, f"={literal(value)}") for value in gate.values or ()} or {old_param.mark}
+            yield Fact(_gate_rule(was, now), new_param.name, marks, was, now, routes=routes_of(new_row))
+
+
+def _param(graph: Graph, row: MethodRow, gate: Gate) -> Place | None:
+    found = [graph.definitions[row.params]]
+    for key in gate.param.split("."):
+        found = [arm.fields[key] for place in found for arm in place.arms if key in arm.fields]
+    return found[0] if found else None
+
+
+def constant_facts(old: Spec, new: Spec) -> Iterator[Fact]:
+    # The version differs between any two revisions, which is no news.
+    for name in sorted((old.constants.keys() | new.constants.keys()) - {"LATEST_PROTOCOL_VERSION"}):
+        was, now = old.constants.get(name), new.constants.get(name)
+        if was == now:
+            continue
+        is_code = all(isinstance(value, int) and value < 0 for value in (was, now) if value is not None)
+        verb = "added" if was is None else "removed" if now is None else "changed"
+        yield Fact(
+            f"error-code-{verb}" if is_code else f"constant-{verb}",
+            Name(name, name),
+            {code_mark(now if was is None else was)},
+            old=None if was is None else literal(was),
+            new=None if now is None else literal(now),
+            routes=set(ANY_METHOD),
+            feature="errors" if is_code else None,
+        )
+
+
+def batch_facts(old: Spec, new: Spec) -> Iterator[Fact]:
+    if old.traits.batches != new.traits.batches:
+        rule = "batching-added" if new.traits.batches else "batching-removed"
+        yield Fact(rule, Name("JSONRPCMessage", "JSONRPCMessage"), {BATCH_MARK}, routes=set(ANY_METHOD))
+
+
+def type_deprecations(old: Graph, new: Graph) -> Iterator[Fact]:
+    """A method's own message, params and result are left to the fact about the method."""
+    implied = {
+        name
+        for row in new.spec.methods.values()
+        if row.name in old.spec.methods and row.deprecated != old.spec.methods[row.name].deprecated
+        for name in (row.message, row.params, row.result)
+    }
+    for name in sorted((old.definitions.keys() & new.definitions.keys()) - implied):
+        was, now = (graph.definitions[name].schema.get("deprecated", False) for graph in (old, new))
+        if rule := flipped("type", was, now):
+            routes = old.routes.get(name, set()) & new.routes.get(name, set())
+            yield Fact(rule, Name(name, name), {old.definitions[name].mark}, routes=routes or set(ANY_METHOD))

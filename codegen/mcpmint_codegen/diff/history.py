@@ -1,0 +1,173 @@
+"""What `mcpmint show` knows: a method or a type with its fields, and when each came and went."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from .. import overlay, sources
+from ..errors import CodegenError
+from ..merge import Lifecycle, merge, renamed
+from ..spec import Gate, MethodRow, Schema, Spec, is_dated, ref_name
+from .methods import capability_text, traits
+from .places import literal, type_text
+from .shapes import BOUNDS
+from .wording import aligned, unknown, visible
+
+Entry = dict[str, Any]
+
+
+class History:
+    """The revisions of the protocol, or one spec that stands alone. With `at`, only what that revision has."""
+
+    def __init__(self, specs: list[Spec], at: str | None = None) -> None:
+        self.merged = merge(specs)
+        self.specs = {spec.name: renamed(spec) for spec in specs}
+        self.at = at
+        renames = {spec.name: overlay.load().renames_for(spec) for spec in specs}
+        self.renames = {old: new for name in ([at] if at else renames) for old, new in renames[name].items()}
+
+    def names(self) -> set[str]:
+        specs = [self.specs[self.at]] if self.at else self.specs.values()
+        types = {name for spec in specs for name, schema in spec.definitions.items() if "x-imported" not in schema}
+        return types | self.renames.keys() | {name for spec in specs for name in spec.methods}
+
+    def entry(self, name: str) -> Entry:
+        if life := self.merged.methods.get(name):
+            return self._method(self._spec(life), name, life)
+        # An old name that lives on with another meaning stands for that meaning, unless an old revision is asked.
+        name = self.renames.get(name, name) if self.at or name not in self.merged.types else name
+        return self._type(name)
+
+    def _spec(self, life: Lifecycle) -> Spec:
+        return self.specs[self.at or life.revisions[-1]]
+
+    def _method(self, spec: Spec, name: str, life: Lifecycle) -> Entry:
+        row = spec.methods[name]
+        return {
+            **asdict(row),
+            **self._life(life),
+            "as_of": spec.name,
+            "extension": spec.extension and spec.extension.id,
+            "params": self._type(row.params, life.revisions),
+            "result": row.result and self._type(row.result, life.revisions),
+            "needs": [capability_text(row)] * bool(row.capability) + [_gate_text(row, gate) for gate in row.gates],
+            "traits": traits(row),
+        }
+
+    def _type(self, name: str, during: tuple[str, ...] = ()) -> Entry:
+        """`during` are the revisions of a method, outside which its types say nothing about it."""
+        life = self.merged.types[name]
+        span = [revision for revision in life.revisions if not during or revision in during]
+        spec = self.specs[self.at or span[-1]]
+        shape = spec.definitions[name]
+        found: dict[tuple[str, ...], Entry] = {}
+        for revision in [self.at] if self.at else reversed(span):
+            owner, schema = _unaliased(self.specs[revision], name)
+            for path, details in _fields(schema):
+                field_life = self.merged.fields.get((owner, *path))
+                if path not in found and field_life:
+                    found[path] = {"name": ".".join(path).replace(".[]", "[]"), **details, **self._life(field_life)}
+        return {
+            "name": name,
+            "kind": "type",
+            **self._life(life),
+            "as_of": spec.name,
+            "extension": spec.extension and spec.extension.id,
+            "type": type_text(shape),
+            "formerly": [old for old, new in self.renames.items() if new == name],
+            "fields": list(found.values()),
+            "arms": [self._type(arm, during) for arm in _named_arms(spec, shape)] if during else [],
+        }
+
+    def _life(self, life: Lifecycle) -> Entry:
+        return {"since": life.since, **asdict(life)}
+
+
+def _unaliased(spec: Spec, name: str) -> tuple[str, Schema]:
+    while target := ref_name(spec.definitions[name]):
+        name = target
+    return name, spec.definitions[name]
+
+
+def _named_arms(spec: Spec, schema: Schema) -> list[str]:
+    return [name for arm in spec.resolve(schema).get("anyOf", ()) if (name := ref_name(arm))]
+
+
+def _fields(schema: Schema, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Entry]]:
+    """The fields of an object, and those of the nameless objects inside it."""
+    for key, field in schema.get("properties", {}).items():
+        details = {
+            "type": type_text(field),
+            "required": key in schema.get("required", ()),
+            "limits": {keyword: field[keyword] for keyword in BOUNDS if keyword in field},
+            "deprecated_values": field.get("x-deprecated-values", []),
+        }
+        yield (*above, key), details
+        yield from _fields(field, (*above, key))
+        yield from _fields(field.get("items", {}), (*above, key, "[]"))
+
+
+def _gate_text(row: MethodRow, gate: Gate) -> str:
+    values = " or ".join("absent" if value is None else literal(value) for value in gate.values or ())
+    return f"{capability_text(row, gate.capability)}, when {gate.param} is {values or 'set'}"
+
+
+def look_up(name: str, source: str | None = None) -> list[Entry]:
+    """Every meaning of a name: in the revisions, then in each pinned extension. With a source, only in that."""
+    if source is None:
+        histories = [History(sources.pinned()), *(History([spec]) for spec in sources.pinned_extensions())]
+    elif is_dated(source) and source in sources.names():
+        histories = [History(sources.pinned(), at=source)]
+    else:
+        histories = [History([sources.load(source)])]
+    entries = [history.entry(name) for history in histories if name in history.names()]
+    if not entries:
+        what = f"method or type in {visible(source)}" if source else "method or type"
+        raise CodegenError(unknown(what, name, {known for history in histories for known in history.names()}))
+    return entries
+
+
+def entry_text(entry: Entry) -> str:
+    place = f"extension {entry['extension']}" if entry["extension"] else _life_text(entry)
+    lines = [f"{entry['name']}: {entry['kind']}, {place}"]
+    if entry["kind"] == "type":
+        lines += [f"  formerly {name}" for name in entry["formerly"]]
+        lines += _shape_lines(entry, entry)
+    else:
+        facts = [["sent by", ", ".join(entry["senders"])], *(["needs", need] for need in entry["needs"])]
+        facts += [["notes", ", ".join(entry["traits"])]] * bool(entry["traits"])
+        facts += [["may also return", name] for name in entry["other_results"]]
+        lines += [f"  {line}" for line in aligned(facts)]
+        for part in ("params", "result"):
+            if entry[part]:
+                lines += ["", f"{part}: {entry[part]['name']}", *_shape_lines(entry[part], entry)]
+    if len(entry["revisions"]) > 1:
+        lines += ["", f"Types are as of {entry['as_of']}, or of the last revision that had the field."]
+    return "\n".join(map(visible, lines))
+
+
+def _shape_lines(shape: Entry, parent: Entry) -> Iterator[str]:
+    if shape["type"] != "object":
+        yield f"  = {shape['type']}"
+    rows = [
+        [field["name"], "required" if field["required"] else "", _type_cell(field), _life_text(field, parent)]
+        for field in shape["fields"]
+    ]
+    yield from (f"  {line}" for line in aligned(rows))
+    for arm in shape["arms"]:
+        yield f"  {arm['name']}  {_life_text(arm, parent)}".rstrip()
+        yield from (f"  {line}" for line in _shape_lines(arm, arm))
+
+
+def _type_cell(field: Entry) -> str:
+    remarks = [f"{keyword} {bound}" for keyword, bound in field["limits"].items()]
+    remarks += [f"{literal(value)} deprecated" for value in field["deprecated_values"]]
+    return f"{field['type']} ({', '.join(remarks)})" if remarks else str(field["type"])
+
+
+def _life_text(entry: Entry, parent: Entry | None = None) -> str:
+    """The dates of an entry, but for those that it shares with what it is part of."""
+    dates = {key: entry[key] for key in ("since", "deprecated", "removed") if entry[key]}
+    if parent:
+        dates = {key: date for key, date in dates.items() if date != parent[key] and date > parent["since"]}
+    return ", ".join(f"{key} {date}" for key, date in dates.items())

@@ -1,0 +1,182 @@
+"""Every kind of change, and the verdict on it. Rule ids are permanent: scripts match on them."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Role = Literal["client", "server"]
+Severity = Literal["breaking", "deprecation", "compatible"]
+Direction = Literal["narrowed", "widened", "changed", "none"]
+
+ROLES: tuple[Role, ...] = get_args(Role)
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`direction` is a fact about the values allowed; `severity` and `hits` are the verdict."""
+
+    direction: Direction
+    severity: Severity
+    hits: Literal["writer", "reader", "both", "nobody"]
+    mirror: str  # the rule that reports the same change seen from NEW to OLD
+    label: str
+    sentence: str
+    detail: str = ""
+
+
+def _narrowing(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    return Rule("narrowed", "breaking", "writer", mirror, label, sentence, detail)
+
+
+def _widening(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    return Rule("widened", "breaking", "reader", mirror, label, sentence, detail)
+
+
+def _addition(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    """Something that either side may take up or ignore."""
+    return Rule("widened", "compatible", "both", mirror, label, sentence, detail)
+
+
+def _removal(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    """Something that one side can no longer send, and that the other may be waiting for."""
+    return Rule("narrowed", "breaking", "both", mirror, label, sentence, detail)
+
+
+def _replacement(mirror: str, label: str, sentence: str, detail: str = "{old} -> {new}") -> Rule:
+    return Rule("changed", "breaking", "both", mirror, label, sentence, detail)
+
+
+def _harmless(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    return Rule("none", "compatible", "both", mirror, label, sentence, detail)
+
+
+def _deprecation(kind: str, what: str = "{subject}", detail: str = "") -> dict[str, Rule]:
+    on, off = f"{kind}-deprecated", f"{kind}-undeprecated"
+    words = kind.replace("-", " ")
+    return {
+        on: Rule("none", "deprecation", "both", off, words, what + " is deprecated", detail),
+        off: _harmless(on, f"{words} undeprecated", what + " is no longer deprecated", detail),
+    }
+
+
+_LOST = "{subject} may no longer be {value}"
+_GAINED = "{subject} may now also be {value}"
+_BOUND = "The {value} of {subject} went from {old} to {new}"
+
+# Keyed by id; in reports, changes to one feature come in this order.
+RULES: dict[str, Rule] = {
+    "method-removed": _removal("method-added", "method removed", "The method {subject} was removed"),
+    "method-added": _addition("method-removed", "new method", "The method {subject} was added"),
+    "method-embedded": _replacement(
+        "method-unembedded",
+        "now asked inside an input_required result",
+        "{subject} is no longer a request of its own: it travels inside an input_required result",
+        "",
+    ),
+    "method-unembedded": _replacement(
+        "method-embedded",
+        "now a request of its own",
+        "{subject} is a request of its own: it no longer travels inside an input_required result",
+        "",
+    ),
+    "sender-removed": _narrowing("sender-added", "may no longer send", "The {value} may no longer send {subject}"),
+    "sender-added": _addition("sender-removed", "new sender", "The {value} may now send {subject}", "{value}"),
+    "input-required-added": _widening(
+        "input-required-removed", "may answer input_required", "{subject} may now answer with an InputRequiredResult"
+    ),
+    "input-required-removed": _narrowing(
+        "input-required-added",
+        "may not answer input_required",
+        "{subject} may no longer answer with an InputRequiredResult",
+    ),
+    "gate-added": _removal("gate-removed", "needs a capability", "{subject} now needs the capability {new}", "{new}"),
+    "gate-removed": _addition(
+        "gate-added", "needs no capability", "{subject} no longer needs the capability {old}", "was {old}"
+    ),
+    "gate-changed": _replacement(
+        "gate-changed", "needs another capability", "{subject} needs the capability {new} instead of {old}"
+    ),
+    "capability-removed": _removal("capability-added", "capability removed", "The capability {subject} was removed"),
+    "capability-added": _addition("capability-removed", "new capability", "The capability {subject} was added"),
+    "batching-removed": _narrowing("batching-added", "batches removed", "A {subject} may no longer be a batch"),
+    "batching-added": _widening("batching-removed", "may be a batch", "A {subject} may now be a batch of messages"),
+    "required-field-added": _narrowing(
+        "required-field-removed", "new required field", "{subject} was added as a required field of type {new}"
+    ),
+    "required-field-removed": Rule(
+        "widened",
+        "breaking",
+        "both",
+        "required-field-added",
+        "required field removed",
+        "The required field {subject} was removed",
+    ),
+    "field-removed": _narrowing("field-added", "field removed", "The optional field {subject} was removed"),
+    "field-added": _addition("field-removed", "new field", "{subject} was added as an optional field of type {new}"),
+    "field-now-required": _narrowing("field-now-optional", "now required", "{subject} is now required"),
+    "field-now-optional": _widening("field-now-required", "now optional", "{subject} is now optional"),
+    "field-loosened": _widening(
+        "field-constrained", "now any value", "{subject} is no longer declared as {old}: its object allows any key"
+    ),
+    "field-constrained": _narrowing(
+        "field-loosened", "now typed", "{subject}, which could be any value, is now declared as {new}", "{new}"
+    ),
+    "type-changed": _replacement("type-changed", "type changed", "{subject} changed from {old} to {new}"),
+    "type-narrowed": _narrowing(
+        "type-widened", "type narrowed", "{subject} narrowed from {old} to {new}", "{old} -> {new}"
+    ),
+    "type-widened": _widening(
+        "type-narrowed", "type widened", "{subject} widened from {old} to {new}", "{old} -> {new}"
+    ),
+    "union-arm-removed": _narrowing("union-arm-added", "alternative removed", _LOST, "{value}"),
+    "union-arm-added": _widening("union-arm-removed", "new alternative", _GAINED, "{value}"),
+    "enum-value-removed": _narrowing("enum-value-added", "value removed", _LOST, "{value}"),
+    "enum-value-added": _widening("enum-value-removed", "new value", _GAINED, "{value}"),
+    "known-value-removed": _harmless(
+        "known-value-added", "value no longer named", "{subject} no longer names the value {value}", "{value}"
+    ),
+    "known-value-added": _harmless(
+        "known-value-removed", "new named value", "{subject}, an open set, now names the value {value}", "{value}"
+    ),
+    "bound-tightened": _narrowing("bound-loosened", "limit tightened", _BOUND, "{value} {old} -> {new}"),
+    "bound-loosened": _widening("bound-tightened", "limit loosened", _BOUND, "{value} {old} -> {new}"),
+    "constant-changed": _replacement("constant-changed", "constant changed", "{subject} changed from {old} to {new}"),
+    "constant-removed": _removal("constant-added", "constant removed", "The constant {subject} was removed", "{old}"),
+    "constant-added": _addition("constant-removed", "new constant", "The constant {subject} was added", "{new}"),
+    "error-code-changed": _replacement(
+        "error-code-changed", "code changed", "The error code {subject} changed from {old} to {new}"
+    ),
+    "error-code-removed": _removal(
+        "error-code-added", "code removed", "The error code {subject} ({old}) was removed", "{old}"
+    ),
+    "error-code-added": _addition(
+        "error-code-removed", "new code", "The error code {subject} ({new}) was added", "{new}"
+    ),
+    **_deprecation("method", "The method {subject}"),
+    **_deprecation("capability", "The capability {subject}"),
+    **_deprecation("field"),
+    **_deprecation("enum-value", "The value {value} of {subject}", "{value}"),
+    **_deprecation("type", "The type {subject}"),
+    "type-renamed": Rule(
+        "none",
+        "compatible",
+        "nobody",
+        "type-renamed",
+        "renamed",
+        "{old} was renamed to {new}, which touches Python imports only",
+        "was {old}",
+    ),
+    # Notes bring their own sentence and say whom they affect.
+    "note-removed": _removal("note-added", "note", ""),
+    "note-required": _narrowing("note-relaxed", "note", ""),
+    "note-changed": _replacement("note-changed", "note", "", ""),
+    "note-added": _addition("note-removed", "note", ""),
+    "note-relaxed": _addition("note-required", "note", ""),
+    "note-deprecated": Rule("none", "deprecation", "both", "note-undeprecated", "note", ""),
+    "note-undeprecated": _harmless("note-deprecated", "note", ""),
+    "note-advice": _harmless("note-advice", "note", ""),
+}
+
+
+def other(role: Role) -> Role:
+    return "server" if role == "client" else "client"

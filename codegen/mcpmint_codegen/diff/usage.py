@@ -1,0 +1,123 @@
+"""Keeps only the changes that touch what some messages really use."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from .changes import Diff
+from .facts import BATCH_MARK, code_mark, method_mark
+from .places import Graph, Mark, Place, literal
+
+# The method, who sent this very message, which part of it the value is, and that value as parsed JSON.
+# The value of "params" is None if there were none; that of "error" is the error object; "batch" needs none.
+Message = tuple[str, str, Literal["params", "result", "error", "batch"], Any]
+
+KINDS: dict[type, tuple[str, ...]] = {
+    dict: ("object",),
+    list: ("array",),
+    str: ("string",),
+    bool: ("boolean",),
+    int: ("integer", "number"),
+    float: ("number", "integer"),
+    type(None): ("null",),
+}
+
+
+def used_by(diff: Diff, messages: Iterable[Message]) -> Diff:
+    """Reads the messages by the old spec, one at a time, holding no more than the marks that the changes ask about."""
+    wanted = {mark for change in diff.changes for mark in change.marks}
+    reader = _Reader(Graph(diff.specs[0]), wanted)
+    used: set[Mark] = set()
+    for message in messages:
+        used |= wanted.intersection(reader.marks(*message))
+
+    kept = tuple(change for change in diff.changes if not used.isdisjoint(change.marks))
+    caveat = f"The conversation touches {len(kept)} of {len(diff.changes)} changes."
+    if unseen := sum(not change.marks for change in diff.changes):
+        caveat += f" Of the rest, {unseen} are notes on what messages do not show, such as transports."
+    return replace(diff, changes=kept, caveats=(*diff.caveats, caveat))
+
+
+class _Reader:
+    def __init__(self, graph: Graph, wanted: set[Mark]) -> None:
+        self.graph = graph
+        self.error_responses = [p for p in graph.definitions.values() if p.fields.keys() >= {"jsonrpc", "error"}]
+        self.literal_places = {place for place, detail in wanted if detail.startswith("=")}
+
+    def marks(self, method: str, sender: str, part: str, value: Any) -> Iterator[Mark]:
+        if part == "batch":
+            yield BATCH_MARK
+            return
+        yield method_mark(method)
+        row = self.graph.spec.methods.get(method)
+        if part == "params":
+            yield method_mark(method, sender)
+        if part == "error" and isinstance(value, dict):
+            yield code_mark(value.get("code"))
+        if envelope := self.graph.envelopes.get(row.kind if row and part == "params" else part):
+            yield from (place.mark for place in (envelope, *envelope.fields.values()))
+        if part == "error":
+            yield from self._read(self._errors_for(value), {"error": value})
+        elif row and part == "params":
+            yield from self._read([self.graph.definitions[row.message]], {"params": value})
+        elif row and row.result:
+            yield from self._read([self.graph.definitions[name] for name in (row.result, *row.other_results)], value)
+
+    def _errors_for(self, error: Any) -> list[Place]:
+        """The response that the spec defines for this error's code, or else the plain one."""
+        responses = [(place, _arm_for(place.fields["error"], error)) for place in self.error_responses]
+        fitting = [(place, arm) for place, arm in responses if arm and _has_tags(arm, error)]
+        return [place for place, arm in fitting if arm.tags] or [place for place, _ in fitting]
+
+    def _read(self, roots: list[Place], whole: Any) -> Iterator[Mark]:
+        """Reads a value as the one of the definitions that it fits best."""
+        if len(roots) > 1:
+            roots = [max(roots, key=lambda root: _fit(_arm_for(root, whole), whole))]
+        pending = [(root, whole) for root in roots]
+        while pending:
+            place, value = pending.pop()
+            arm = _arm_for(place, value)
+            for hop in place.hops:
+                if hop is place or arm in hop.arms:
+                    yield hop.mark
+                    if arm and hop.options:
+                        yield hop.id, f"|{arm.id}"
+                    if hop.id in self.literal_places and not isinstance(value, dict | list):
+                        yield hop.id, f"={literal(value)}"
+            if arm is None or place.is_any:
+                continue
+            if arm in self.graph.messages:  # also one that is embedded in a result
+                yield method_mark(self.graph.messages[arm])
+            if isinstance(value, list):
+                pending += ((arm.items, item) for item in value)
+            elif isinstance(value, dict):
+                for key, item in value.items():
+                    if key not in arm.fields:
+                        yield arm.id, f".{key}"
+                        pending.append((arm.values, item))
+                    elif item is not None or _arm_for(arm.fields[key], None):  # else null stands for absent
+                        pending.append((arm.fields[key], item))
+
+
+def _arm_for(place: Place, value: Any) -> Place | None:
+    """The arm that a value is meant to be, even if it is not quite valid."""
+    kinds = KINDS.get(type(value), ())
+    arms = [arm for arm in place.arms if arm.kind in kinds or arm.kind == "any"]
+    if len(place.arms) > 1:
+        arms = [arm for arm in arms if _has_tags(arm, value)]
+    return max(arms, key=lambda arm: _fit(arm, value)) if len(arms) > 1 else arms[0] if arms else None
+
+
+def _has_tags(arm: Place, value: Any) -> bool:
+    if not isinstance(value, dict):
+        return not arm.literals or value in arm.literals
+    return all(literal(value[key]) in allowed for key, allowed in arm.tags.items() if key in value)
+
+
+def _fit(arm: Place | None, value: Any) -> tuple[int, ...]:
+    if arm is None:
+        return (-1,)
+    if not isinstance(value, dict):
+        return (_has_tags(arm, value),)
+    declared = len(arm.fields.keys() & value.keys())
+    return _has_tags(arm, value), -len(arm.required - value.keys()), declared, -len(arm.fields)

@@ -1,0 +1,96 @@
+"""Turns facts into changes: one entry for all the heirs of a change, with whom it affects and where it belongs."""
+
+from collections.abc import Iterable
+
+from ..spec import Spec
+from .changes import Change
+from .facts import Fact
+from .rules import ROLES, RULES, SEVERITIES, other
+from .shapes import CAPABILITIES
+from .wording import code, listed
+
+BASE = "base protocol"
+SHARED = "shared types"
+IMPORTS = "Python imports"
+LEADING_FEATURES = (BASE, SHARED, "capabilities", "errors", "transports", "authorization")
+
+
+def judge(facts: Iterable[Fact], old: Spec, new: Spec) -> list[Change]:
+    groups: dict[tuple[str | None, ...], list[Fact]] = {}
+    for fact in facts:
+        key = (fact.rule, fact.name.base, fact.name.path, fact.old, fact.new, fact.value)
+        groups.setdefault(key, []).append(fact)
+    features = {name: feature_of(name, old, new) for name in (*old.methods, *new.methods)}
+    return [_change(group, features, (new, old)) for group in groups.values()]
+
+
+def _change(group: list[Fact], features: dict[str, str], specs: tuple[Spec, Spec]) -> Change:
+    fact, rule = group[0], RULES[group[0].rule]
+    routes = {route for each in group for route in each.routes}
+    writers = {route.writer for route in routes}
+    hit = {"writer": writers, "reader": set(map(other, writers)), "both": set(ROLES), "nobody": set()}[rule.hits]
+
+    holders = sorted({each.name.definition for each in group})
+    subject = fact.name.base + fact.name.path if len(holders) > 1 else str(fact.name)
+    words = {"subject": subject, "old": fact.old, "new": fact.new, "value": fact.value}
+    summary = rule.sentence.format_map({key: code(text or "") for key, text in words.items()})
+    if len(holders) > 1:
+        summary += f", in {listed([code(name) for name in holders])}"
+
+    return Change(
+        rule=fact.rule,
+        subject=subject,
+        severity=rule.severity,
+        affects=tuple(role for role in ROLES if role in hit),
+        methods=tuple(sorted({route.method for route in routes} - {""})),
+        summary=summary + ".",
+        feature=fact.feature or _feature(fact, {route.method for route in routes}, features, specs),
+        direction=rule.direction,
+        types=tuple(name for name in holders if any(name in spec.definitions for spec in specs)),
+        old=fact.old,
+        new=fact.new,
+        value=fact.value,
+        marks=frozenset(mark for each in group for mark in each.marks),
+    )
+
+
+def _feature(fact: Fact, methods: set[str], features: dict[str, str], specs: tuple[Spec, Spec]) -> str:
+    if RULES[fact.rule].hits == "nobody":
+        return IMPORTS
+    if fact.name.definition in CAPABILITIES:
+        return "capabilities"
+    reached = {features[method] for method in methods} if "" not in methods else {BASE}
+    if len(reached) == 1:
+        return reached.pop()
+    # The spec files a type that several features use under its main method.
+    for spec in specs:
+        category = spec.definitions.get(fact.name.base, {}).get("x-category")
+        if category in features:
+            return features[category]
+    return SHARED
+
+
+def feature_of(method: str, *specs: Spec) -> str:
+    """The top of the method's capability, or else its namespace. Plumbing has neither."""
+    for spec in specs:
+        if (row := spec.methods.get(method)) and row.capability and not spec.extension:
+            return row.capability.partition(".")[0]
+    namespace, slash, _ = method.removeprefix("notifications/").partition("/")
+    in_extension = any(spec.extension and method in spec.methods for spec in specs)
+    return namespace if (slash or in_extension) and namespace not in ROLES else BASE
+
+
+def feature_order(feature: str) -> tuple[int, str]:
+    if feature in LEADING_FEATURES:
+        return LEADING_FEATURES.index(feature), ""
+    return len(LEADING_FEATURES) + (feature == IMPORTS), feature
+
+
+def in_order(changes: Iterable[Change]) -> tuple[Change, ...]:
+    ranks = {rule: rank for rank, rule in enumerate(RULES)}
+
+    def key(change: Change) -> tuple[object, ...]:
+        severity = SEVERITIES.index(change.severity)
+        return severity, feature_order(change.feature), ranks[change.rule], change.subject, change.summary
+
+    return tuple(sorted(changes, key=key))
