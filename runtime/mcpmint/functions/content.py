@@ -1,0 +1,119 @@
+"""Content blocks, and the wire form of what users hand over."""
+
+import base64
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mcpmint.functions.encoding import dump
+from mcpmint.functions.hints import protocol_name
+
+Wire = dict[str, Any]
+
+BINARY = (bytes, bytearray, memoryview)
+OCTET_STREAM = "application/octet-stream"
+RESOURCE_CONTENTS = ("TextResourceContents", "BlobResourceContents")
+
+_BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
+
+
+class Media:
+    """Bytes with a MIME type. A path is read at once; without `mime_type`, the first bytes or the suffix tell it."""
+
+    kind: ClassVar[str]
+    signatures: ClassVar[dict[tuple[int, bytes], str]]
+
+    def __init__(self, data: bytes | PathLike[str], mime_type: str | None = None) -> None:
+        if not isinstance(data, (*BINARY, PathLike)):
+            raise TypeError(f"{type(self).__name__} takes bytes or a Path, not {type(data).__name__}")
+        self.data = Path(data).read_bytes() if isinstance(data, PathLike) else bytes(data)
+        known = (name for (offset, mark), name in self.signatures.items() if self.data.startswith(mark, offset))
+        mime_type = mime_type or next(known, None)
+        if mime_type is None and isinstance(data, PathLike):
+            import mimetypes
+
+            mime_type = mimetypes.guess_type(data)[0]
+        if mime_type is None:
+            raise ValueError(f"Cannot tell the format of this {self.kind}; give its mime_type")
+        self.mime_type = mime_type
+
+    def to_wire(self) -> Wire:
+        return {"type": self.kind, "data": _base64(self.data), "mimeType": self.mime_type}
+
+
+class Image(Media):
+    kind = "image"
+    signatures: ClassVar = {
+        (0, b"\x89PNG"): "image/png",
+        (0, b"\xff\xd8\xff"): "image/jpeg",
+        (0, b"GIF8"): "image/gif",
+        (8, b"WEBP"): "image/webp",
+        (0, b"<svg"): "image/svg+xml",
+    }
+
+
+class Audio(Media):
+    kind = "audio"
+    signatures: ClassVar = {
+        (8, b"WAVE"): "audio/wav",
+        (0, b"ID3"): "audio/mpeg",
+        (0, b"\xff\xfb"): "audio/mpeg",
+        (0, b"OggS"): "audio/ogg",
+        (0, b"fLaC"): "audio/flac",
+        (4, b"ftypM4A"): "audio/mp4",
+    }
+
+
+def _base64(data: bytes | bytearray | memoryview) -> str:
+    return base64.b64encode(data).decode()
+
+
+def blob(uri: str, data: bytes | bytearray | memoryview, mime_type: str | None) -> Wire:
+    return {"uri": uri, "mimeType": mime_type or OCTET_STREAM, "blob": _base64(data)}
+
+
+def is_content(cls: type) -> bool:
+    """Whether values of this class become blocks of their own, rather than JSON."""
+    return issubclass(cls, (Media, *BINARY)) or protocol_name(cls) in (*_BLOCKS, *RESOURCE_CONTENTS)
+
+
+def to_block(value: Any) -> Wire:
+    if isinstance(value, str):
+        return {"type": "text", "text": str.__str__(value)}  # Of a subclass, such as an enum, only the text.
+    if isinstance(value, Media):
+        return value.to_wire()
+    if isinstance(value, BINARY):
+        import hashlib
+
+        # An embedded resource needs a URI, and a host may take two with the same URI for one.
+        return {"type": "resource", "resource": blob(f"urn:sha256:{hashlib.sha256(value).hexdigest()}", value, None)}
+    name = protocol_name(type(value))
+    if name in _BLOCKS:
+        return to_wire(value)
+    if name in RESOURCE_CONTENTS:
+        return {"type": "resource", "resource": to_wire(value)}
+    return {"type": "text", "text": dump(value)[1]}
+
+
+def to_wire(model: Any) -> Wire:
+    """The wire form of a generated model that a function returned."""
+    wire: Wire = dump(model)[0]
+    if protocol_name(type(model)) == "InputRequiredResult":
+        wire["resultType"] = "input_required"
+    return wire
+
+
+def listing(**fields: Any) -> Wire:
+    """An entry of a list result, from its fields by wire key."""
+    entry: Wire = dump({key: value for key, value in fields.items() if value is not None})[0]
+    return entry
+
+
+def checked(class_name: str, value: Any) -> Any:
+    """An option as the generated model of that name; a dict may use wire keys or attribute names."""
+    if not isinstance(value, Mapping):
+        return value
+    import mcpmint_types
+
+    return getattr(mcpmint_types, class_name).model_validate(dict(value), by_name=True)

@@ -1,0 +1,84 @@
+"""Reading type hints, and handing them to pydantic."""
+
+import re
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic._internal import _generate_schema
+from typing_inspection.typing_objects import is_typealiastype
+
+_patching = threading.RLock()
+
+
+def arms(hint: Any) -> list[Any]:
+    """The members of a union, or the hint alone; without `Annotated` and aliases."""
+    if is_typealiastype(hint):
+        return arms(hint.__value__)
+    if get_origin(hint) is Annotated:
+        return arms(get_args(hint)[0])
+    if get_origin(hint) in (Union, types.UnionType):
+        return [arm for member in get_args(hint) for arm in arms(member)]
+    return [types.NoneType if hint is None else hint]
+
+
+@lru_cache(maxsize=1024)
+def protocol_name(cls: type) -> str | None:
+    """The name of the generated class that `cls` is or extends. Going by name loads no generated class."""
+    generated = (base for base in cls.__mro__ if base.__module__.partition(".")[0] == "mcpmint_types")
+    return next((base.__name__ for base in generated), None)
+
+
+def enclosing_names(fn: Callable[..., Any]) -> dict[str, Any]:
+    """What the string annotations of a nested function name in the scopes around it, which may be gone by first use."""
+    qualname = getattr(fn, "__qualname__", "")
+    if "<locals>" not in qualname:
+        return {}
+    wanted = set(re.findall(r"\w+", repr(getattr(fn, "__annotations__", ""))))
+    names: dict[str, Any] = {}
+    frame: types.FrameType | None = sys._getframe()
+    while frame:
+        if qualname.startswith(f"{frame.f_code.co_qualname}.") and frame.f_globals is getattr(fn, "__globals__", None):
+            names = {name: value for name, value in frame.f_locals.items() if name in wanted} | names
+        frame = frame.f_back
+    return names
+
+
+def resolve(annotation: Any, module_names: dict[str, Any], local_names: dict[str, Any]) -> Any:
+    """Evaluates the strings in an annotation."""
+    if type(annotation) is type:
+        return annotation
+    holder = types.SimpleNamespace(__annotations__={"hint": annotation})
+    return get_type_hints(holder, module_names, local_names, include_extras=True)["hint"]
+
+
+def adapter_for(hint: Any, owner: str) -> TypeAdapter[Any]:
+    """Raises TypeError, naming `owner`, for a hint that pydantic cannot use."""
+    try:
+        with _typing_typed_dicts():
+            adapter: TypeAdapter[Any] = TypeAdapter(hint)
+            adapter.rebuild()  # Completes a model with forward references or a deferred build.
+    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+        raise unusable(owner, error.message) from error
+    return adapter
+
+
+def unusable(owner: str, reason: str) -> TypeError:
+    return TypeError(f"{owner} has a type hint that JSON cannot express: {reason.partition('. ')[0]}")
+
+
+@contextmanager
+def _typing_typed_dicts() -> Iterator[None]:
+    """On Python 3.11 pydantic refuses `typing.TypedDict`, only because it cannot see the config of its bases."""
+    with _patching:
+        before = getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", True)
+        _generate_schema._SUPPORTS_TYPEDDICT = True
+        try:
+            yield
+        finally:
+            _generate_schema._SUPPORTS_TYPEDDICT = before

@@ -1,0 +1,121 @@
+"""A function as a resource, or as a template of resources."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.errors import InvalidParams, ResourceNotFound
+from mcpmint.functions.base import Icons, Offered
+from mcpmint.functions.content import BINARY, RESOURCE_CONTENTS, Media, Wire, blob, checked, is_content, to_wire
+from mcpmint.functions.encoding import BadResult, dump
+from mcpmint.functions.hints import protocol_name
+from mcpmint.functions.templates import UriTemplate
+
+if TYPE_CHECKING:
+    from mcpmint_types import Annotations
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|\{")
+_CLIMBS = re.compile(r"(?:^|[/\\]|^[A-Za-z]:)\.\.(?:[/\\]|\Z)|\x00")
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+# Where the template itself leaves the leading slash to the value: `file://{+path}`, `x://host{+path}`, `{#pointer}`.
+_ROOTED = re.compile(r"(?:(?:^file://|[^/])\{\+|\{#)([\w.]+)")
+
+
+class FunctionResource(Offered):
+    """`allow_paths` names the variables that may hold `..` or an absolute path."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        uri: str,
+        *,
+        name: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        mime_type: str | None = None,
+        size: int | None = None,
+        annotations: "Annotations | Mapping[str, Any] | None" = None,
+        icons: Icons | None = None,
+        meta: Mapping[str, Any] | None = None,
+        allow_paths: Collection[str] = (),
+    ) -> None:
+        if not isinstance(uri, str) or not _SCHEME.match(uri):
+            raise ValueError(f"A resource needs a URI with a scheme, such as 'notes://today', not {uri!r}")
+        if name is None and getattr(fn, "__name__", None) == "<lambda>":
+            name = uri
+        super().__init__(fn, name, title, description, icons, meta)
+        self.uri = uri
+        self.template = UriTemplate(uri) if "{" in uri or "}" in uri else None
+        if self.template and size is not None:
+            raise ValueError(f"The template {uri} cannot have a size")
+        self._mime_type = mime_type
+        self._size = size
+        self._annotations = checked("Annotations", annotations)
+        self._variables = self.template.variables if self.template else {}
+        self._allow_paths = frozenset(allow_paths)
+        if unknown := self._allow_paths - self._variables.keys():
+            raise ValueError(f"allow_paths names {min(unknown)!r}, which is no variable of {uri}")
+        self._may_be_absolute = {*_ROOTED.findall(uri), *(v.name for v in self._variables.values() if v.named)}
+        self._check_parameters()
+
+    @cached_property
+    def listing(self) -> Wire:
+        address = {"uriTemplate": self.uri} if self.template else {"uri": self.uri, "size": self._size}
+        return self._listing(**address, mimeType=self._mime_type, annotations=self._annotations)
+
+    async def read(self, uri: str, variables: Mapping[str, Any], ctx: Any) -> Wire:
+        """The wire result. Raises InvalidParams for a variable that does not fit, and whatever the function raises."""
+        for name, value in variables.items():
+            if name not in self._allow_paths:
+                self._refuse_traversal(name, value)
+        value = await self._signature.invoke(self._signature.convert(variables), ctx)
+        if value is None:
+            raise ResourceNotFound(uri)
+        try:
+            if protocol_name(type(value)) in ("ReadResourceResult", "InputRequiredResult"):
+                return to_wire(value)
+            several = isinstance(value, list | tuple) and any(map(is_content, set(map(type, value))))
+            return {"contents": [self._contents(uri, item) for item in (value if several else [value])]}
+        except BadResult as error:
+            raise self._report(error) from error
+
+    def _contents(self, uri: str, value: Any) -> Wire:
+        if isinstance(value, str):
+            return {"uri": uri, "mimeType": self._mime_type or "text/plain", "text": str.__str__(value)}
+        if isinstance(value, BINARY):
+            return blob(uri, value, self._mime_type)
+        if isinstance(value, Media):
+            return blob(uri, value.data, value.mime_type)
+        if protocol_name(type(value)) in RESOURCE_CONTENTS:
+            return to_wire(value)
+        return {"uri": uri, "mimeType": self._mime_type or "application/json", "text": dump(value)[1]}
+
+    def _refuse_traversal(self, name: str, value: Any) -> None:
+        for text in _texts(value):
+            if _CLIMBS.search(text) or (name not in self._may_be_absolute and _ABSOLUTE.match(text)):
+                raise InvalidParams(f"Invalid arguments: {name}: may not hold '..', an absolute path or a NUL")
+
+    def _check_parameters(self) -> None:
+        try:
+            parameters = self._signature.parameters
+        except TypeError:
+            return  # A hint names something that is not defined yet; the first read tells if it never is.
+        if not self._signature.extras and (unused := self._variables.keys() - parameters.keys()):
+            raise TypeError(f"{self.name} has no parameter for the variable {min(unused)!r} of {self.uri}")
+        always_given = self.template.required if self.template else ()
+        for key, parameter in parameters.items():
+            if parameter.required and key not in always_given:
+                raise TypeError(f"The parameter {key!r} of {self.name} needs a default: {self.uri} may not give it")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+        if "," in value:  # A list hint splits it.
+            yield from (item.strip() for item in value.split(","))
+    elif isinstance(value, list):
+        yield from value
+        yield "/".join(value)  # An empty first segment makes the whole absolute.
+    else:
+        yield from (*value, *value.values())

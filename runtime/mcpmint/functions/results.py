@@ -1,0 +1,114 @@
+"""How a tool's return value becomes its result, as its return hint or its output schema directs."""
+
+from collections.abc import Iterable
+from types import NoneType
+from typing import Any, Never, NoReturn, Union, get_args, get_origin
+
+from pydantic import ValidationError
+
+from mcpmint.errors import explain
+from mcpmint.functions.content import Wire, is_content, to_block, to_wire
+from mcpmint.functions.encoding import BadResult, Encoder, dump
+from mcpmint.functions.explicit import SchemaChecker
+from mcpmint.functions.hints import adapter_for, arms, protocol_name
+from mcpmint.functions.schemas import json_schema
+from mcpmint.functions.validators import json_validator
+from mcpmint.subschemas import Schema
+
+_WHOLE_RESULTS = ("CallToolResult", "InputRequiredResult")
+
+
+class Unstructured:
+    """No output schema: the value decides. With `blocks`, the hint has said that a list is one of content."""
+
+    schema: Schema | None = None
+
+    def __init__(self, *, blocks: bool = False) -> None:
+        self._blocks = blocks
+
+    def result(self, value: Any) -> Wire:
+        if type(value) is str:
+            return {"content": [{"type": "text", "text": value}]}
+        if value is None:
+            return {"content": []}
+        if protocol_name(type(value)) in _WHOLE_RESULTS:
+            return to_wire(value)
+        if isinstance(value, str) or is_content(type(value)):
+            return {"content": [to_block(value)]}
+        if isinstance(value, list | tuple) and (self._blocks or any(map(is_content, set(map(type, value))))):
+            return {"content": [to_block(item) for item in value if item is not None]}
+        return _structured(*dump(value))
+
+
+class Explicit:
+    """An output schema that was given as data."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._checker = SchemaChecker(schema)
+
+    def result(self, value: Any) -> Wire:
+        name = protocol_name(type(value))
+        result = to_wire(value) if name in _WHOLE_RESULTS else _structured(*dump(value))
+        if name == "InputRequiredResult" or result.get("isError"):
+            return result
+        if "structuredContent" not in result:
+            raise BadResult("it has no structured content, which its output schema calls for")
+        if problems := self._checker.problems(result["structuredContent"], quote=False):
+            raise BadResult(f"it does not fit the output schema: {problems}")
+        return result
+
+
+class Typed:
+    """An output schema from the return hint."""
+
+    def __init__(self, hint: Any, owner: str) -> None:
+        adapter = adapter_for(hint, owner)
+        self.schema = json_schema(adapter, "serialization", owner)
+        self._validate = json_validator(adapter).validate_python
+        self._dump = Encoder(adapter.core_schema).dump
+        self._whole = Explicit(self.schema)
+        self._plain_int = hint is int
+
+    def result(self, value: Any) -> Wire:
+        if self._plain_int and type(value) is int:
+            return {"content": [{"type": "text", "text": str(value)}], "structuredContent": value}
+        if protocol_name(type(value)) in _WHOLE_RESULTS:
+            return self._whole.result(value)
+        try:
+            valid = self._validate(value, by_name=True)
+        except ValidationError as error:
+            raise BadResult(f"it does not fit the output schema: {explain(error)}") from None
+        return _structured(*self._dump(valid))
+
+
+Output = Unstructured | Explicit | Typed
+
+
+def output_for(hint: Any, owner: str) -> Output:
+    members = arms(hint)
+    values = [arm for arm in members if not (isinstance(arm, type) and protocol_name(arm) in _WHOLE_RESULTS)]
+    if any(map(_holds_content, values)):
+        return Unstructured(blocks=True)
+    if any(arm in (Any, object) for arm in values) or all(arm in (str, NoneType, NoReturn, Never) for arm in values):
+        return Unstructured()
+    if values in ([list], [tuple]):  # It may hold content as well as data.
+        return Unstructured()
+    if len(values) < len(members):
+        # The direct members of a union still have their `Annotated` constraints.
+        direct = [arm for arm in get_args(hint) if all(inner in values for inner in arms(arm))]
+        hint = Union[tuple(direct if sum(len(arms(arm)) for arm in direct) == len(values) else values)]  # noqa: UP007
+    return Typed(hint, owner)
+
+
+def _holds_content(hint: Any) -> bool:
+    origin = get_origin(hint)
+    if origin is None:
+        return isinstance(hint, type) and is_content(hint)
+    is_sequence = isinstance(origin, type) and issubclass(origin, Iterable) and not hasattr(origin, "keys")
+    items = (arm for item in get_args(hint) for arm in arms(item))
+    return is_sequence and any(isinstance(arm, type) and is_content(arm) for arm in items)
+
+
+def _structured(data: Any, text: str) -> Wire:
+    return {"content": [{"type": "text", "text": text}], "structuredContent": data}

@@ -1,0 +1,125 @@
+"""JSON Schemas from type hints: self-contained where they can be, since some hosts lose `$defs`."""
+
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import GetJsonSchemaHandler, PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+from pydantic_core import CoreSchema
+
+from mcpmint.functions.hints import unusable
+from mcpmint.mirrors import ANNOTATION, header_params
+from mcpmint.subschemas import Schema, walk
+
+# Models that share models can grow exponentially when inlined.
+MAX_INLINED_SUBSCHEMAS = 500
+
+_DEFS = "#/$defs/"
+_NULL = {"type": "null"}
+
+
+@dataclass(frozen=True)
+class Header:
+    """`Annotated[str, Header("Region")]`: HTTP requests also carry this parameter as `Mcp-Param-Region`."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        header_params({"properties": {"": {"type": "string", ANNOTATION: self.name}}})
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Schema:
+        return {**handler(schema), ANNOTATION: self.name}
+
+
+class _Generator(GenerateJsonSchema):
+    """Notes the names of classes, which pydantic repeats as titles."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.class_names: set[str] = set()
+
+    def generate_inner(self, schema: Any) -> Schema:
+        if "cls" in schema:
+            self.class_names.add(schema["cls"].__name__)
+        return super().generate_inner(schema)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode, owner: str) -> Schema:
+    generator = _Generator()
+    try:
+        schema = deepcopy(generator.generate(adapter.core_schema, mode))  # It may share the user's own dicts.
+    except PydanticUserError as error:
+        raise unusable(owner, error.message) from error
+    definitions: dict[str, Schema] = schema.pop("$defs", {})
+    for node in (schema, *definitions.values()):
+        if node.get("title") in generator.class_names:
+            del node["title"]
+    _inline(schema, definitions)
+    for node in walk(schema):
+        _tidy(node)
+    return schema
+
+
+def without_null(schema: Schema) -> Schema:
+    """The schema of `T`, given that of `T | None`."""
+    if _NULL not in schema.get("anyOf", ()):
+        return schema
+    others = [arm for arm in schema["anyOf"] if arm != _NULL]
+    rest = {key: value for key, value in schema.items() if key != "anyOf" and (key, value) != ("default", None)}
+    return (others[0] if len(others) == 1 else {"anyOf": others}) | rest
+
+
+def _references(schema: Schema) -> list[tuple[Schema, str]]:
+    return [(node, node["$ref"].removeprefix(_DEFS)) for node in walk(schema) if node.get("$ref", "").startswith(_DEFS)]
+
+
+def _inline(root: Schema, definitions: dict[str, Schema]) -> None:
+    uses = {name: [target for _, target in _references(body)] for name, body in definitions.items()}
+    counts = Counter(name for _, name in _references(root)) + Counter(name for used in uses.values() for name in used)
+    kept = {name for name in definitions if name in _reachable(uses[name], uses)}
+    expanded: set[str] = set()
+
+    def replace(node: Schema, name: str) -> None:
+        del node["$ref"]
+        node.update(deepcopy(definitions[name]) | node)
+
+    def expand(schema: Schema) -> None:
+        for node, name in _references(schema):
+            if name not in expanded:
+                expanded.add(name)
+                expand(definitions[name])
+                if counts[name] > 1 and sum(1 for _ in walk(definitions[name])) > MAX_INLINED_SUBSCHEMAS:
+                    kept.add(name)
+            if name not in kept:
+                replace(node, name)
+
+    expand(root)
+    if root.get("$ref", "").startswith(_DEFS):  # Hosts look for `type` at the top.
+        replace(root, root["$ref"].removeprefix(_DEFS))
+    if kept:
+        root["$defs"] = {name: body for name, body in definitions.items() if name in kept}
+
+
+def _reachable(start: list[str], uses: dict[str, list[str]]) -> set[str]:
+    found: set[str] = set()
+    pending = list(start)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += uses[name]
+    return found
+
+
+def _tidy(node: Schema) -> None:
+    if isinstance(node.get("discriminator"), dict):
+        # An OpenAPI keyword that points into `$defs`. What it means for validation is that the tag must be given.
+        node["required"] = [node.pop("discriminator")["propertyName"]]
+    for name, child in node.get("properties", {}).items():
+        # Clients drop a tool whose mirrored property has no plain `type`, so an optional one is only not required.
+        if isinstance(child, dict) and ANNOTATION in (plain := without_null(child)):
+            node["properties"][name] = plain
