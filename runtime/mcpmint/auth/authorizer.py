@@ -1,0 +1,259 @@
+"""Keeps one server's token valid: adds it to requests, and answers the server's challenges."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Literal
+
+from pydantic import ValidationError
+
+from .challenge import Challenge, read_challenge
+from .client import ClientAuth, TokenRequest
+from .discovery import Discovery, discover
+from .errors import AuthError
+from .login import Login
+from .scopes import scope_list
+from .signing import Prover, new_proof_key
+from .urls import bare, canonical, parse, require_secure, same_origin
+from .web import Web
+
+logger = logging.getLogger("mcpmint")
+
+MAX_RETRIES = 6
+TRIAL_SECONDS = 60
+
+
+class Attempt:
+    """One HTTP request to the server, over all the times that it is sent."""
+
+    def __init__(self, authorizer: "Authorizer", method: str, url: str) -> None:
+        self._authorizer = authorizer
+        self._method = method
+        self._url = url
+        self._at_home = authorizer.serves(url)
+        self._sent: Login | None = None
+        self._retries = 0
+
+    async def headers(self) -> dict[str, str]:
+        """May refresh the token, but never turns to the user."""
+        self._sent = login = await self._authorizer.current() if self._at_home else None
+        if login is None:
+            return {}
+        headers = {"Authorization": f"{login.token_type} {login.access_token}"}
+        if prover := self._authorizer.prover:
+            headers["DPoP"] = prover.proof(self._method, self._url, login.access_token)
+        return headers
+
+    async def again(self, status: int, headers: Mapping[str, str]) -> bool:
+        """Given a response, whether to send the request again. This is where a login happens."""
+        if not self._at_home:
+            return False
+        authorizer = self._authorizer
+        authorizer.note(self._sent, status, headers)
+        if status not in (401, 403) or self._retries == MAX_RETRIES:
+            return False
+        self._retries += 1
+        challenge = read_challenge(headers)
+        if challenge.error == "use_dpop_nonce":
+            return authorizer.prover is not None and "DPoP-Nonce" in headers
+        if challenge.error == "insufficient_scope":
+            return await authorizer.step_up(self._sent, challenge)
+        return status == 401 and await authorizer.replace(self._sent, challenge)
+
+
+class Authorizer:
+    """At most one renewal runs at a time, and every request that needs it waits for that one."""
+
+    def __init__(self, auth: ClientAuth, url: str, web: Web) -> None:
+        self.generation = 0
+        """Changes whenever the token does."""
+        self.prover: Prover | None = None
+        self._auth = auth
+        self._url = url
+        self._server = canonical(url)
+        self._web = web
+        self._login: Login | None = None
+        self._loaded = False
+        self._stored_token: str | None = None
+        self._found: Discovery | None = None
+        self._asked: set[str] = set()
+        # Where the token came from and when, until the server has accepted it once.
+        self._on_trial: tuple[Literal["login", "refresh"], float] | None = None
+        self._renewal: asyncio.Task[None] | None = None
+        self._renewal_is_early = False
+        self._waiters = 0
+        self._refreshing = False
+
+    def attempt(self, method: str, url: str) -> Attempt:
+        return Attempt(self, method, url)
+
+    def serves(self, url: str) -> bool:
+        return url == self._url or same_origin(parse(url), parse(self._server))
+
+    async def current(self) -> Login | None:
+        if not self._loaded:
+            stored = await self._stored()
+            if not self._loaded:
+                self._adopt(stored)
+        login = self._login
+        # A token from an earlier run is sent as it is: the refusal says where the metadata is.
+        due = login and login.renew_at and login.renew_at <= time.time() and self._found
+        if due and (self._renewal is None or self._renewal_is_early):
+            await self._share(self._renew_early, early=True)
+        return self._login
+
+    def note(self, sent: Login | None, status: int, headers: Mapping[str, str]) -> None:
+        if self.prover:
+            self.prover.note_nonce(headers)
+        if status != 401 and self._is_current(sent):
+            self._on_trial = None
+
+    async def replace(self, refused: Login | None, challenge: Challenge) -> bool:
+        if self._is_current(refused):
+            # If a token was refused as soon as it was issued, the next from the same source will be too.
+            trial = self._on_trial
+            source = trial[0] if trial and time.monotonic() - trial[1] < TRIAL_SECONDS else None
+            if source == "login" and self._asked.issuperset(challenge.scopes):
+                return False
+            await self._share(lambda: self._renew(challenge, may_refresh=source is None))
+        return True
+
+    async def step_up(self, refused: Login | None, challenge: Challenge) -> bool:
+        if self._is_current(refused):
+            if self._renewal is None and self._asked.issuperset(challenge.scopes):
+                return False
+            await self._share(lambda: self._renew(challenge, may_refresh=False))
+        return True
+
+    def _is_current(self, login: Login | None) -> bool:
+        return (login and login.access_token) == (self._login and self._login.access_token)
+
+    async def _share(self, work: Callable[[], Awaitable[None]], early: bool = False) -> None:
+        if self._renewal is None:
+            self._renewal_is_early = early
+            self._renewal = asyncio.create_task(self._exclusively(work))
+            self._renewal.add_done_callback(self._renewal_ended)
+        renewal = self._renewal
+        self._waiters += 1
+        try:
+            await asyncio.shield(renewal)
+        finally:
+            self._waiters -= 1
+            # A refresh runs to its end, or the rotated refresh token would be lost.
+            if not self._waiters and not self._refreshing and renewal.cancel():
+                self._renewal = None
+
+    def _renewal_ended(self, renewal: asyncio.Task[None]) -> None:
+        if self._renewal is renewal:
+            self._renewal = None
+        if not renewal.cancelled() and (error := renewal.exception()):
+            logger.debug("Authorization for %s failed: %s", bare(parse(self._server)), error)
+
+    async def _exclusively(self, work: Callable[[], Awaitable[None]]) -> None:
+        async with self._auth.store.lock(self._server):
+            stored = await self._stored()
+            if stored and stored.access_token != self._stored_token:
+                self._adopt(stored)  # Another client or process has done the work.
+            else:
+                await work()
+
+    async def _renew_early(self) -> None:
+        login, found = self._login, self._found
+        assert login and found
+        try:
+            if await self._refresh(found):
+                return
+            if not self._auth.interactive:
+                return await self._log_in(found, Challenge())
+        except AuthError as error:
+            logger.warning("Could not renew the access token before it expires: %s", error)
+        # The old token may still be good. When it is refused, the caller gets the error.
+        self._login = (self._login or login).model_copy(update={"renew_at": None})
+
+    async def _renew(self, challenge: Challenge, may_refresh: bool) -> None:
+        require_secure(parse(self._server))
+        old = self._login
+        if old and self._auth.preregistered:
+            self._auth.bind(old.issuer)
+        # Discovered anew each time, since a refusal is how a change of authorization server shows.
+        preferred = (self._auth.issuer, old.issuer if old else None)
+        found = await discover(self._web, self._server, challenge.resource_metadata, preferred)
+        self._auth.bind(found.issuer.issuer)
+        self._found = found
+        if not (may_refresh and await self._refresh(found)) and self._waiters:
+            await self._log_in(found, challenge)
+
+    def _earlier(self, found: Discovery) -> Login | None:
+        """Nothing from one issuer is ever shown to another."""
+        return self._login if self._login and self._login.issuer == found.issuer.issuer else None
+
+    async def _refresh(self, found: Discovery) -> bool:
+        login = self._earlier(found)
+        if not login or not login.refresh_token or login.resource != found.resource.resource:
+            return False
+        prover = Prover(login.proof_key) if login.proof_key else None
+        request = TokenRequest(self._web, found, login.scopes, prover, login.registration)
+        self._refreshing = True
+        try:
+            await self._keep(await self._auth.refresh(request, login), "refresh")
+        except AuthError as error:
+            if error.error is None:
+                raise  # An outage is no reason to give up the refresh token.
+            await self._amend(login, refresh_token=None, reuse_registration=error.error != "invalid_client")
+            return False
+        finally:
+            self._refreshing = False
+        return True
+
+    async def _log_in(self, found: Discovery, challenge: Challenge) -> None:
+        earlier = self._earlier(found)
+        scopes = scope_list(earlier.scopes if earlier else (), self._auth.scopes, challenge.scopes)
+        scopes = scopes or found.resource.scopes_supported or []
+        registration = earlier.registration if earlier and earlier.reuse_registration else None
+        if earlier and registration:
+            # A server that has forgotten the client shows an error page and never redirects. Only success clears this.
+            await self._amend(earlier, reuse_registration=False)
+        required = challenge.dpop_only or found.resource.dpop_bound_access_tokens_required or self.prover
+        prover = None
+        if self._auth.dpop or (self._auth.dpop is None and required):
+            prover = Prover(new_proof_key(found.issuer.dpop_signing_alg_values_supported))
+        login = await self._auth.obtain(TokenRequest(self._web, found, scopes, prover, registration))
+        self._asked = set(scopes)
+        await self._keep(login, "login")
+
+    async def _stored(self) -> Login | None:
+        record = await self._auth.store.get(self._server)
+        try:
+            login = None if record is None else Login.model_validate(record)
+        except ValidationError:
+            where = bare(parse(self._server))
+            raise AuthError(f"the stored login for {where} cannot be read; log out to remove it") from None
+        return login if login and self._auth.owns(login) else None
+
+    async def _amend(self, login: Login, **changes: object) -> None:
+        self._login = login.model_copy(update=changes)
+        await self._save(self._login)
+
+    async def _keep(self, login: Login, source: Literal["login", "refresh"]) -> None:
+        self._use(login)
+        self._on_trial = (source, time.monotonic())
+        await self._save(login)
+
+    async def _save(self, login: Login) -> None:
+        await self._auth.store.set(self._server, login.model_dump())
+        self._stored_token = login.access_token
+
+    def _adopt(self, stored: Login | None) -> None:
+        self._use(stored)
+        self._on_trial = None
+        self._stored_token = stored.access_token if stored else None
+
+    def _use(self, login: Login | None) -> None:
+        key = login.proof_key if login and login.token_type == "DPoP" else None
+        if key != (self.prover.private_jwk if self.prover else None):
+            self.prover = Prover(key) if key else None
+        if self._loaded:
+            self.generation += 1
+        self._login = login
+        self._loaded = True

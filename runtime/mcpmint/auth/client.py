@@ -1,0 +1,131 @@
+"""What every way of getting a token has in common: settings, client credentials, and the issuer they belong to."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ssl import SSLContext
+from typing import TYPE_CHECKING, ClassVar, TypedDict, Unpack
+
+from .discovery import Discovery
+from .endpoint import TokenEndpoint, Tokens
+from .errors import AuthError
+from .login import Login, Registration
+from .scopes import scope_list
+from .signing import PrivateKey, Prover, SigningKey
+from .store import TokenStore
+from .urls import Reach, parse
+from .web import Web
+
+if TYPE_CHECKING:
+    from .authorizer import Authorizer
+
+RENEWAL_MARGIN = 60
+
+
+class AuthOptions(TypedDict, total=False):
+    client_secret: str | None
+    private_key: PrivateKey | None
+    algorithm: str | None
+    key_id: str | None
+    issuer: str | None
+    scopes: str | Iterable[str] | None
+    dpop: bool | None
+    store: TokenStore | None
+    trusted_hosts: Iterable[str]
+
+
+@dataclass(frozen=True)
+class TokenRequest:
+    """The token that is wanted, and from where."""
+
+    web: Web
+    found: Discovery
+    scopes: list[str]
+    prover: Prover | None
+    registration: Registration | None
+    """One that the client made earlier with this same issuer."""
+
+
+class ClientAuth(ABC):
+    """A value for `Client(url, auth=...)`. It stands for one user or service, and several clients may share it."""
+
+    extensions: ClassVar[tuple[str, ...]] = ()
+    interactive: ClassVar[bool] = False
+
+    def __init__(self, client_id: str | None, **options: Unpack[AuthOptions]) -> None:
+        if unknown := options.keys() - AuthOptions.__annotations__.keys():
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
+        secret, private_key = options.get("client_secret"), options.get("private_key")
+        if secret and (private_key or not client_id):
+            raise ValueError("client_secret needs a client_id, and excludes private_key")
+        self.client = Registration(client_id=client_id, client_secret=secret)
+        self._key = SigningKey(private_key, options.get("algorithm"), options.get("key_id")) if private_key else None
+        self.issuer = options.get("issuer")
+        self.scopes = scope_list(options.get("scopes") or ())
+        self.dpop = options.get("dpop")
+        store = options.get("store")
+        self.store = TokenStore() if store is None else store
+        self._trusted_hosts = scope_list(options.get("trusted_hosts", ()))
+        if self.issuer:
+            self._trusted_hosts.append(parse(self.issuer).raw_host or "")
+
+    def authorizer(self, url: str, *, ssl: bool | SSLContext = True, proxy: str | None = None) -> "Authorizer":
+        """For a transport: what authorizes its requests to the server at `url`."""
+        from .authorizer import Authorizer
+
+        return Authorizer(self, url, Web(Reach(parse(url), self._trusted_hosts), ssl, proxy))
+
+    @property
+    def preregistered(self) -> bool:
+        """Whether the credentials mean something to one authorization server only."""
+        return True
+
+    def owns(self, login: Login) -> bool:
+        """Whether a stored login was made with these settings."""
+        same_client = not self.preregistered or login.client_id == self.client.client_id
+        enough = set(self.scopes) <= set(login.scopes) and not (self.dpop and login.proof_key is None)
+        return same_client and enough and self.issuer in (None, login.issuer)
+
+    def bind(self, issuer: str) -> None:
+        """Credentials go to the issuer that was named, or else to the first that they were used with."""
+        if self.issuer not in (None, issuer):
+            raise AuthError(f"the server uses {issuer}, but these credentials belong to {self.issuer}")
+        if self.preregistered:
+            self.issuer = issuer
+
+    @abstractmethod
+    async def obtain(self, request: TokenRequest) -> Login:
+        """Run the grant."""
+
+    async def refresh(self, request: TokenRequest, login: Login) -> Login:
+        assert login.refresh_token
+        client = login.registration or self.client.model_copy(update={"client_id": login.client_id})
+        renewed = await self._redeem(request, client, "refresh_token", refresh_token=login.refresh_token)
+        # A server that does not rotate refresh tokens sends none.
+        kept = {"refresh_token": renewed.refresh_token or login.refresh_token, "registration": login.registration}
+        return renewed.model_copy(update=kept)
+
+    async def _redeem(self, request: TokenRequest, client: Registration, grant_type: str, **fields: str) -> Login:
+        issuer, resource = request.found.issuer, request.found.resource.resource
+        endpoint = TokenEndpoint(request.web, issuer, client, self._key, request.prover)
+        tokens = await endpoint.request(grant_type, resource=resource, **fields)
+        if tokens.token_type.lower() not in (("bearer", "dpop") if request.prover else ("bearer",)):
+            raise AuthError(f"{issuer.issuer} issued a token of a type that was not asked for")
+        return Login(
+            issuer=issuer.issuer,
+            resource=resource,
+            client_id=client.client_id,
+            scopes=request.scopes,
+            access_token=tokens.access_token,
+            token_type="DPoP" if tokens.token_type.lower() == "dpop" else "Bearer",
+            refresh_token=tokens.refresh_token,
+            renew_at=_renewal_time(tokens),
+            proof_key=request.prover.private_jwk if request.prover else None,
+        )
+
+
+def _renewal_time(tokens: Tokens) -> float | None:
+    if not tokens.expires_in:
+        return None
+    return time.time() + max(tokens.expires_in - RENEWAL_MARGIN, tokens.expires_in / 2)

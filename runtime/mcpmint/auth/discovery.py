@@ -1,0 +1,111 @@
+"""Finds a server's authorization server (RFC 9728) and that one's endpoints (RFC 8414, OpenID Connect Discovery)."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import BaseModel, Field
+
+from .errors import AuthError
+from .urls import bare, canonical, covers, parse, well_known
+from .web import Web
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class ResourceMetadata(BaseModel):
+    resource: str
+    authorization_servers: list[str] = Field(min_length=1)
+    scopes_supported: list[str] | None = None
+    dpop_bound_access_tokens_required: bool | None = None
+
+
+class IssuerMetadata(BaseModel):
+    issuer: str
+    authorization_endpoint: str | None = None
+    token_endpoint: str | None = None
+    registration_endpoint: str | None = None
+    jwks_uri: str | None = None
+    scopes_supported: list[str] | None = None
+    grant_types_supported: list[str] | None = None
+    code_challenge_methods_supported: list[str] | None = None
+    token_endpoint_auth_methods_supported: list[str] | None = None
+    dpop_signing_alg_values_supported: list[str] | None = None
+    client_id_metadata_document_supported: bool | None = None
+    authorization_response_iss_parameter_supported: bool | None = None
+
+    def endpoint(self, name: str) -> str:
+        location: str | None = getattr(self, name)
+        if not location:
+            raise AuthError(f"the metadata of {self.issuer} has no {name}")
+        return location
+
+
+@dataclass(frozen=True)
+class Discovery:
+    resource: ResourceMetadata
+    issuer: IssuerMetadata
+
+
+async def discover(web: Web, server: str, announced: str | None, preferred: Sequence[str | None] = ()) -> Discovery:
+    """`announced` is the metadata URL in the server's challenge; `preferred` picks among several issuers."""
+    url = parse(server)
+    name = "oauth-protected-resource"
+    locations = [announced] if announced else [well_known(url, name), well_known(url.origin(), name)]
+    resource = await _first(web, locations, ResourceMetadata)
+    if resource is None:
+        if announced:
+            raise AuthError(f"no protected resource metadata at {bare(parse(announced))}")
+        return await _discover_at_origin(web, server)
+    if not covers(resource.resource, url):
+        raise AuthError(f"the metadata of {bare(url)} is for another resource, {resource.resource}")
+    issuers = resource.authorization_servers
+    issuer = next((known for known in preferred if known and known in issuers), issuers[0])
+    return Discovery(resource, await discover_issuer(web, issuer))
+
+
+async def discover_issuer(web: Web, issuer: str) -> IssuerMetadata:
+    metadata = await _issuer_metadata(web, issuer)
+    if metadata is None:
+        raise AuthError(f"found no authorization server metadata for {issuer}")
+    return metadata
+
+
+async def _discover_at_origin(web: Web, server: str) -> Discovery:
+    """Before resource metadata, a server was its own authorization server, with default paths if it named none."""
+    origin = str(parse(server).origin())
+    # No document gave this issuer's spelling, so both are right.
+    issuer = await _issuer_metadata(web, origin, f"{origin}/") or IssuerMetadata(
+        issuer=origin,
+        authorization_endpoint=f"{origin}/authorize",
+        token_endpoint=f"{origin}/token",
+        registration_endpoint=f"{origin}/register",
+        code_challenge_methods_supported=["S256"],
+    )
+    resource = ResourceMetadata(resource=canonical(bare(parse(server))), authorization_servers=[issuer.issuer])
+    return Discovery(resource, issuer)
+
+
+async def _issuer_metadata(web: Web, issuer: str, *spellings: str) -> IssuerMetadata | None:
+    url = parse(issuer)
+    locations = [
+        well_known(url, "oauth-authorization-server"),
+        well_known(url, "openid-configuration"),
+        f"{bare(url).rstrip('/')}/.well-known/openid-configuration",
+    ]
+    metadata = await _first(web, locations, IssuerMetadata)
+    if metadata and metadata.issuer not in (issuer, *spellings):
+        raise AuthError(f"the metadata of {issuer} names another issuer, {metadata.issuer}")
+    return metadata
+
+
+async def _first(web: Web, locations: Iterable[str], model: type[M]) -> M | None:
+    """The first document found. An outage is not taken for absence, which would lead to the wrong fallback."""
+    outage = None
+    for location in dict.fromkeys(locations):
+        reply = await web.get(location)
+        if reply.status == 200 and reply.json.keys() & model.model_fields.keys():
+            return reply.read(model)
+        if reply.status >= 500 or reply.status == 429:
+            outage = reply
+    return outage.read(model) if outage else None

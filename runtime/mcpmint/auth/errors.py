@@ -1,0 +1,26 @@
+"""The error of a failed authorization."""
+
+from collections.abc import Iterable, Mapping
+
+from mcpmint.errors import McpError
+from mcpmint_types import INTERNAL_ERROR
+
+MAX_QUOTED = 300
+
+
+class AuthError(McpError):
+    """Authorization failed. `error` is the OAuth error code, if an authorization server gave one."""
+
+    def __init__(self, message: str, error: str | None = None) -> None:
+        # Messages quote what other servers say, and end up in terminals.
+        super().__init__(INTERNAL_ERROR, "".join(c if c.isprintable() else " " for c in message))
+        self.error = error
+
+
+def refused(what: str, answer: Mapping[str, object], secrets: Iterable[str] = ()) -> AuthError:
+    """An OAuth error response as an exception. Some servers echo what they were sent, so secrets are blanked."""
+    code, description = answer["error"], answer.get("error_description")
+    reason = f"{code} ({description})" if description else str(code)
+    for secret in filter(None, secrets):
+        reason = reason.replace(secret, "***")
+    return AuthError(f"{what}: {reason[:MAX_QUOTED]}", str(code))

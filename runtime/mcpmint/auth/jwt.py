@@ -1,0 +1,177 @@
+"""Verifies JWT access tokens (RFC 9068) against their issuer's published keys."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from ssl import SSLContext
+from typing import Any, Unpack
+
+from joserfc import jwk, jws, jwt
+from joserfc.errors import JoseError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from mcpmint.errors import explain
+from mcpmint.principal import Principal
+
+from .discovery import discover_issuer
+from .errors import AuthError
+from .scopes import scope_list
+from .server import MAX_TOKEN, InvalidToken, ResourceOptions, ServerAuth, secure_url
+from .signing import ALGORITHMS
+from .urls import Reach, canonical, parse
+from .web import Web
+
+logger = logging.getLogger("mcpmint")
+
+KEYS_FRESH = 300
+KEYS_USABLE = 3600
+FETCH_PAUSE = 10
+FETCH_TIMEOUT = 10
+CLOCK_SKEW = 60
+# What joserfc raises on input that is no JWT or no key.
+MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
+
+
+class Claims(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    iss: str
+    sub: str = Field(min_length=1)
+    aud: str | list[str]
+    exp: float
+    nbf: float | None = None
+    client_id: str | None = None
+    azp: str | None = None
+    scope: str | list[str] | None = None
+    scp: str | list[str] | None = None
+    cnf: Any = None
+
+
+class KeySet(BaseModel):
+    keys: list[dict[str, Any]]
+
+    def signing_keys(self) -> list[jwk.Key]:
+        keys = []
+        for entry in self.keys:
+            # A key of a kind that is not known here costs only itself.
+            with suppress(*MALFORMED):
+                if entry["kty"] != "oct" and entry.get("use", "sig") == "sig":
+                    keys.append(jwk.import_key(entry))
+        return keys
+
+
+class PublishedKeys:
+    """An issuer's keys, fetched again when they are old or a token names an unknown one, but never in a flood."""
+
+    def __init__(self, issuer: str, jwks_uri: str | None, ssl: bool | SSLContext) -> None:
+        self._issuer = issuer
+        self._jwks_uri = jwks_uri
+        self._web = Web(Reach(parse(jwks_uri or issuer)), ssl, timeout=FETCH_TIMEOUT)
+        self._keys: list[jwk.Key] = []
+        self._fetched_at = -math.inf
+        self._paused_until = -math.inf
+        self._failure: AuthError | None = None
+        self._lock = asyncio.Lock()
+
+    async def find(self, key_id: object) -> list[jwk.Key]:
+        # While one request renews old keys, others go on with those.
+        if not self._usable(key_id) or (self._age() > KEYS_FRESH and not self._lock.locked()):
+            seen = self._fetched_at
+            async with self._lock:
+                if seen == self._fetched_at and time.monotonic() >= self._paused_until:
+                    await self._fetch()
+        keys = self._usable(key_id)
+        if not keys and self._failure:
+            raise AuthError(self._failure.message)
+        return keys
+
+    def _age(self) -> float:
+        return time.monotonic() - self._fetched_at
+
+    def _usable(self, key_id: object) -> list[jwk.Key]:
+        return _named(self._keys, key_id) if self._age() < KEYS_USABLE else []
+
+    async def _fetch(self) -> None:
+        routine = self._age() > KEYS_FRESH
+        try:
+            location = self._jwks_uri or (await discover_issuer(self._web, self._issuer)).endpoint("jwks_uri")
+            self._keys = (await self._web.get(location)).read(KeySet).signing_keys()
+            self._fetched_at, self._failure = time.monotonic(), None
+        except AuthError as error:
+            logger.warning("Could not fetch the keys of %s: %s", self._issuer, error)
+            self._failure = error
+        if self._failure or not routine:
+            self._paused_until = time.monotonic() + FETCH_PAUSE
+
+
+def _named(keys: list[jwk.Key], key_id: object) -> list[jwk.Key]:
+    return [key for key in keys if key_id is None or key.kid in (key_id, None)]
+
+
+class JwtAuth(ServerAuth):
+    """Accepts the JWTs that `issuer` signs for `resource`, the URL at which clients reach this server."""
+
+    def __init__(
+        self,
+        *,
+        issuer: str,
+        resource: str,
+        audience: str | Iterable[str] | None = None,
+        jwks_uri: str | None = None,
+        jwks: Mapping[str, Any] | None = None,
+        algorithms: Iterable[str] = tuple(ALGORITHMS),
+        ssl: bool | SSLContext = True,
+        **options: Unpack[ResourceOptions],
+    ) -> None:
+        super().__init__(secure_url("issuer", issuer), resource, KEYS_FRESH, **options)
+        self._issuer = issuer
+        if audience is None:
+            # Many clients write a bare origin with a slash.
+            audience = {resource, canonical(resource), str(parse(resource).with_path(parse(resource).path))}
+        self._audiences = {audience} if isinstance(audience, str) else set(audience)
+        allowed = scope_list(algorithms)
+        if not allowed or not ALGORITHMS.keys() >= set(allowed):
+            raise ValueError(f"algorithms must be among {', '.join(ALGORITHMS)}")
+        # Issuers add header fields of their own, and whole certificates.
+        self._registry = jws.JWSRegistry(algorithms=allowed, strict_check_header=False)
+        self._registry.max_header_length = MAX_TOKEN
+        self._given_keys = None if jwks is None else KeySet.model_validate(jwks).signing_keys()
+        if self._given_keys == []:
+            raise ValueError("jwks holds no public signing key")
+        self._published = PublishedKeys(issuer, jwks_uri and secure_url("jwks_uri", jwks_uri), ssl)
+
+    async def verify(self, token: str) -> Principal:
+        payload = await self._signed_claims(token)
+        try:
+            claims = Claims.model_validate(payload)
+        except ValidationError as error:
+            raise InvalidToken(f"The token's claims are invalid: {explain(error)}") from None
+        if claims.iss != self._issuer:
+            raise InvalidToken("The token is from another issuer")
+        if self._audiences.isdisjoint([claims.aud] if isinstance(claims.aud, str) else claims.aud):
+            raise InvalidToken("The token is for another audience")
+        if claims.nbf is not None and claims.nbf > time.time() + CLOCK_SKEW:
+            raise InvalidToken("The token is not valid yet")
+        if claims.cnf is not None:
+            raise InvalidToken("The token is bound to a key, and this server takes bearer tokens only")
+        scopes = frozenset(scope_list(claims.scope or claims.scp or ()))
+        return Principal(claims.sub, claims.iss, claims.client_id or claims.azp, scopes, payload, claims.exp)
+
+    async def _signed_claims(self, token: str) -> dict[str, Any]:
+        try:
+            header = jws.extract_compact(token.encode(), registry=self._registry).headers()
+            self._registry.get_alg(header["alg"])
+            kind = header.get("typ", "").lower().removeprefix("application/")
+        except MALFORMED:
+            raise InvalidToken("The token is not a JWT signed with an accepted algorithm") from None
+        # The same keys sign logout tokens, grants and more.
+        if kind.endswith("+jwt") and kind != "at+jwt":
+            raise InvalidToken("The token is not an access token")
+        key_id = header.get("kid")
+        for key in _named(self._given_keys, key_id) if self._given_keys else await self._published.find(key_id):
+            with suppress(*MALFORMED):
+                return jwt.decode(token, key, registry=self._registry).claims
+        raise InvalidToken("The token's signature is not valid")

@@ -1,0 +1,190 @@
+"""The authorization code flow, in which a user logs in."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Unpack
+from urllib.parse import parse_qsl, urlsplit
+
+from .client import AuthOptions, ClientAuth, TokenRequest
+from .discovery import IssuerMetadata
+from .endpoint import SECRET_METHODS, choose_method
+from .errors import AuthError, refused
+from .login import Login, Registration
+from .scopes import scope_list
+from .signing import digest
+from .store import TokenFile
+from .urls import Zone, parse, zone_of
+
+LOOPBACK_REDIRECT = "http://127.0.0.1/callback"
+
+Authorize = Callable[[str], Awaitable[str]]
+
+
+class OAuth(ClientAuth):
+    """Logs the user in when the server asks for it, by default in their browser.
+
+    `open_url` replaces the opening of the browser. `authorize` replaces the loopback listener too: it is given the
+    URL to send the user to, and returns the URL at `redirect_uri` that they came back to.
+    """
+
+    interactive = True
+
+    def __init__(
+        self,
+        client_id: str | None = None,
+        *,
+        client_metadata_url: str | None = None,
+        client_name: str = "mcpmint",
+        client_metadata: Mapping[str, Any] | None = None,
+        redirect_uri: str = LOOPBACK_REDIRECT,
+        open_url: Callable[[str], Awaitable[object]] | None = None,
+        authorize: Authorize | None = None,
+        login_timeout: float | None = 300,
+        **options: Unpack[AuthOptions],
+    ) -> None:
+        super().__init__(client_id, **options)
+        redirect = urlsplit(redirect_uri)
+        loopback = zone_of(redirect.hostname or "") == Zone.LOOPBACK
+        if redirect.scheme == "http" and not loopback:
+            raise ValueError("redirect_uri must be https, or http on loopback")
+        if authorize is None and redirect.scheme != "http":
+            raise ValueError("a redirect_uri that is not http on loopback needs authorize= to receive the redirect")
+        if client_metadata_url is not None:
+            document = urlsplit(client_metadata_url)
+            if document.scheme != "https" or not document.path.strip("/"):
+                raise ValueError("client_metadata_url must be an https URL with a path")
+        self._metadata_url = client_metadata_url
+        self._metadata = {
+            "client_name": client_name,
+            "application_type": "web" if redirect.scheme == "https" and not loopback else "native",
+            **(client_metadata or {}),
+        }
+        self._redirect_uri = redirect_uri
+        self._open_url = open_url
+        self._authorize = authorize
+        self._login_timeout = login_timeout
+
+    @property
+    def preregistered(self) -> bool:
+        return self.client.client_id is not None
+
+    def owns(self, login: Login) -> bool:
+        # Without its secret, a login made as a pre-registered client could not be refreshed.
+        known = self.preregistered or login.registration is not None or login.client_id == self._metadata_url
+        return known and super().owns(login)
+
+    async def obtain(self, request: TokenRequest) -> Login:
+        issuer = request.found.issuer
+        if "S256" not in (issuer.code_challenge_methods_supported or ()):
+            raise AuthError(f"{issuer.issuer} does not declare support for PKCE with S256")
+        page = parse(issuer.endpoint("authorization_endpoint"))
+        request.web.reach.check(page)
+        state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(64)
+        async with self._user_agent(state, request.registration) as (redirect_uri, authorize):
+            given = self._given_identity(issuer)
+            client = given or await self._register(request, redirect_uri)
+            query = {
+                "response_type": "code",
+                "client_id": client.client_id or "",
+                "redirect_uri": redirect_uri,
+                "state": state,
+                "code_challenge": digest(verifier),
+                "code_challenge_method": "S256",
+                "resource": request.found.resource.resource,
+                **_scope_parameters(request.scopes, issuer),
+                **({"dpop_jkt": request.prover.thumbprint} if request.prover else {}),
+            }
+            try:
+                async with asyncio.timeout(self._login_timeout):
+                    arrival = await authorize(str(page.update_query(query)))
+            except TimeoutError:
+                raise AuthError(f"the login at {issuer.issuer} was not completed in time") from None
+        grant = {"code": _read_code(arrival, state, issuer), "code_verifier": verifier, "redirect_uri": redirect_uri}
+        login = await self._redeem(request, client, "authorization_code", **grant)
+        return login if given else login.model_copy(update={"registration": client})
+
+    @asynccontextmanager
+    async def _user_agent(self, state: str, earlier: Registration | None) -> AsyncIterator[tuple[str, Authorize]]:
+        if self._authorize:
+            yield self._redirect_uri, self._authorize
+            return
+        from .browser import listen, open_in_browser
+
+        redirect = parse(self._redirect_uri)
+        usual_port = urlsplit(earlier.redirect_uris[0]).port if earlier and earlier.redirect_uris else None
+        async with listen(redirect, state, usual_port) as (with_port, arrival):
+
+            async def authorize(url: str) -> str:
+                await (self._open_url or open_in_browser)(url)
+                return await arrival
+
+            # A registered URI must be sent letter for letter.
+            yield self._redirect_uri if redirect.explicit_port else with_port, authorize
+
+    def _given_identity(self, issuer: IssuerMetadata) -> Registration | None:
+        if self.preregistered:
+            return self.client
+        if self._metadata_url and issuer.client_id_metadata_document_supported:
+            return Registration(client_id=self._metadata_url)
+        return None
+
+    async def _register(self, request: TokenRequest, redirect_uri: str) -> Registration:
+        issuer, earlier = request.found.issuer, request.registration
+        if earlier and not earlier.expired and earlier.redirect_uris == [redirect_uri]:
+            return earlier
+        if not issuer.registration_endpoint:
+            also = " or client_metadata_url" if issuer.client_id_metadata_document_supported else ""
+            raise AuthError(f"{issuer.issuer} does not let clients register themselves: give a client_id{also}")
+        grants = ["authorization_code"]
+        if issuer.grant_types_supported is None or "refresh_token" in issuer.grant_types_supported:
+            grants.append("refresh_token")
+        metadata = {
+            "grant_types": grants,
+            "response_types": ["code"],
+            "token_endpoint_auth_method": choose_method(issuer, "none", *SECRET_METHODS),
+            **self._metadata,
+            "redirect_uris": [redirect_uri],
+        }
+        reply = await request.web.send("POST", issuer.registration_endpoint, json=metadata)
+        if reply.json.get("error"):
+            raise refused(f"{issuer.issuer} refused to register the client", reply.json)
+        client = reply.read(Registration)
+        if not client.client_id:
+            raise AuthError(f"{issuer.issuer} registered the client without a client_id")
+        return client.model_copy(update={"redirect_uris": [redirect_uri]})
+
+
+def _scope_parameters(scopes: list[str], issuer: IssuerMetadata) -> dict[str, str]:
+    # On its own, offline_access would displace the default scopes that no `scope` stands for.
+    if not scopes:
+        return {}
+    if "offline_access" not in (issuer.scopes_supported or ()):
+        return {"scope": " ".join(scopes)}
+    # OpenID Connect ignores offline_access unless consent is asked for.
+    return {"scope": " ".join(scope_list(scopes, "offline_access")), "prompt": "consent"}
+
+
+def _read_code(arrival: str, state: str, issuer: IssuerMetadata) -> str:
+    """Nothing in the response, not even its error, is used before state and issuer (RFC 9207) are checked."""
+    pairs = parse_qsl(urlsplit(arrival).query, keep_blank_values=True)
+    response = dict(pairs)
+    if any(value != response[name] for name, value in pairs if name in ("state", "iss", "code")):
+        raise AuthError("the authorization response contradicts itself")
+    if response.get("state") != state:
+        raise AuthError("the authorization response is for another login: its state differs")
+    if "iss" not in response and issuer.authorization_response_iss_parameter_supported:
+        raise AuthError(f"the authorization response does not name its issuer, though {issuer.issuer} says it will")
+    if response.get("iss", issuer.issuer) != issuer.issuer:
+        raise AuthError(f"the authorization response is not from {issuer.issuer}")
+    if "error" in response:
+        raise refused(f"{issuer.issuer} refused the login", response)
+    if not response.get("code"):
+        raise AuthError("the authorization response has no code")
+    return response["code"]
+
+
+def browser_login(**options: Any) -> OAuth:
+    """`OAuth` as the `mcpmint` command uses it: logins are remembered in the user's token file."""
+    return OAuth(**{"store": TokenFile(), **options})

@@ -1,0 +1,199 @@
+"""A server as an OAuth resource server: checks each request's token, and says how to get one."""
+
+import json
+import logging
+import re
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, Unpack
+
+from mcpmint.functions import as_async
+from mcpmint.principal import Principal
+
+from .errors import AuthError
+from .scopes import scope_list, with_implied
+from .urls import canonical, parse, require_secure, well_known
+
+logger = logging.getLogger("mcpmint")
+
+MAX_CACHED_TOKENS = 10_000
+MAX_TOKEN = 16_384
+_TOKEN = re.compile(rb"[\x21-\x7e]{1,%d}" % MAX_TOKEN)
+_UNQUOTABLE = re.compile(r"[^\x20\x21\x23-\x5b\x5d-\x7e]")
+
+Verify = Callable[[str], Principal | Awaitable[Principal | None] | None]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A whole HTTP response."""
+
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
+
+
+class InvalidToken(Exception):
+    """Its text goes to the client."""
+
+
+class ResourceOptions(TypedDict, total=False):
+    scopes: str | Iterable[str]
+    implies: Mapping[str, str | Iterable[str]]
+    metadata: Mapping[str, Any]
+
+
+class ServerAuth(ABC):
+    """A value for `Server(auth=...)`."""
+
+    def __init__(
+        self,
+        issuer: str | None,
+        resource: str | None,
+        cache_seconds: float,
+        *,
+        scopes: str | Iterable[str] = (),
+        implies: Mapping[str, str | Iterable[str]] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._scopes = scope_list(scopes)
+        self._implies = {broad: scope_list(narrow) for broad, narrow in (implies or {}).items()}
+        self._cache_seconds = cache_seconds
+        self._verified: OrderedDict[bytes, tuple[Principal, float]] = OrderedDict()
+        self.resource = canonical(secure_url("resource", resource)) if resource else None
+        self.metadata = b""
+        self.metadata_paths: frozenset[str] = frozenset()
+        self._metadata_url = ""
+        if issuer:
+            self._publish(secure_url("issuer", issuer), metadata or {})
+
+    def _publish(self, issuer: str, extra: Mapping[str, Any]) -> None:
+        if self.resource is None:
+            raise ValueError("issuer needs resource, the URL at which clients reach this server")
+        document = {
+            "resource": self.resource,
+            "authorization_servers": [issuer],
+            "bearer_methods_supported": ["header"],
+            **({"scopes_supported": self._scopes} if self._scopes else {}),
+            **extra,
+        }
+        self.metadata = json.dumps(document).encode()
+        self._metadata_url = well_known(parse(self.resource), "oauth-protected-resource")
+        self.metadata_paths = frozenset({parse(self._metadata_url).path, "/.well-known/oauth-protected-resource"})
+
+    @abstractmethod
+    async def verify(self, token: str) -> Principal | None:
+        """The token's holder, or None or `InvalidToken`. Any other exception means that it could not be checked."""
+
+    async def authenticate(self, headers: Iterable[tuple[bytes, bytes]]) -> Principal | Refusal:
+        """Judge a request by its ASGI headers."""
+        credentials = None
+        for name, value in headers:
+            if name == b"authorization":
+                if credentials is not None:
+                    return self._refuse(400, "invalid_request", "More than one Authorization header")
+                credentials = value
+        cached = self._verified.get(credentials or b"")
+        if cached and time.time() < cached[1]:
+            return cached[0]
+        return await self._admit(credentials or b"")
+
+    async def _admit(self, credentials: bytes) -> Principal | Refusal:
+        self._verified.pop(credentials, None)
+        scheme, _, token = credentials.partition(b" ")
+        if scheme.lower() != b"bearer":
+            return self._refuse(401, "", "A bearer token is required")
+        try:
+            principal = await self._holder(token.strip())
+        except InvalidToken as problem:
+            return self._refuse(401, "invalid_token", str(problem))
+        except Exception as error:
+            _log_failure(error, token.strip().decode())
+            # Not 401: the client would give up a token that may be good.
+            return _response(503, "temporarily_unavailable", "The token could not be checked", (b"retry-after", b"5"))
+        if not principal.scopes.issuperset(self._scopes):
+            return self.insufficient_scope(())
+        if self._cache_seconds:
+            until = min(time.time() + self._cache_seconds, principal.expires_at or float("inf"))
+            self._verified[credentials] = (principal, until)
+            if len(self._verified) > MAX_CACHED_TOKENS:
+                self._verified.popitem(last=False)
+        return principal
+
+    async def _holder(self, token: bytes) -> Principal:
+        principal = await self.verify(token.decode()) if _TOKEN.fullmatch(token) else None
+        if principal is None:
+            raise InvalidToken("The token is not valid")
+        if not isinstance(principal, Principal):
+            raise TypeError(f"a token verifier must return a Principal or None, not {type(principal).__name__}")
+        if principal.expires_at is not None and not time.time() < principal.expires_at:
+            raise InvalidToken("The token has expired")
+        return replace(principal, scopes=with_implied(principal.scopes, self._implies)) if self._implies else principal
+
+    def insufficient_scope(self, scopes: Iterable[str]) -> Refusal:
+        """Names all that the operation needs, so that one step-up is enough."""
+        return self._refuse(403, "insufficient_scope", "The token lacks a required scope", sorted(scopes))
+
+    def _refuse(self, status: int, error: str, description: str, scopes: Iterable[str] = ()) -> Refusal:
+        # A request with no token gets no error code (RFC 6750, section 3.1).
+        params = {
+            "error": error,
+            "error_description": description if error else "",
+            "scope": " ".join(scope_list(self._scopes, scopes)),
+            "resource_metadata": self._metadata_url,
+        }
+        pairs = ", ".join(f'{name}="{_UNQUOTABLE.sub("?", value)}"' for name, value in params.items() if value)
+        challenge = "Bearer " + (pairs or 'realm="mcp"')
+        return _response(status, error or "unauthorized", description, (b"www-authenticate", challenge.encode()))
+
+
+class TokenAuth(ServerAuth):
+    """Checks tokens with your function, sync or async, which returns their `Principal` or None."""
+
+    def __init__(
+        self,
+        verify: Verify,
+        *,
+        issuer: str | None = None,
+        resource: str | None = None,
+        cache_seconds: float = 0,
+        **options: Unpack[ResourceOptions],
+    ) -> None:
+        if not callable(verify):
+            raise TypeError("auth must be a JwtAuth, a TokenAuth, or a function from a token to a Principal or None")
+        super().__init__(issuer, resource, cache_seconds, **options)
+        self._verify = as_async(verify)
+
+    async def verify(self, token: str) -> Principal | None:
+        principal: Principal | None = await self._verify(token)
+        return principal
+
+
+def server_auth(auth: ServerAuth | Verify) -> ServerAuth:
+    return auth if isinstance(auth, ServerAuth) else TokenAuth(auth)
+
+
+def secure_url(name: str, text: str) -> str:
+    """A setting that must be an https URL, or http on loopback."""
+    try:
+        require_secure(parse(text))
+    except AuthError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return text
+
+
+def _response(status: int, error: str, description: str, header: tuple[bytes, bytes]) -> Refusal:
+    body = json.dumps({"error": error, "error_description": description}).encode()
+    return Refusal(
+        status, [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), header], body
+    )
+
+
+def _log_failure(error: Exception, token: str) -> None:
+    # An exception can quote the token, as KeyError does, so the logger gets text and not the exception.
+    text = str(error) if isinstance(error, AuthError) else "".join(traceback.format_exception(error))
+    logger.error("Could not check an access token: %s", text.replace(token, "***"))

@@ -1,0 +1,149 @@
+"""Where logins are kept: in memory, or in a file that only its owner can read."""
+
+import asyncio
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import AuthError
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _try_lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _try_lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+FILE_FORMAT = 1
+LOCK_POLL = 0.05
+
+
+class TokenStore:
+    """One user's logins by server URL, in memory. Override `get` and `set` to keep them elsewhere."""
+
+    def __init__(self) -> None:
+        self._logins: dict[str, dict[str, Any]] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def get(self, server: str) -> dict[str, Any] | None:
+        return self._logins.get(server)
+
+    async def set(self, server: str, login: dict[str, Any]) -> None:
+        self._logins[server] = login
+
+    def lock(self, server: str) -> AbstractAsyncContextManager[object]:
+        """Held while a login is renewed, since a refresh token may be good for one use only."""
+        return self._locks[server]
+
+
+class TokenFile(TokenStore):
+    """Logins in a JSON file, which several processes can share."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        super().__init__()
+        self.path = Path(path or os.environ.get("MCPMINT_TOKEN_FILE") or _default_path()).expanduser().resolve()
+
+    async def get(self, server: str) -> dict[str, Any] | None:
+        return self._read().get(server)
+
+    async def set(self, server: str, login: dict[str, Any]) -> None:
+        async with self._locked("write"):
+            await asyncio.to_thread(self._write, {**self._read(), server: login})
+
+    def lock(self, server: str) -> AbstractAsyncContextManager[object]:
+        return self._locked(hashlib.sha256(server.encode()).hexdigest()[:16])
+
+    async def forget(self, server: str) -> bool:
+        """Remove one server's login, and say whether there was one."""
+        if server not in self._read():
+            return False
+        async with self._locked("write"):
+            await asyncio.to_thread(self._write, {url: login for url, login in self._read().items() if url != server})
+        return True
+
+    async def clear(self) -> bool:
+        """Remove the file, whatever state it is in, and say whether there was one."""
+        if not self.path.exists():
+            return False
+        async with self._locked("write"):
+            with self._explained():
+                self.path.unlink(missing_ok=True)
+        return True
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        with self._explained():
+            content = self.path.read_bytes() if self.path.exists() else b""
+        if not content.strip():
+            return {}
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError):
+            document = None
+        match document:
+            case {"format": version} if version != FILE_FORMAT:
+                problem = f"has format {version}, and this version of mcpmint reads format {FILE_FORMAT}"
+            case {"format": _, "logins": dict(logins)}:
+                return logins
+            case _:
+                problem = "is damaged"
+        raise AuthError(f"the token file {self.path} {problem}; remove it to start again")
+
+    def _write(self, logins: dict[str, dict[str, Any]]) -> None:
+        with self._explained():
+            # mkstemp gives mode 0600 from the start, and the rename keeps readers from seeing half a file.
+            descriptor, draft = tempfile.mkstemp(dir=self.path.parent, prefix=f".{self.path.name}.")
+            try:
+                with open(descriptor, "w", encoding="utf-8") as file:
+                    json.dump({"format": FILE_FORMAT, "logins": logins}, file, indent=2)
+                    file.flush()
+                    os.fsync(descriptor)
+                os.replace(draft, self.path)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+    @asynccontextmanager
+    async def _locked(self, name: str) -> AsyncIterator[None]:
+        """The system's lock, which goes with the process that held it. Polled, so that waiting can be cancelled."""
+        folder = self.path.with_name(f"{self.path.name}.locks")
+        with self._explained():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            descriptor = os.open(folder / name, os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            while not self._acquire(descriptor):
+                await asyncio.sleep(LOCK_POLL)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _acquire(self, descriptor: int) -> bool:
+        with self._explained():
+            try:
+                _try_lock(descriptor)
+            except (BlockingIOError, PermissionError):
+                return False
+        return True
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise AuthError(f"cannot use the token file {self.path}: {error.strerror}") from error
+
+
+def _default_path() -> Path:
+    state = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_STATE_HOME")
+    return Path(state or "~/.local/state", "mcpmint", "tokens.json")

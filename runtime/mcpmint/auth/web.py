@@ -1,0 +1,126 @@
+"""HTTP requests to metadata and authorization servers: guarded, bounded, and apart from the transport's headers."""
+
+import socket
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ssl import SSLContext
+from typing import Any, TypeVar
+
+import aiohttp
+from aiohttp.abc import ResolveResult
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+from yarl import URL
+
+from mcpmint.errors import explain
+
+from .errors import AuthError
+from .urls import Reach, Zone, bare, parse, zone_of
+
+MAX_BODY = 1024 * 1024
+MAX_REDIRECTS = 3
+REDIRECTS = (301, 302, 303, 307, 308)
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Reply:
+    url: URL
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    json: dict[str, Any] = field(repr=False)
+    """Empty unless the body is a JSON object."""
+
+    def read(self, model: type[M]) -> M:
+        if not 200 <= self.status < 300:
+            raise AuthError(f"{bare(self.url)} answered HTTP {self.status}")
+        try:
+            return model.model_validate(self.json)
+        except ValidationError as error:
+            problem = explain(error)
+        # Raised out here so that the ValidationError, which quotes the tokens, is not attached.
+        raise AuthError(f"{bare(self.url)} gave an invalid answer: {problem}")
+
+
+class CheckedResolver(aiohttp.ThreadedResolver):
+    """Checks the very addresses that will be connected to, so a name cannot change between check and use."""
+
+    def __init__(self, reach: Reach, url: URL) -> None:
+        super().__init__()
+        self._reach = reach
+        self._url = url
+        self.addresses: list[str] = []
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        results = await super().resolve(host, port, family)
+        self.addresses = [result["host"] for result in results]
+        for address in self.addresses:
+            self._reach.check(self._url, address)
+        return results
+
+
+@dataclass(frozen=True)
+class Web:
+    """Requests are rare, so each has a session of its own and there is nothing to close."""
+
+    reach: Reach
+    ssl: bool | SSLContext = True
+    proxy: str | None = None
+    timeout: float = 30
+
+    async def get(self, location: str) -> Reply:
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = await self.send("GET", location)
+            if reply.status not in REDIRECTS or "Location" not in reply.headers:
+                return reply
+            try:
+                location = str(reply.url.join(URL(reply.headers["Location"])))
+            except ValueError:
+                raise AuthError(f"{bare(reply.url)} redirects to an invalid URL") from None
+        raise AuthError(f"{bare(reply.url)} redirects too often")
+
+    async def send(self, method: str, location: str, headers: Mapping[str, str] | None = None, **body: Any) -> Reply:
+        """One request. Redirects are not followed: they would carry a POST's secrets to another place."""
+        url = parse(location)
+        self.reach.check(url)
+        proxy = self.proxy or _proxy_from_environment(url)
+        resolver = CheckedResolver(self.reach, url)
+        # Behind a proxy only the proxy's name is resolved here, and the user chose that one.
+        connector = aiohttp.TCPConnector(ssl=self.ssl, resolver=None if proxy else resolver)
+        headers = {"Accept": "application/json", **(headers or {})}
+        try:
+            async with (
+                aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(self.timeout)) as session,
+                session.request(method, url, headers=headers, proxy=proxy, allow_redirects=False, **body) as response,
+            ):
+                self.reach.answered(url, resolver.addresses)
+                return Reply(url, response.status, response.headers, await _read_object(response))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # Other errors of aiohttp quote the request's headers or the response's bytes.
+            reason = str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            raise AuthError(f"could not reach {bare(url)}: {reason}") from None
+
+
+def _proxy_from_environment(url: URL) -> str | None:
+    """aiohttp's `trust_env` would also send passwords from .netrc."""
+    host = url.raw_host or ""
+    if zone_of(host) == Zone.LOOPBACK or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(url.scheme)
+
+
+async def _read_object(response: aiohttp.ClientResponse) -> dict[str, Any]:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > MAX_BODY:
+            raise AuthError(f"{bare(response.url)} answered with more than {MAX_BODY} bytes")
+    try:
+        value = from_json(body.decode("utf-8-sig"))
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,32 @@
+"""`mcpmint logout`: forget stored logins."""
+
+import asyncio
+
+import click
+
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.store import TokenFile
+from mcpmint.auth.urls import bare, canonical, parse
+from mcpmint.cli import BadCall
+
+
+@click.command("logout")
+@click.argument("url", required=False)
+def command(url: str | None) -> None:
+    """Forget the stored login for the server at URL, or all of them.
+
+    \b
+    Example:
+      mcpmint logout https://mcp.example.com/mcp
+    """
+    try:
+        click.echo(asyncio.run(_forget(TokenFile(), url)))
+    except AuthError as error:
+        raise BadCall(error.message) from error
+
+
+async def _forget(tokens: TokenFile, url: str | None) -> str:
+    if url is None:
+        return "Forgot all logins." if await tokens.clear() else "No logins are stored."
+    server = bare(parse(url))
+    return f"Forgot the login for {server}." if await tokens.forget(canonical(url)) else f"No login for {server}."

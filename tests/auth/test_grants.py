@@ -1,0 +1,105 @@
+"""Tokens with no user present."""
+
+import pytest
+from joserfc import jwk
+
+from mcpmint.auth import AuthError, ClientCredentials, EnterpriseAuth, WorkloadIdentity
+from tests.auth.issuer import Issuer, new_key
+from tests.auth.resource import Caller
+
+
+async def test_client_credentials_renew_and_step_up(issuer, resource, clock):
+    issuer.clients["svc"] = {"secret": "s3cret"}
+    call = Caller(ClientCredentials("svc", client_secret="s3cret", scopes=["read"]), resource.mcp)
+    first = await call()
+    assert (first["sub"], first["scope"]) == ("svc", "read")
+    clock.ahead = 3550
+    assert (await call())["jti"] != first["jti"]
+    assert (await call("write"))["scope"] == "read write"
+    assert issuer.grants == ["client_credentials"] * 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "algorithm"), [("EC", "P-256", None), ("RSA", 2048, None), ("RSA", 2048, "PS256")]
+)
+async def test_client_credentials_with_a_private_key(issuer, resource, kind, size, algorithm):
+    key = jwk.generate_key(kind, size)
+    issuer.clients["svc"] = {"key": key}
+    pem = key.as_pem(private=True)
+    for form in (pem, "\ufeff" + pem.decode().replace("\n", "\r\n"), key.as_dict(private=True)):
+        auth = ClientCredentials("svc", private_key=form, algorithm=algorithm)
+        assert (await Caller(auth, resource.mcp)())["sub"] == "svc"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "needs a client_secret or a private_key"),
+        ({"private_key": "key.pem"}, "as PEM text or a JWK"),
+        ({"private_key": new_key().as_dict(private=False)}, "private key"),
+        ({"private_key": new_key().as_pem(private=True), "algorithm": "RS256"}, "signs with ES256, not 'RS256'"),
+    ],
+)
+def test_unusable_credentials_show_at_once(options, message):
+    with pytest.raises(ValueError, match=message):
+        ClientCredentials("svc", **options)
+
+
+async def test_credentials_go_to_the_first_issuer_only(issuer, resource):
+    issuer.clients["svc"] = {"secret": "s3cret"}
+    auth = ClientCredentials("svc", client_secret="s3cret")
+    await Caller(auth, resource.mcp)()
+    async with Issuer() as resource.issuer:
+        with pytest.raises(AuthError, match="belong to"):
+            await Caller(auth, resource.mcp)()
+    assert not resource.issuer.token_requests
+
+
+async def test_a_workload_token_file_is_read_anew_each_time(issuer, resource, tmp_path):
+    issuer.clients["pod"] = {}
+    issuer.assertions = {"first": "pod-1", "second": "pod-2"}
+    file = tmp_path / "token"
+    call = Caller(WorkloadIdentity(file, client_id="pod"), resource.mcp)
+    with pytest.raises(AuthError, match="cannot read a token"):
+        await call()
+    file.write_bytes(b"first\n")
+    assert (await call())["sub"] == "pod-1"
+    file.write_bytes(b"\xef\xbb\xbfsecond\r\n")
+    resource.revoke()
+    assert (await call())["sub"] == "pod-2"
+
+
+async def test_a_workload_function_is_told_the_audience(issuer, resource):
+    async def later(audience):
+        return f"for {audience}"
+
+    issuer.clients["pod"] = {}
+    issuer.assertions = {f"for {issuer.url}": "pod-1"}
+    for source in (later, "for {}".format):
+        assert (await Caller(WorkloadIdentity(source, client_id="pod"), resource.mcp)())["sub"] == "pod-1"
+
+
+async def test_a_refused_assertion_is_neither_retried_nor_quoted(issuer, resource):
+    issuer.clients["pod"] = {}
+    with pytest.raises(AuthError, match="invalid_grant") as caught:
+        await Caller(WorkloadIdentity("stale-jwt", client_id="pod"), resource.mcp)()
+    assert issuer.grants == ["jwt-bearer"] and "stale-jwt" not in str(caught.value)
+
+
+async def test_enterprise_auth_shows_the_id_token_to_the_identity_provider_only(issuer, resource):
+    issuer.clients["app"] = {"secret": "s3cret"}
+    issuer.assertions = {"*": "alice"}
+    async with Issuer() as idp:
+        idp.clients["app-at-idp"] = {"secret": "other"}
+        idp.assertions = {"id-token": "alice"}
+        settings = {"idp_issuer": idp.url, "idp_client_id": "app-at-idp", "idp_client_secret": "other"}
+        call = Caller(EnterpriseAuth("app", client_secret="s3cret", id_token="id-token", **settings), resource.mcp)
+        assert (await call())["sub"] == "alice"
+        (exchange,) = idp.token_requests
+        assert (exchange["audience"], exchange["resource"]) == (issuer.url, resource.mcp)
+
+        resource.revoke()
+        idp.pages["/token"] = {"access_token": "for-the-idp", "token_type": "Bearer"}
+        with pytest.raises(AuthError, match="did not issue an identity assertion grant"):
+            await call()
+    assert issuer.grants == ["jwt-bearer"] and "id-token" not in str(issuer.token_requests)

@@ -1,0 +1,104 @@
+"""The token file and `mcpmint logout`."""
+
+import asyncio
+import json
+import os
+import stat
+
+import pytest
+from click.testing import CliRunner
+
+from mcpmint.auth import AuthError, TokenFile, browser_login
+from mcpmint.cli import main
+from tests.auth.issuer import Issuer, visit
+from tests.auth.resource import Caller
+
+
+def run(resource, **options):
+    """As a new process would."""
+    return Caller(browser_login(open_url=visit, **options), resource.mcp)()
+
+
+async def logout(*arguments):
+    result = await asyncio.to_thread(CliRunner().invoke, main, ["logout", *arguments])
+    return result.exit_code, result.output.strip()
+
+
+async def test_a_login_is_remembered_in_a_private_file(issuer, resource, token_file):
+    mask = os.umask(0)
+    try:
+        claims = await run(resource)
+    finally:
+        os.umask(mask)
+    assert await run(resource) == claims
+    resource.revoke()
+    await run(resource)
+    assert issuer.grants == ["authorization_code", "refresh_token"]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (token_file, token_file.parent)] == [0o600, 0o700]
+    assert json.loads(token_file.read_text())["format"] == 1
+
+
+async def test_a_given_secret_is_not_stored_but_its_issuer_is(issuer, resource, token_file):
+    issuer.clients["app"] = {"secret": "s3cret"}
+    await run(resource, client_id="app", client_secret="s3cret")
+    assert "s3cret" not in token_file.read_text()
+    async with Issuer() as resource.issuer:
+        with pytest.raises(AuthError, match="belong to"):
+            await run(resource, client_id="app", client_secret="s3cret")
+
+
+@pytest.mark.parametrize("options", [{"client_id": "app"}, {"scopes": "write"}, {"dpop": True}])
+async def test_a_login_made_with_other_settings_is_not_used(issuer, resource, options):
+    issuer.clients["app"] = {}
+    assert await run(resource) != await run(resource, **options)
+    assert len(issuer.logins) == 2
+
+
+async def test_concurrent_writers_lose_nothing():
+    await asyncio.gather(*(TokenFile().set(f"server {n}", {"n": n}) for n in range(8)))
+    assert [await TokenFile().get(f"server {n}") for n in range(8)] == [{"n": n} for n in range(8)]
+
+
+async def test_a_failed_write_leaves_the_old_file_whole(token_file, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    await TokenFile().set("a", {"n": 1})
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(AuthError, match="No space left"):
+        await TokenFile().set("a", {"n": 2})
+    assert await TokenFile().get("a") == {"n": 1}
+    assert {path.name for path in token_file.parent.iterdir()} == {"tokens.json", "tokens.json.locks"}
+
+
+async def test_a_file_saved_by_an_editor_reads_the_same(token_file):
+    await TokenFile().set("a", {"n": 1})
+    token_file.write_bytes(b"\xef\xbb\xbf" + token_file.read_bytes().replace(b"\n", b"\r\n"))
+    assert await TokenFile().get("a") == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [('{"format": 2}', "has format 2"), ('{"form', "is damaged"), ("[]", "is damaged")]
+)
+async def test_an_unreadable_file_is_left_alone_until_logout(token_file, content, message):
+    token_file.parent.mkdir()
+    token_file.write_text(content)
+    with pytest.raises(AuthError, match=message):
+        await TokenFile().set("a", {})
+    code, output = await logout("https://mcp.example")
+    assert code == 2 and message in output
+    assert token_file.read_text() == content
+    assert await logout() == (0, "Forgot all logins.")
+    assert not token_file.exists()
+
+
+async def test_logout_forgets_one_server_or_all(issuer, resource, token_file):
+    assert await logout() == (0, "No logins are stored.")
+    await run(resource)
+    await TokenFile().set("https://other.example", {})
+    assert await logout(resource.mcp) == (0, f"Forgot the login for {resource.mcp}.")
+    assert await logout(resource.mcp) == (0, f"No login for {resource.mcp}.")
+    assert list(json.loads(token_file.read_text())["logins"]) == ["https://other.example"]
+    await run(resource)
+    assert len(issuer.logins) == 2
+    assert (await logout("mcp.example"))[0] == 2

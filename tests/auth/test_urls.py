@@ -1,0 +1,99 @@
+"""Which URLs may be followed, and how challenges are read. These are pure decisions: nothing is looked up or sent."""
+
+import aiohttp
+import pytest
+from multidict import CIMultiDict
+
+from mcpmint.auth import AuthError
+from mcpmint.auth.challenge import Challenge, read_challenge
+from mcpmint.auth.urls import Reach, canonical, parse
+from mcpmint.auth.web import CheckedResolver
+
+SERVER = parse("https://mcp.example/mcp")
+ISSUER = parse("https://sso.example/token")
+PUBLIC = "93.184.216.34"
+LOOPBACK = "localhost LOCALHOST. app.localhost 127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0.0.0.0 [::1] [::]"
+PRIVATE = "10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 224.0.0.1 [fd00::1] [::ffff:10.0.0.1] [64:ff9b::a00:1]"
+LINK_LOCAL = "169.254.1.1 [fe80::1] [2002:a9fe:101::]"
+
+
+def allows(reach, url, address=None):
+    try:
+        reach.check(parse(str(url)), address)
+    except AuthError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("server", "allowed"),
+    [("https://mcp.example", ""), ("https://10.9.9.9", PRIVATE), ("http://localhost:8000", f"{PRIVATE} {LOOPBACK}")],
+)
+def test_metadata_leads_outwards_and_never_inwards(server, allowed):
+    reach = Reach(parse(server))
+    hosts = f"sso.example {PUBLIC} {PRIVATE} {LOOPBACK} {LINK_LOCAL}".split()
+    assert [host for host in hosts if allows(reach, f"https://{host}/x")] == ["sso.example", PUBLIC, *allowed.split()]
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["http://sso.example", "http://10.0.0.1", "file:///etc/hosts", "https://", "https://a:b@sso.example", "https://["],
+)
+def test_only_https_or_http_on_loopback(url):
+    reach = Reach(parse("http://127.0.0.1:1"), ["sso.example"])
+    assert allows(reach, "http://localhost:2") and not allows(reach, url)
+
+
+def test_a_name_is_judged_by_its_address():
+    assert allows(Reach(SERVER), ISSUER, PUBLIC)
+    assert not allows(Reach(SERVER), ISSUER, "10.0.0.1")
+    assert allows(Reach(SERVER, ["SSO.example"]), ISSUER, "10.0.0.1")
+    assert not allows(Reach(parse("http://localhost")), "http://app.localhost", PUBLIC)
+
+
+@pytest.mark.parametrize(
+    ("url", "addresses", "intranet"),
+    [(SERVER, ["10.0.0.2"], True), (SERVER, ["10.0.0.2", PUBLIC], False), (ISSUER, ["10.0.0.2"], False)],
+)
+def test_a_server_is_on_the_intranet_once_it_has_answered_from_there(url, addresses, intranet):
+    reach = Reach(SERVER)
+    reach.answered(url, addresses)
+    assert allows(reach, ISSUER, "10.0.0.1") == intranet
+    assert not allows(reach, ISSUER, "127.0.0.1")
+
+
+async def test_the_resolver_hands_out_no_address_if_one_is_private(monkeypatch):
+    async def canned(*_):
+        return [{"host": PUBLIC}, {"host": "10.0.0.1"}]
+
+    monkeypatch.setattr(aiohttp.ThreadedResolver, "resolve", canned)
+    with pytest.raises(AuthError, match=r"add 'sso\.example' to trusted_hosts"):
+        await CheckedResolver(Reach(SERVER), ISSUER).resolve("sso.example")
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("HTTPS://MCP.Example:443/", "https://mcp.example"),
+        ("https://mcp.example:8443/A/mcp/#part", "https://mcp.example:8443/A/mcp/"),
+        ("https://user:pass@mcp.example/mcp?tenant=1", "https://mcp.example/mcp?tenant=1"),
+    ],
+)
+def test_canonical(url, expected):
+    assert canonical(url) == expected
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ([], Challenge()),
+        (['bearer Error = "invalid_token" ,scope="a b"'], Challenge("invalid_token", ("a", "b"))),
+        (["Bearer resource_metadata=https://x/y?a=b, scope=a:b"], Challenge(None, ("a:b",), "https://x/y?a=b")),
+        (['Bearer realm="no, scope=\\"x\\"", scope="a\\\\b"'], Challenge(None, ("a\\b",))),
+        (['Basic realm="x", scope="no", Negotiate YQ==, Bearer scope="a"'], Challenge(None, ("a",))),
+        (['Basic realm="x"', 'DPoP error="use_dpop_nonce"'], Challenge("use_dpop_nonce", dpop_only=True)),
+        (['Bearer scope="a'], Challenge(None, ("a",))),
+    ],
+)
+def test_challenges(headers, expected):
+    assert read_challenge(CIMultiDict(("WWW-Authenticate", value) for value in headers)) == expected
