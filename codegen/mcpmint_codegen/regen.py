@@ -101,9 +101,10 @@ def _discover(puller: Puller, known: dict[str, Pin]) -> tuple[dict[str, Pin], di
     """Pins for the source's dated revisions that have none, and what stood in the way."""
     try:
         upstream = puller.upstream(pins.revision_pin("draft"))
-        found = [
-            pins.revision_pin(name) for name in upstream.subfolders("schema") if is_dated(name) and name not in known
-        ]
+        dated = [name for name in upstream.subfolders("schema") if is_dated(name)]
+        if not dated:
+            return {}, {f"{upstream.label} has no dated folder under schema/": []}
+        found = [pins.revision_pin(name) for name in dated if name not in known]
         usable = {pin.name: pin for pin in found if upstream.read(upstream.tip, pin.folder, "schema.ts")}
     except OutOfReach as error:
         return {}, {str(error): []}

@@ -23,7 +23,8 @@ def test_an_invented_revision_becomes_models_and_a_table_row(next_project):
 import json, mcpmint_types
 from mcpmint_types.v2099_01_01 import METHODS, WIDGET_JAMMED, ListWidgetsResult, ServerCapabilities, Widget
 row = METHODS["widgets/list"]
-result = ListWidgetsResult(widgets=[Widget(name="cog", tooth_count=9)], result_type="complete", ttl_ms=0, cache_scope="public")
+cog = Widget(name="cog", tooth_count=9)
+result = ListWidgetsResult(widgets=[cog], result_type="complete", ttl_ms=0, cache_scope="public")
 print(json.dumps([
     mcpmint_types.LATEST, row.capability, row.paginated, row.cacheable, row.result is ListWidgetsResult, WIDGET_JAMMED,
     METHODS["notifications/widgets/list_changed"].capability, "widgets" in ServerCapabilities.model_fields,
@@ -82,7 +83,8 @@ def test_a_pin_moves_only_when_asked_and_an_extension_is_pinned_like_a_revision(
     write_next_revision(project.spec)
     (project.spec / "gears").mkdir()
     (project.spec / "gears/schema.ts").write_text(
-        'import { JSONRPCRequest } from "./core";\ninterface ParkRequest extends JSONRPCRequest { method: "gears/park" }'
+        'import { JSONRPCRequest } from "./core";\n'
+        'interface ParkRequest extends JSONRPCRequest { method: "gears/park" }'
     )
     with (project.root / PINS).open("a") as file:
         file.write(f'[ext-gears]\nid = "com.example/gears"\ncore = "{NEXT}"\nfolder = "gears"\n')
@@ -99,6 +101,10 @@ def test_a_pin_moves_only_when_asked_and_an_extension_is_pinned_like_a_revision(
 
     assert f"Moved {NEXT}, from commit {second}" in project.regen(f"MOVE={NEXT}").stdout
     assert project.python("from mcpmint_types import Widget; print('cog_count' in Widget.model_fields)") == "True\n"
+
+
+def test_a_source_with_no_revisions_is_pointed_out(project):
+    assert "has no dated folder under schema/" in project.regen().stdout
 
 
 def wrong_file(project):
