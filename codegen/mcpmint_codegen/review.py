@@ -1,5 +1,6 @@
 """What deserves a person's look when a revision is added or a pin moves: the places where a rule may have missed."""
 
+from .diff.wording import visible
 from .overlay import Overlay
 from .spec import Spec, walk
 
@@ -8,13 +9,13 @@ def review(old: Spec | None, new: Spec, overlay: Overlay) -> list[str]:
     """One line for each finding in `new`, where `old` is what came before it."""
     explained = {entry.method for entry in overlay.capabilities if entry.fits(new)}
     lines = [
-        f"method with no capability: {_shown(name)} (say which it needs, or that it needs none, in overlay.toml)"
+        f"method with no capability: {visible(name)} (say which it needs, or that it needs none, in overlay.toml)"
         for name, row in new.methods.items()
         if row.capability is None and name not in explained
     ]
     known = _integer_sites(old) if old else set()
     lines += [
-        f"new integer site: {_shown(site)} (an untagged `number`; if it may be a fraction, patch it in overlay.toml)"
+        f"new integer site: {visible(site)} (an untagged `number`; if it may be a fraction, patch it in overlay.toml)"
         for site in sorted(_integer_sites(new) - known)
     ]
     lines += [
@@ -34,7 +35,3 @@ def _integer_sites(spec: Spec) -> set[str]:
             found = walk(definition | {"properties": own}, name)
             sites |= {path for path, schema in found if schema.get("type") == "integer" and "const" not in schema}
     return sites
-
-
-def _shown(text: str) -> str:
-    return text if text.isprintable() else repr(text)
