@@ -102,3 +102,12 @@ async def test_logout_forgets_one_server_or_all(issuer, resource, token_file):
     await run(resource)
     assert len(issuer.logins) == 2
     assert (await logout("mcp.example"))[0] == 2
+
+
+async def test_a_damaged_file_matters_only_to_a_protected_server(resource, token_file):
+    token_file.parent.mkdir()
+    token_file.write_text("{")
+    with pytest.raises(AuthError, match="is damaged"):
+        await run(resource)
+    resource.pages["/mcp"] = {"open": True}
+    assert await run(resource) == {"open": True}

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Literal
 
 from pydantic import ValidationError
@@ -93,7 +94,10 @@ class Authorizer:
 
     async def current(self) -> Login | None:
         if not self._loaded:
-            stored = await self._stored()
+            stored = None
+            # An open server needs no token store. With a protected one, the renewal meets the same error.
+            with suppress(AuthError):
+                stored = await self._stored()
             if not self._loaded:
                 self._adopt(stored)
         login = self._login

@@ -1,6 +1,7 @@
 """The authorization code flow, in which a user logs in."""
 
 import asyncio
+import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -187,4 +188,5 @@ def _read_code(arrival: str, state: str, issuer: IssuerMetadata) -> str:
 
 def browser_login(**options: Any) -> OAuth:
     """`OAuth` as the `mcpmint` command uses it: logins are remembered in the user's token file."""
-    return OAuth(**{"store": TokenFile(), **options})
+    usual: dict[str, Any] = {"store": TokenFile(), "trusted_hosts": os.environ.get("MCPMINT_TRUSTED_HOSTS", "")}
+    return OAuth(**(usual | options))

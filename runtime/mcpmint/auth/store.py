@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,14 @@ class TokenFile(TokenStore):
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         super().__init__()
-        self.path = Path(path or os.environ.get("MCPMINT_TOKEN_FILE") or _default_path()).expanduser().resolve()
+        self._given = Path(path or os.environ.get("MCPMINT_TOKEN_FILE") or _default_path())
+
+    @cached_property
+    def path(self) -> Path:
+        try:
+            return self._given.expanduser().resolve()
+        except RuntimeError as error:
+            raise AuthError(f"cannot find the token file {self._given}; set MCPMINT_TOKEN_FILE") from error
 
     async def get(self, server: str) -> dict[str, Any] | None:
         return self._read().get(server)
@@ -75,10 +83,10 @@ class TokenFile(TokenStore):
 
     async def clear(self) -> bool:
         """Remove the file, whatever state it is in, and say whether there was one."""
-        if not self.path.exists():
-            return False
-        async with self._locked("write"):
-            with self._explained():
+        with self._explained():
+            if not self.path.exists():
+                return False
+            async with self._locked("write"):
                 self.path.unlink(missing_ok=True)
         return True
 

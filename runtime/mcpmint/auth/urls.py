@@ -105,7 +105,7 @@ class Reach:
         if host not in self._trusted and zone_of(address or host) > self._zone:
             raise AuthError(
                 f"refusing {bare(url)}: {self._home} may not lead to a private address; "
-                f"add {host!r} to trusted_hosts if it is meant to"
+                f"if it is meant to, add {host!r} to trusted_hosts (for the mcpmint command, MCPMINT_TRUSTED_HOSTS)"
             )
 
     def answered(self, url: URL, addresses: list[str]) -> None:
