@@ -55,7 +55,7 @@ def keep_nulls(*names: str) -> Any:
             given = name in self.__pydantic_fields_set__ and name not in (self.__pydantic_extra__ or ())
             if given and getattr(self, name) is None and _is_wanted(name, info):
                 key = type(self).__pydantic_fields__[name].alias
-                data[name if info.by_alias is False else key or name] = None
+                data[name if key is None or info.by_alias is False else key] = None
         return data
 
     # With no annotations, pydantic keeps the model's own schema as that of the output.
@@ -109,7 +109,7 @@ def _constants(arm: Any) -> dict[str, Any]:
     if not (isinstance(arm, type) and issubclass(arm, Model)):
         return {}
     return {
-        field.alias or name: field.default
+        name if field.alias is None else field.alias: field.default
         for name, field in arm.__pydantic_fields__.items()
         if not field.is_required() and field.default is not None
     }
@@ -148,20 +148,37 @@ class Choice:
         return core_schema.no_info_before_validator_function(partial(_require, constants), schema), arm.__name__
 
 
-class OpenChoice:
-    """Marks a union told apart by the string under `key`, whose last arm takes every tag that no other has."""
+class Tagged:
+    """Marks a union told apart by the string under `key`. If it `is_open`, its last arm takes every other tag."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, *, is_open: bool = False) -> None:
         self.key = key
+        self.is_open = is_open
 
     def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
-        key = self.key
-        *known, other = get_args(source)
-        tags = {_constants(arm)[key]: arm for arm in known}
+        key, classes = self.key, list(get_args(source))
+        other = classes.pop() if self.is_open else None
+        arms = {_constants(arm)[key]: handler.generate_schema(arm) for arm in classes}
+        if other is None:
+            return core_schema.tagged_union_schema(arms, key, from_attributes=True)
 
         def tag_of(value: Any) -> str:
             tag = value.get(key) if isinstance(value, dict) else getattr(value, key, None)
-            return tag if isinstance(tag, str) and tag in tags else other.__name__
+            return tag if isinstance(tag, str) and tag in arms else other.__name__
 
-        arms = {tag: handler.generate_schema(arm) for tag, arm in {**tags, other.__name__: other}.items()}
-        return core_schema.tagged_union_schema(arms, tag_of)
+        return core_schema.tagged_union_schema(arms | {other.__name__: handler.generate_schema(other)}, tag_of)
+
+
+class Exactly:
+    """Marks a constant number or bool. To Python True is 1; to JSON it is not."""
+
+    def __init__(self, constant: float) -> None:
+        self.constant = constant
+
+    def _check(self, value: Any) -> float:
+        if value != self.constant or isinstance(value, bool) != isinstance(self.constant, bool):
+            raise PydanticKnownError("literal_error", {"expected": repr(self.constant)})
+        return self.constant
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self._check, handler(source))

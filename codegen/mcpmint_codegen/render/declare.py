@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..spec import Schema, Spec, ref_name
 from .facts import Facts
 from .hints import Hint, type_hints
-from .hoist import CONSTRAINTS, Definition, constants, is_choice, is_class
+from .hoist import CONSTRAINTS, Definition, constants, is_ambiguous, is_choice, is_class
 from .layout import references
 from .text import WIDTH, identifier, listing, literal, snake
 
@@ -14,7 +14,7 @@ IMPORTS = {
     "typing": ("TYPE_CHECKING", "Annotated", "Any", "Literal", "TypeAlias"),
     "pydantic": ("ConfigDict", "Field"),
     "typing_extensions": ("TypeAliasType", "deprecated"),
-    "_base": ("Choice", "Holding", "Integer", "Model", "Number", "OpenChoice", "keep_nulls", "optional"),
+    "_base": ("Choice", "Exactly", "Holding", "Integer", "Model", "Number", "Tagged", "keep_nulls", "optional"),
 }
 """What a module of models may use, by where it comes from."""
 
@@ -147,7 +147,7 @@ class Declarer:
         declaration.is_closed = schema.get("additionalProperties") is False
         if "x-catch-all" in schema:
             declaration.is_catch_all = True
-            declaration.uses |= {"TYPE_CHECKING", "Any"}
+            declaration.uses |= {"TYPE_CHECKING", "Any", "Literal"}
         for key, name in self._attribute_names(schema).items():
             attribute = self._attribute(name, key, definition, declaration)
             declaration.attributes.append(attribute)
@@ -192,14 +192,16 @@ class Declarer:
     def _checks(self, schema: Schema, declaration: Declaration) -> list[str]:
         """What pydantic must check beyond the type."""
         checks = []
+        if is_ambiguous(schema):
+            checks.append(f"Exactly({literal(schema['const'])})")
         if bounds := [f"{name}={literal(schema[key])}" for key, name in CONSTRAINTS.items() if key in schema]:
             checks.append(f"Field({', '.join(bounds)})")
         if schema.get("x-free-form") and constants(schema):
             checks.append(f"Holding({literal(constants(schema))})")
         if "x-open-tag" in schema:
-            checks.append(f"OpenChoice({literal(schema['x-open-tag'])})")
+            checks.append(f"Tagged({literal(schema['x-open-tag'])}, is_open=True)")
         elif key := tag(self.spec, schema):
-            checks.append(f"Field(discriminator={literal(key)})")
+            checks.append(f"Tagged({literal(key)})")
         elif is_choice(self.spec, schema):
             checks.append("Choice()")
         declaration.uses |= {check.partition("(")[0] for check in checks}

@@ -42,6 +42,11 @@ def is_choice(spec: Spec, schema: Schema) -> bool:
     return any(constants(spec.resolve(arm)) for arm in schema.get("anyOf", ()))
 
 
+def is_ambiguous(schema: Schema) -> bool:
+    """Whether it is a constant that a Literal cannot judge: a float, or one of those where Python has True == 1."""
+    return isinstance(schema.get("const"), float) or schema.get("const") in (0, 1)
+
+
 def hoist(spec: Spec) -> dict[str, Definition]:
     hoister = _Hoister(spec)
     for name, schema in spec.definitions.items():
@@ -84,7 +89,12 @@ class _Hoister:
 
     def _nested(self, schema: Schema, name: str, path: Path) -> Schema:
         # A check can be written on a field or an alias, but not inside a list, a dict or a union.
-        if is_class(schema) or is_choice(self.spec, schema) or CONSTRAINTS.keys() & schema.keys():
+        if (
+            is_class(schema)
+            or is_choice(self.spec, schema)
+            or is_ambiguous(schema)
+            or CONSTRAINTS.keys() & schema.keys()
+        ):
             return self._name(schema, name, path)
         return self.inside(schema, name, path)
 
@@ -94,7 +104,8 @@ class _Hoister:
             name += "Inline"
         if name not in self.originals:
             self.originals[name] = original
-            self.found[name] = Definition(self.inside(original, name, path), path)
+            deprecation = {"deprecated": True} if schema.get("deprecated") else {}
+            self.found[name] = Definition(self.inside(original, name, path) | deprecation, path)
         return ref(name) | {keyword: value for keyword, value in schema.items() if keyword not in original}
 
 

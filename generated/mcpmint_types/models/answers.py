@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 from typing_extensions import deprecated
 
-from .._base import Model, Number, OpenChoice, keep_nulls, optional
+from .._base import Model, Number, Tagged, keep_nulls, optional
 from .common import ResultMetaObject, Role
 from .content import AudioContent, ContentBlock, ImageContent, MetaObject, TextContent, UnknownContent
 
@@ -54,7 +54,7 @@ class ToolResultContent(Model):
 
 SamplingMessageContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent | UnknownContent,
-    OpenChoice("type"),
+    Tagged("type", is_open=True),
 ]
 """Since 2025-11-25; deprecated in 2026-07-28.
 

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from .._base import Integer, Model, Number, OpenChoice, optional
+from .._base import Integer, Model, Number, Tagged, optional
 from .common import Icon, Role
 
 __all__ = [
@@ -144,16 +144,18 @@ class EmbeddedResource(Model):
 class UnknownContent(Model):
     """An object whose `type` no known revision allows here. It keeps every key."""
 
-    type: str
+    if TYPE_CHECKING:  # Were the tag any str, a test of it could not narrow a union that holds this class.
+        type: Literal["<any other>"]
 
-    if TYPE_CHECKING:  # A test of the tag cannot rule this class out, so it must not spoil the other arms' fields.
+        def __init__(self, *, type: str, **keys: Any) -> None: ...
 
-        def __getattr__(self, name: str) -> Any: ...
+    else:
+        type: str
 
 
 ContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | UnknownContent,
-    OpenChoice("type"),
+    Tagged("type", is_open=True),
 ]
 """Since 2025-06-18.
 

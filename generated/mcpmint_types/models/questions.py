@@ -3,7 +3,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .._base import Model, optional
+from .._base import Model, Tagged, optional
 from .common import ResultMetaObject
 from .elicitation import ElicitRequest
 from .roots import ListRootsRequest
@@ -11,10 +11,7 @@ from .sampling import CreateMessageRequest
 
 __all__ = ["InputRequest", "InputRequests", "InputRequiredResult"]
 
-InputRequest: TypeAlias = Annotated[
-    CreateMessageRequest | ListRootsRequest | ElicitRequest,
-    Field(discriminator="method"),
-]
+InputRequest: TypeAlias = Annotated[CreateMessageRequest | ListRootsRequest | ElicitRequest, Tagged("method")]
 """Since 2026-07-28."""
 
 InputRequests: TypeAlias = dict[str, InputRequest]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import ConfigDict, Field
 
 from ... import Error, InputRequests, ResultMetaObject
-from ..._base import Integer, Model, optional
+from ..._base import Integer, Model, Tagged, optional
 
 __all__ = [
     "CancelledTask",
@@ -92,7 +92,7 @@ class FailedTask(Model):
 
 DetailedTask: TypeAlias = Annotated[
     WorkingTask | InputRequiredTask | CompletedTask | FailedTask | CancelledTask,
-    Field(discriminator="status"),
+    Tagged("status"),
 ]
 
 

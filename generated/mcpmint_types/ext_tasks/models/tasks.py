@@ -12,7 +12,7 @@ from ... import (
     RequestMetaObject,
     ResultMetaObject,
 )
-from ..._base import Integer, Model, optional
+from ..._base import Integer, Model, Tagged, optional
 
 __all__ = [
     "CancelTaskRequest",
@@ -147,7 +147,7 @@ GetTaskResult: TypeAlias = Annotated[
     | CompletedGetTaskResult
     | FailedGetTaskResult
     | CancelledGetTaskResult,
-    Field(discriminator="status"),
+    Tagged("status"),
 ]
 """A result of `tasks/get`."""
 
@@ -240,7 +240,7 @@ TaskStatusNotificationParams: TypeAlias = Annotated[
     | CompletedTaskStatusNotificationParams
     | FailedTaskStatusNotificationParams
     | CancelledTaskStatusNotificationParams,
-    Field(discriminator="status"),
+    Tagged("status"),
 ]
 """The params of `notifications/tasks`."""
 

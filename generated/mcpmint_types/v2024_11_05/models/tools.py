@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from ..._base import Model, optional
+from ..._base import Model, Tagged, optional
 from .common import Cursor, NotificationParams, PaginatedRequestParams, RequestId, RequestParamsMeta
 from .content import EmbeddedResource, ImageContent, TextContent
 
@@ -37,10 +37,7 @@ class CallToolRequest(Model):
     id: RequestId
 
 
-CallToolResultContentItem: TypeAlias = Annotated[
-    TextContent | ImageContent | EmbeddedResource,
-    Field(discriminator="type"),
-]
+CallToolResultContentItem: TypeAlias = Annotated[TextContent | ImageContent | EmbeddedResource, Tagged("type")]
 """The `content.[]` of `CallToolResult`."""
 
 

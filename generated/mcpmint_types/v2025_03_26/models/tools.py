@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from ..._base import Model, optional
+from ..._base import Model, Tagged, optional
 from .common import Cursor, NotificationParams, PaginatedRequestParams, RequestId, RequestParamsMeta
 from .content import AudioContent, EmbeddedResource, ImageContent, TextContent
 
@@ -40,7 +40,7 @@ class CallToolRequest(Model):
 
 CallToolResultContentItem: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | EmbeddedResource,
-    Field(discriminator="type"),
+    Tagged("type"),
 ]
 """The `content.[]` of `CallToolResult`."""
 

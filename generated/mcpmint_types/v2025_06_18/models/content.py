@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from ..._base import Integer, Model, Number, optional
+from ..._base import Integer, Model, Number, Tagged, optional
 from .common import Role
 
 __all__ = [
@@ -99,6 +99,6 @@ class EmbeddedResource(Model):
 
 ContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource,
-    Field(discriminator="type"),
+    Tagged("type"),
 ]
 """https://modelcontextprotocol.io/specification/2025-06-18/schema#contentblock"""

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ..._base import Integer, Model, Number, optional
+from ..._base import Integer, Model, Number, Tagged, optional
 from .common import RequestId, RequestParamsMeta, Role
 from .content import AudioContent, ImageContent, TextContent
 
@@ -21,7 +21,7 @@ class SamplingMessage(Model):
     """https://modelcontextprotocol.io/specification/2025-06-18/schema#samplingmessage"""
 
     role: Role
-    content: Annotated[TextContent | ImageContent | AudioContent, Field(discriminator="type")]
+    content: Annotated[TextContent | ImageContent | AudioContent, Tagged("type")]
 
 
 class ModelHint(Model):
@@ -76,7 +76,7 @@ class CreateMessageResult(Model):
 
     meta: dict[str, Any] | None = optional("_meta")
     role: Role
-    content: Annotated[TextContent | ImageContent | AudioContent, Field(discriminator="type")]
+    content: Annotated[TextContent | ImageContent | AudioContent, Tagged("type")]
     model: str
     stop_reason: str | None = optional("stopReason")
     """Known values: `endTurn`, `stopSequence`, `maxTokens`."""

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from ..._base import Integer, Model, Number, optional
+from ..._base import Integer, Model, Number, Tagged, optional
 from .common import RequestId, RequestParamsMeta, Role, TaskMetadata
 from .content import AudioContent, ContentBlock, ImageContent, TextContent
 from .tools import Tool
@@ -45,7 +45,7 @@ class ToolResultContent(Model):
 
 SamplingMessageContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent,
-    Field(discriminator="type"),
+    Tagged("type"),
 ]
 """https://modelcontextprotocol.io/specification/2025-11-25/schema#samplingmessagecontentblock"""
 

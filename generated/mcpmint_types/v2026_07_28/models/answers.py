@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 from typing_extensions import deprecated
 
-from ..._base import Model, Number, keep_nulls, optional
+from ..._base import Model, Number, Tagged, keep_nulls, optional
 from .common import Role
 from .content import AudioContent, ContentBlock, ImageContent, MetaObject, TextContent
 
@@ -54,7 +54,7 @@ class ToolResultContent(Model):
 
 SamplingMessageContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent,
-    Field(discriminator="type"),
+    Tagged("type"),
 ]
 """Deprecated.
 

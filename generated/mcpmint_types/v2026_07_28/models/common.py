@@ -2,7 +2,7 @@
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
-from typing_extensions import TypeAliasType
+from typing_extensions import TypeAliasType, deprecated
 
 from ..._base import Integer, Model, Number, optional
 
@@ -109,12 +109,14 @@ JSONObject: TypeAlias = dict[str, JSONValue]
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonobject"""
 
 
+@deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ClientCapabilitiesRoots(Model):
-    """The `roots` of `ClientCapabilities`."""
+    """The `roots` of `ClientCapabilities`. Deprecated."""
 
 
+@deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ClientCapabilitiesSampling(Model):
-    """The `sampling` of `ClientCapabilities`."""
+    """The `sampling` of `ClientCapabilities`. Deprecated."""
 
     context: JSONObject | None = optional()
     tools: JSONObject | None = optional()

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..._base import Integer, Model, optional
+from ..._base import Integer, Model, Tagged, optional
 from .common import RequestId, RequestMetaObject, ResultMetaObject, ResultType
 
 __all__ = [
@@ -53,7 +53,7 @@ class CompleteRequestParams(Model):
     """
 
     meta: Annotated[RequestMetaObject, Field(alias="_meta")]
-    ref: Annotated[PromptReference | ResourceTemplateReference, Field(discriminator="type")]
+    ref: Annotated[PromptReference | ResourceTemplateReference, Tagged("type")]
     argument: CompleteRequestParamsArgument
     context: CompleteRequestParamsContext | None = optional()
 

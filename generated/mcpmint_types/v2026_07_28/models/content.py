@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from ..._base import Integer, Model, Number, optional
+from ..._base import Integer, Model, Number, Tagged, optional
 from .common import Icon, Role
 
 __all__ = [
@@ -105,6 +105,6 @@ class EmbeddedResource(Model):
 
 ContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource,
-    Field(discriminator="type"),
+    Tagged("type"),
 ]
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#contentblock"""

@@ -1,0 +1,52 @@
+"""A user's code, for a type checker. Each `type: ignore` marks a mistake that it must find."""
+
+from typing import Any, assert_type
+
+import mcpmint_types
+from mcpmint_types import (
+    METHODS,
+    CallToolRequestParams,
+    CallToolResult,
+    EmptyResult,
+    ImageContent,
+    RequestMetaObject,
+    TextContent,
+    Tool,
+    UnknownContent,
+    ext_tasks,
+    revision,
+    v2025_06_18,
+)
+from mcpmint_types.calls import Calls
+
+
+def construct() -> None:
+    image = ImageContent(data="", mime_type="image/png")
+    CallToolResult(content=[TextContent(text="hi"), image], is_error=False)
+    Tool(name="t", input_schema={"type": "object"})
+    CallToolRequestParams(name="t", meta=RequestMetaObject(progress_token=1))
+    v2025_06_18.CallToolRequest(id=1, params=v2025_06_18.CallToolRequestParams(name="t"))
+    ext_tasks.GetTaskRequestParams(task_id="t")
+    UnknownContent(type="video", url="a:b")
+    EmptyResult()
+    TextContent()  # type: ignore[call-arg]
+    TextContent(text=1)  # type: ignore[arg-type]
+    CallToolResult(content=[], isError=True)  # type: ignore[call-arg]
+
+
+def deprecated() -> None:
+    mcpmint_types.Root(uri="file:///")  # type: ignore[deprecated]
+
+
+def read(result: CallToolResult) -> list[str]:
+    return [block.text for block in result.content if block.type == "text"]
+
+
+async def call(client: Calls, name: str) -> None:
+    assert_type(await client.call_tool("t", {"a": 1}, timeout=3), CallToolResult)
+    assert_type(await client.request(METHODS["tools/call"], CallToolRequestParams(name="t")), CallToolResult)
+    assert_type(await client.request(METHODS[name]), Any)
+    assert_type(revision(name).handshake, bool)
+    async for tool in client.iter_tools():
+        assert_type(tool, Tool)
+    await client.call_tool("t", time_out=3)  # type: ignore[call-arg]
