@@ -133,6 +133,15 @@ async def test_a_number_too_large_for_a_float_is_refused():
     assert "finite" in failure(await call(taking(float), {"value": json.loads("1e999")}))
 
 
+@pytest.mark.parametrize("numeral", ["20240229", "-1", "1.5e9", 86400])
+async def test_a_number_is_not_taken_for_a_unix_time(numeral):
+    assert "ISO 8601" in failure(await call(taking(datetime), {"value": numeral}))
+
+
+def test_a_string_in_annotated_is_a_description():
+    assert listed(taking(Annotated[int, "How many"]))["inputSchema"]["properties"]["value"]["description"] == "How many"
+
+
 async def test_errors_name_each_argument_and_no_value():
     def add(a: int, b: int | str): ...
 

@@ -83,6 +83,8 @@ async def test_template():
     ]
     with pytest.raises(InvalidParams, match="day: Input should be a valid date"):
         await read(report, template, "x://soon")
+    with pytest.raises(InvalidParams, match="ISO 8601"):
+        await read(report, template, "x://86400")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import json
 import subprocess
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Annotated, Any, TypedDict
@@ -41,6 +41,15 @@ class Day:
     hours: float
 
 
+@dataclass
+class Stock:
+    left: Annotated[int, Field(ge=0)]
+    sold: InitVar[int] = 0
+
+    def __post_init__(self, sold):
+        self.left -= sold
+
+
 class Row(TypedDict):
     n: Annotated[int, Field(ge=0)]
 
@@ -55,6 +64,7 @@ class Row(TypedDict):
         (list[str], ["NaN", "-Infinity"], ["NaN", "-Infinity"]),
         (list[Row], [], []),
         (Row, {"n": 1}, {"n": 1}),
+        (Stock, Stock(3, sold=2), {"left": 1}),
         (dict[str, Any], {"a": None, "b": (1,)}, {"a": None, "b": [1]}),
         (Day, Day(date(2024, 2, 29), 1.5), {"on": "2024-02-29", "hours": 1.5}),
         (Box, Box(sideLength=2), {"sideLength": 2, "area": 4}),
@@ -90,7 +100,16 @@ async def test_none_is_no_content():
 
 @pytest.mark.parametrize(
     ("hint", "value"),
-    [(int, "7secret"), (int, True), (int, None), (Row, {}), (Row, {"n": -1}), (Day, Day("secret", 1)), (Any, object())],
+    [
+        (int, "7secret"),
+        (int, True),
+        (int, None),
+        (Row, {}),
+        (Row, {"n": -1}),
+        (Day, Day("secret", 1)),
+        (Any, object()),
+        (list[Stock], [Stock(-1)]),
+    ],
 )
 async def test_a_result_that_breaks_its_hint_is_an_error(hint, value, caplog):
     reason = failure(await call(giving(value, hint)))

@@ -1,5 +1,6 @@
 """Reading type hints, and handing them to pydantic."""
 
+import inspect
 import re
 import sys
 import threading
@@ -27,19 +28,31 @@ def arms(hint: Any) -> list[Any]:
     return [types.NoneType if hint is None else hint]
 
 
-@lru_cache(maxsize=1024)
-def protocol_name(cls: type) -> str | None:
-    """The name of the generated class that `cls` is or extends. Going by name loads no generated class."""
+def _protocol_name(cls: type) -> str:
+    """The name of the generated class that `cls` is or extends, or "". Going by name loads no generated class."""
     generated = (base for base in cls.__mro__ if base.__module__.partition(".")[0] == "mcpmint_types")
-    return next((base.__name__ for base in generated), None)
+    return next((base.__name__ for base in generated), "")
 
 
-def enclosing_names(fn: Callable[..., Any]) -> dict[str, Any]:
+protocol_name: Callable[[type], str] = lru_cache(maxsize=1024)(_protocol_name)
+
+
+def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # Its annotations are lazy, and may name what is not defined yet.
+        from annotationlib import Format
+
+        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn)
+
+
+def enclosing_names(fn: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
     """What the string annotations of a nested function name in the scopes around it, which may be gone by first use."""
     qualname = getattr(fn, "__qualname__", "")
     if "<locals>" not in qualname:
         return {}
-    wanted = set(re.findall(r"\w+", repr(getattr(fn, "__annotations__", ""))))
+    wanted = set(
+        re.findall(r"\w+", repr([signature.return_annotation, *(p.annotation for p in signature.parameters.values())]))
+    )
     names: dict[str, Any] = {}
     frame: types.FrameType | None = sys._getframe()
     while frame:

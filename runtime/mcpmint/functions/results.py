@@ -1,6 +1,7 @@
 """How a tool's return value becomes its result, as its return hint or its output schema directs."""
 
 from collections.abc import Iterable
+from functools import cache
 from types import NoneType
 from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
@@ -12,7 +13,7 @@ from mcpmint.functions.encoding import BadResult, Encoder, dump
 from mcpmint.functions.explicit import SchemaChecker
 from mcpmint.functions.hints import adapter_for, arms, protocol_name
 from mcpmint.functions.schemas import json_schema
-from mcpmint.functions.validators import json_validator
+from mcpmint.functions.validators import dataclass_checker, json_validator
 from mcpmint.subschemas import Schema
 
 _WHOLE_RESULTS = ("CallToolResult", "InputRequiredResult")
@@ -69,6 +70,7 @@ class Typed:
         self._dump = Encoder(adapter.core_schema).dump
         self._whole = Explicit(self.schema)
         self._plain_int = hint is int
+        self._check_dataclasses = dataclass_checker(adapter)
 
     def result(self, value: Any) -> Wire:
         if self._plain_int and type(value) is int:
@@ -77,6 +79,8 @@ class Typed:
             return self._whole.result(value)
         try:
             valid = self._validate(value, by_name=True)
+            if self._check_dataclasses:
+                self._check_dataclasses.validate_python(valid, by_name=True)
         except ValidationError as error:
             raise BadResult(f"it does not fit the output schema: {explain(error)}") from None
         return _structured(*self._dump(valid))
@@ -86,6 +90,8 @@ Output = Unstructured | Explicit | Typed
 
 
 def output_for(hint: Any, owner: str) -> Output:
+    if hint in (int, float, bool):
+        return _scalar(hint)
     members = arms(hint)
     values = [arm for arm in members if not (isinstance(arm, type) and protocol_name(arm) in _WHOLE_RESULTS)]
     if any(map(_holds_content, values)):
@@ -99,6 +105,11 @@ def output_for(hint: Any, owner: str) -> Output:
         direct = [arm for arm in get_args(hint) if all(inner in values for inner in arms(arm))]
         hint = Union[tuple(direct if sum(len(arms(arm)) for arm in direct) == len(values) else values)]  # noqa: UP007
     return Typed(hint, owner)
+
+
+@cache
+def _scalar(hint: Any) -> Typed:
+    return Typed(hint, hint.__name__)
 
 
 def _holds_content(hint: Any) -> bool:

@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.functions.docstrings import parse_docstring
 from mcpmint.functions.encoding import BadResult, dump
-from mcpmint.functions.hints import adapter_for, arms, enclosing_names, resolve
+from mcpmint.functions.hints import adapter_for, arms, enclosing_names, resolve, signature_of
 from mcpmint.functions.schemas import json_schema, without_null
 from mcpmint.functions.threads import as_async
 from mcpmint.functions.validators import as_text, text_validator
@@ -53,8 +53,8 @@ class Signature:
         if inspect.isgeneratorfunction(named) or inspect.isasyncgenfunction(named):
             raise TypeError(f"{self.name} is a generator; return the whole result, and report progress through ctx")
         self._docstring = (self._source.__doc__ if is_instance else None) or named.__doc__
-        self._local_names = enclosing_names(self._source)
-        self._signature = inspect.signature(fn)
+        self._signature = signature_of(fn)
+        self._local_names = enclosing_names(self._source, self._signature)
         # What a partial has bound is not the client's to see or change.
         self.declared = {name: p for name, p in self._signature.parameters.items() if name not in bound}
         kinds = {p.kind: p for p in self.declared.values()}
@@ -184,7 +184,9 @@ class Signature:
             hint, default = Annotated[hint, default], _EMPTY
         key, required, title, description = name, default is _EMPTY, None, self._documentation[1].get(name)
         for field in get_args(hint)[1:] if get_origin(hint) is Annotated else ():
-            if isinstance(field, FieldInfo):
+            if isinstance(field, str):
+                description = field
+            elif isinstance(field, FieldInfo):
                 if field.validation_alias is not None and not isinstance(field.validation_alias, str):
                     raise TypeError(f"The alias of {name} in {self.name} must be a plain string")
                 key = field.validation_alias or key

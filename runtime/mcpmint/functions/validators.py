@@ -4,7 +4,8 @@ Neither of pydantic's modes agrees with JSON Schema: the lax one takes `true` an
 refuses `2.0`, or a string for a date. So a copy of the core schema is adjusted node by node.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, cast
 
@@ -22,6 +23,8 @@ _CHILDREN = frozenset(
 _TIMES = frozenset({"date", "time", "datetime", "timedelta"})
 _ARRAYS = frozenset({"list", "tuple", "set", "frozenset", "deque", "named-tuple"})
 _OBJECTS = frozenset({"dict", "typed-dict", "model", "dataclass"})
+_CONSTRAINTS = frozenset({"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "expected"})
+_NUMERAL = re.compile(r"[\d.eE+-](?:[\d.]|[eE][+-]?)*")
 _NUMBER = core.union_schema(
     [core.int_schema(strict=True), core.float_schema(strict=True)], mode="left_to_right", custom_error_type="int_type"
 )
@@ -37,13 +40,21 @@ def text_validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
     return _validator(adapter, _for_text)
 
 
+def dataclass_checker(adapter: TypeAdapter[Any]) -> SchemaValidator | None:
+    """Checks the constraints of dataclass instances, which pydantic takes on trust. None if there are none."""
+    found = nodes(adapter.core_schema)
+    if any(map(_is_plain_dataclass, found)) and any(_CONSTRAINTS & node.keys() for node in found):
+        return _validator(adapter, _for_instances)
+    return None
+
+
 def as_text(value: Any) -> str:
     """How a member of a Literal or an Enum is written as text."""
     plain = value.value if isinstance(value, Enum) else value
     return plain if isinstance(plain, str) else to_json(plain).decode()
 
 
-def nodes(schema: Any) -> Iterator[Node]:
+def nodes(schema: Any) -> list[Node]:
     """Every node of a core schema."""
     found: list[Node] = []
 
@@ -52,7 +63,7 @@ def nodes(schema: Any) -> Iterator[Node]:
         return node
 
     _rewrite(schema, collect)
-    return iter(found)
+    return found
 
 
 def _validator(adapter: TypeAdapter[Any], adjust: Callable[[Node], Any]) -> SchemaValidator:
@@ -78,6 +89,8 @@ def _rewrite(value: Any, adjust: Callable[[Node], Any]) -> Any:
         node.setdefault("allow_inf_nan", False)
     ref = node.pop("ref", None)
     adjusted = adjust(node)
+    if node["type"] in _TIMES:
+        adjusted = core.no_info_before_validator_function(_refuse_number, adjusted)
     return adjusted if ref is None else {**adjusted, "ref": ref}
 
 
@@ -99,8 +112,6 @@ def _for_json(node: Node) -> Any:
         return {**node, "strict": True}
     if kind == "int":
         return core.chain_schema([_NUMBER, node])
-    if kind in _TIMES:
-        return core.no_info_before_validator_function(_refuse_number, node)
     if kind in ("set", "frozenset"):
         return core.no_info_before_validator_function(_refuse_repeats, node)
     values = [member.value if isinstance(member, Enum) else member for member in _members(node)]
@@ -119,6 +130,25 @@ def _for_text(node: Node) -> Any:
     if node["type"] in _OBJECTS and not node.get("root_model"):
         return core.no_info_before_validator_function(_parse_json, node)
     return node
+
+
+def _is_plain_dataclass(node: Node) -> bool:
+    if node["type"] != "dataclass":
+        return False
+    return node["schema"]["type"] == "dataclass-args" and not hasattr(node["cls"], "__pydantic_validator__")
+
+
+def _for_instances(node: Node) -> Any:
+    """Reads a dataclass as a dict of its fields, so that no `__post_init__` runs again."""
+    if not _is_plain_dataclass(node):
+        return _for_json(node)
+    cls, names = node["cls"], node["fields"]
+    fields = {f["name"]: core.typed_dict_field(f["schema"]) for f in node["schema"]["fields"] if f["name"] in names}
+
+    def as_dict(value: Any) -> Any:
+        return {name: getattr(value, name) for name in fields} if isinstance(value, cls) else value
+
+    return core.no_info_before_validator_function(as_dict, core.typed_dict_schema(fields))
 
 
 def _translating(node: Node, members: dict[Any, Any]) -> Any:
@@ -144,7 +174,8 @@ def _exact_choice(values: list[Any]) -> Callable[[Any], Any]:
 
 
 def _refuse_number(value: Any) -> Any:
-    if isinstance(value, int | float):
+    """pydantic would take it for a Unix time, and so read "20240229" as a day in 1970."""
+    if isinstance(value, int | float) or (isinstance(value, str) and _NUMERAL.fullmatch(value)):
         raise PydanticCustomError("time_type", "Input should be a string in ISO 8601 format")
     return value
 
