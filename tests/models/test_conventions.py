@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+import typing
 from importlib import import_module
 
 import pytest
@@ -197,3 +198,8 @@ def test_an_extension_shares_core_types_and_keeps_its_own():
     wire = {"resultType": "complete", "taskId": "t", "status": "completed", "result": {}}
     task = ext_tasks.METHODS["tasks/get"].read_result(wire | {"createdAt": "", "lastUpdatedAt": "", "ttlMs": None})
     assert type(task) is ext_tasks.CompletedGetTaskResult
+
+
+def test_a_star_import_hides_nothing_of_typing():
+    assert not set(types.__all__) & set(typing.__all__)
+    assert issubclass(types.Annotated, types.Model)

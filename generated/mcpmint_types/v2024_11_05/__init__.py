@@ -165,6 +165,7 @@ else:
     }
     __all__ = [name for name in dir() if name[0].isupper() and name not in ("TYPE_CHECKING", "Final")]
     __all__ += [name for names in _HOMES.values() for name in names]
+    __all__.remove("Annotated")  # A star import must not hide typing's.
 
     def __getattr__(name):
         return _load(__name__, _HOMES, name)
