@@ -45,6 +45,7 @@ class Diff:
     new: str
     changes: tuple[Change, ...]
     caveats: tuple[str, ...] = ()
+    role: Role | None = None  # the side that a filter kept
     specs: tuple[Spec, Spec] = field(repr=False, compare=False)
 
     def counts(self) -> dict[Severity, int]:
@@ -73,7 +74,7 @@ class Diff:
         if len(kept) == len(self.changes):
             return self
         caveat = f"The filters hide {len(self.changes) - len(kept)} of {len(self.changes)} changes."
-        return replace(self, changes=kept, caveats=(*self.caveats, caveat))
+        return replace(self, changes=kept, role=role or self.role, caveats=(*self.caveats, caveat))
 
     def to_json(self) -> dict[str, Any]:
         return {

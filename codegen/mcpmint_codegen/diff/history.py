@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any
 
 from .. import overlay, sources
 from ..errors import CodegenError
-from ..merge import Lifecycle, merge, renamed
+from ..merge import Lifecycle, lifecycle, merge, renamed
 from ..spec import Gate, MethodRow, Schema, Spec, is_dated, ref_name
 from .methods import capability_text, traits
 from .places import literal, type_text
@@ -14,6 +15,7 @@ from .shapes import BOUNDS
 from .wording import aligned, unknown, visible
 
 Entry = dict[str, Any]
+Path = tuple[str, ...]
 
 
 class History:
@@ -45,7 +47,7 @@ class History:
         row = spec.methods[name]
         return {
             **asdict(row),
-            **self._life(life),
+            **_dates(life),
             "as_of": spec.name,
             "extension": spec.extension and spec.extension.id,
             "params": self._type(row.params, life.revisions),
@@ -60,51 +62,60 @@ class History:
         span = [revision for revision in life.revisions if not during or revision in during]
         spec = self.specs[self.at or span[-1]]
         shape = spec.definitions[name]
-        found: dict[tuple[str, ...], Entry] = {}
-        for revision in [self.at] if self.at else reversed(span):
-            owner, schema = _unaliased(self.specs[revision], name)
-            for path, details in _fields(schema):
-                field_life = self.merged.fields.get((owner, *path))
-                if path not in found and field_life:
-                    found[path] = {"name": ".".join(path).replace(".[]", "[]"), **details, **self._life(field_life)}
         return {
             "name": name,
             "kind": "type",
-            **self._life(life),
+            **_dates(life),
             "as_of": spec.name,
             "extension": spec.extension and spec.extension.id,
             "type": type_text(shape),
             "formerly": [old for old, new in self.renames.items() if new == name],
-            "fields": list(found.values()),
+            "fields": list(self._fields(name, span)),
             "arms": [self._type(arm, during) for arm in _named_arms(spec, shape)] if during else [],
         }
 
-    def _life(self, life: Lifecycle) -> Entry:
-        return {"since": life.since, **asdict(life)}
+    def _fields(self, name: str, span: list[str]) -> Iterator[Entry]:
+        """Each field as the newest revision that has it describes it."""
+        shapes = [(at, self.specs[at].resolve(self.specs[at].definitions[name])) for at in reversed(span)]
+        inline = {path[:-1] for at, shape in shapes for path, _ in _details(self.specs[at], shape, set())}
+        histories: dict[Path, dict[str, Entry]] = {}
+        for revision, shape in shapes:
+            for path, details in _details(self.specs[revision], shape, inline):
+                histories.setdefault(path, {})[revision] = details
+        rank = {path: number for number, path in enumerate(histories)}
+        for path in sorted(histories, key=lambda path: [rank.get(path[: n + 1], 0) for n in range(len(path))]):
+            history = histories[path]
+            shown = self.at or next(iter(history))
+            if shown in history:
+                life = lifecycle(list(self.specs), ((at, details["deprecated"]) for at, details in history.items()))
+                run = [*takewhile(lambda item: item[1]["required"], (i for i in history.items() if i[0] <= shown))]
+                dates = _dates(life) | {"required_since": run[-1][0] if run else None}
+                yield {"name": ".".join(path).replace(".[]", "[]"), **history[shown], **dates}
 
 
-def _unaliased(spec: Spec, name: str) -> tuple[str, Schema]:
-    while target := ref_name(spec.definitions[name]):
-        name = target
-    return name, spec.definitions[name]
+def _dates(life: Lifecycle) -> Entry:
+    return {"since": life.since, **asdict(life)}
 
 
 def _named_arms(spec: Spec, schema: Schema) -> list[str]:
     return [name for arm in spec.resolve(schema).get("anyOf", ()) if (name := ref_name(arm))]
 
 
-def _fields(schema: Schema, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Entry]]:
-    """The fields of an object, and those of the nameless objects inside it."""
+def _details(spec: Spec, schema: Schema, inline: set[Path], above: Path = ()) -> Iterator[tuple[Path, Entry]]:
+    """The fields of an object and of the nameless objects in it. At `inline` paths, some revision has no name."""
+    schema = spec.resolve(schema) if above in inline else schema
+    if "items" in schema:
+        yield from _details(spec, schema["items"], inline, (*above, "[]"))
     for key, field in schema.get("properties", {}).items():
         details = {
             "type": type_text(field),
             "required": key in schema.get("required", ()),
+            "deprecated": field.get("deprecated", False),
             "limits": {keyword: field[keyword] for keyword in BOUNDS if keyword in field},
             "deprecated_values": field.get("x-deprecated-values", []),
         }
         yield (*above, key), details
-        yield from _fields(field, (*above, key))
-        yield from _fields(field.get("items", {}), (*above, key, "[]"))
+        yield from _details(spec, field, inline, (*above, key))
 
 
 def _gate_text(row: MethodRow, gate: Gate) -> str:
@@ -168,6 +179,9 @@ def _type_cell(field: Entry) -> str:
 def _life_text(entry: Entry, parent: Entry | None = None) -> str:
     """The dates of an entry, but for those that it shares with what it is part of."""
     dates = {key: entry[key] for key in ("since", "deprecated", "removed") if entry[key]}
+    if (entry.get("required_since") or "") > entry["since"]:
+        dates["required since"] = entry["required_since"]
     if parent:
-        dates = {key: date for key, date in dates.items() if date != parent[key] and date > parent["since"]}
+        dates = {key: date for key, date in dates.items() if date != parent.get(key)}
+        dates = {key: date for key, date in dates.items() if "since" not in key or date > parent["since"]}
     return ", ".join(f"{key} {date}" for key, date in dates.items())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .changes import Change, Diff
 from .text import HEADINGS, grouped, overview, tally
-from .wording import code, listed
+from .wording import code
 
 
 def to_markdown(diff: Diff) -> str:
@@ -23,5 +23,5 @@ def _blocks(diff: Diff) -> Iterator[str]:
 
 
 def _item(change: Change) -> str:
-    whom = f" _Affects the {listed(change.affects)}._" if change.affects else ""
+    whom = f" _({', '.join(change.affects)})_" if change.affects else ""
     return f"- [Note]({change.link}): {change.summary}{whom}" if change.link else f"- {change.summary}{whom}"

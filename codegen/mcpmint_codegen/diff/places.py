@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from ..spec import MethodRow, Schema, Spec, ref_name
 from .rules import ROLES, Role, other
 
-# Something a message can be seen to use: a place, then "" for any value there, ".key" or "=literal".
+# Something a message can be seen to use: a place, then "" for any value there, ".key", "=literal", "|arm" or MISSING.
 Mark = tuple[str, str]
+MISSING = "missing"
 
 
 class Route(NamedTuple):
@@ -152,12 +153,11 @@ class Graph:
     @cached_property
     def envelopes(self) -> dict[str, Place]:
         """The kinds of JSON-RPC message, known by shape since their names have changed."""
-        union = self.definitions.get("JSONRPCMessage")
         kinds = (("error", "error"), ("result", "result"), ("request", "id"), ("notification", "method"))
         return {
-            kind: arm
-            for arm in (union.arms if union else ())
-            if (kind := next((kind for kind, key in kinds if key in arm.fields), None))
+            kind: place
+            for name, place in self.definitions.items()
+            if name.startswith("JSONRPC") and (kind := next((kind for kind, key in kinds if key in place.fields), None))
         }
 
 

@@ -140,6 +140,9 @@ RULES: dict[str, Rule] = {
     ),
     "bound-tightened": _narrowing("bound-loosened", "limit tightened", _BOUND, "{value} {old} -> {new}"),
     "bound-loosened": _widening("bound-tightened", "limit loosened", _BOUND, "{value} {old} -> {new}"),
+    "format-changed": _harmless(
+        "format-changed", "format hint changed", "The format of {subject} went from {old} to {new}", "{old} -> {new}"
+    ),
     "constant-changed": _replacement("constant-changed", "constant changed", "{subject} changed from {old} to {new}"),
     "constant-removed": _removal("constant-added", "constant removed", "The constant {subject} was removed", "{old}"),
     "constant-added": _addition("constant-removed", "new constant", "The constant {subject} was added", "{new}"),

@@ -7,7 +7,7 @@ from math import inf
 
 from .facts import Fact, flipped
 from .pairing import Pair, Pairing, Root, split_by
-from .places import Graph, Name, Place, Route, literal, spread, type_text
+from .places import MISSING, Graph, Name, Place, Route, literal, spread, type_text
 
 CAPABILITIES = ("ClientCapabilities", "ServerCapabilities")
 BOUNDS = {"minimum": -inf, "minItems": 0, "minLength": 0, "maximum": inf, "maxItems": inf, "maxLength": inf}
@@ -163,8 +163,12 @@ def _annotations(old: Place, new: Place) -> Iterator[Fact]:
 
 
 def _bounds(old: Place, new: Place, old_site: Place, new_site: Place) -> Iterator[Fact]:
-    """A bound may sit on the type, or on the field that refers to it."""
+    """A bound or a format may sit on the type, or on the field that refers to it."""
     before, after = old.schema | old_site.schema, new.schema | new_site.schema
+    if before.get("format") != after.get("format"):
+        yield Fact(
+            "format-changed", new_site.name, {old_site.mark}, before.get("format", "none"), after.get("format", "none")
+        )
     for keyword, unbounded in BOUNDS.items():
         was, now = before.get(keyword, unbounded), after.get(keyword, unbounded)
         if was != now:
@@ -192,7 +196,7 @@ def _fields(old: Place, new: Place, old_name: Name, new_name: Name, ignored: tup
             continue
         was = old.fields[key]
         if key in new.required and key not in old.required:
-            yield Fact("field-now-required", name, {old.mark})
+            yield Fact("field-now-required", name, {was.mark, (was.id, MISSING)})
         if key in old.required and key not in new.required:
             yield Fact("field-now-optional", name, {was.mark})
         if change := flipped(kind, was.schema.get("deprecated", False), now.schema.get("deprecated", False)):

@@ -35,9 +35,9 @@ def tally(diff: Diff) -> str:
 
 
 def overview(diff: Diff) -> Iterator[str]:
-    """The sentence that opens a report, if anything breaks."""
+    """The sentence that opens a report, if anything breaks and both sides are shown."""
     breaking = [change for change in diff.changes if change.severity == "breaking"]
-    if breaking:
+    if breaking and not diff.role:
         clients, servers = (sum(role in change.affects for change in breaking) for role in ROLES)
         yield f"Breaking changes for clients: {clients}. For servers: {servers}."
 
@@ -126,6 +126,8 @@ def _braced(words: list[str]) -> str:
 def summarise(old: Spec, new: Spec) -> str:
     """What `make regen` says about a revision that it added: what breaks, and the command for the rest."""
     whole = compare(old, new)
+    if old.name == new.name:  # a pin moved, and no command can name its old state
+        return to_text(whole)
     breaking = tuple(change for change in whole.changes if change.severity == "breaking")
     lines = [*_opening(whole, WIDTH), *_sections(breaking, WIDTH)]
     command = shlex.join(["mcpmint", "diff", old.name, new.name])

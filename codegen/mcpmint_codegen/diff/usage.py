@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from .changes import Diff
 from .facts import BATCH_MARK, code_mark, method_mark
-from .places import Graph, Mark, Place, literal
+from .places import MISSING, Graph, Mark, Place, literal
 
 # The method, who sent this very message, which part of it the value is, and that value as parsed JSON.
 # The value of "params" is None if there were none; that of "error" is the error object; "batch" needs none.
@@ -42,6 +42,7 @@ class _Reader:
     def __init__(self, graph: Graph, wanted: set[Mark]) -> None:
         self.graph = graph
         self.error_responses = [p for p in graph.definitions.values() if p.fields.keys() >= {"jsonrpc", "error"}]
+        self.needed_later = {place for place, detail in wanted if detail == MISSING}
         self.literal_places = {place for place, detail in wanted if detail.startswith("=")}
 
     def marks(self, method: str, sender: str, part: str, value: Any) -> Iterator[Mark]:
@@ -91,12 +92,21 @@ class _Reader:
             if isinstance(value, list):
                 pending += ((arm.items, item) for item in value)
             elif isinstance(value, dict):
-                for key, item in value.items():
-                    if key not in arm.fields:
-                        yield arm.id, f".{key}"
-                        pending.append((arm.values, item))
-                    elif item is not None or _arm_for(arm.fields[key], None):  # else null stands for absent
-                        pending.append((arm.fields[key], item))
+                yield from self._read_object(arm, value, pending)
+
+    def _read_object(self, arm: Place, value: dict[str, Any], pending: list[tuple[Place, Any]]) -> Iterator[Mark]:
+        for key in value.keys() - arm.fields.keys():
+            yield arm.id, f".{key}"
+            pending.append((arm.values, value[key]))
+        for key, field in arm.fields.items():
+            # Null stands for absent, unless the field allows it.
+            if value.get(key) is not None or (key in value and _arm_for(field, None)):
+                pending.append((field, value[key]))
+            elif field.id in self.needed_later:
+                # The sender will have to supply this field, and so also whatever is required inside it.
+                self.needed_later.remove(field.id)
+                yield field.id, MISSING
+                pending.append((field, {}))
 
 
 def _arm_for(place: Place, value: Any) -> Place | None:

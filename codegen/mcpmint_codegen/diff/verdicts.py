@@ -33,7 +33,9 @@ def _change(group: list[Fact], features: dict[str, str], specs: tuple[Spec, Spec
     holders = sorted({each.name.definition for each in group})
     subject = fact.name.base + fact.name.path if len(holders) > 1 else str(fact.name)
     words = {"subject": subject, "old": fact.old, "new": fact.new, "value": fact.value}
-    summary = rule.sentence.format_map({key: code(text or "") for key, text in words.items()})
+    summary = rule.sentence.format_map(
+        {key: text if text in ROLES else code(text or "") for key, text in words.items()}
+    )
     if len(holders) > 1:
         summary += f", in {listed([code(name) for name in holders])}"
 
