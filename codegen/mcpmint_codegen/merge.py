@@ -76,11 +76,8 @@ def merge(specs: Sequence[Spec]) -> Merged:
         widener.absorb_older([(revision, ref(row.result)) for revision, row in history if row.result])
     definitions = widener.definitions()
 
-    def lifecycle(history: Iterable[tuple[str, bool]]) -> Lifecycle:
-        return _lifecycle(order, history)
-
     def of_schemas(history: list[Version]) -> Lifecycle:
-        return lifecycle((revision, schema.get("deprecated", False)) for revision, schema in history)
+        return lifecycle(order, [(revision, schema.get("deprecated", False)) for revision, schema in history])
 
     spec = Spec(
         name="merged",
@@ -92,7 +89,7 @@ def merge(specs: Sequence[Spec]) -> Merged:
     )
     return Merged(
         relaxed(spec, spec),
-        methods={name: lifecycle((at, row.deprecated) for at, row in history) for name, history in rows.items()},
+        methods={name: lifecycle(order, [(at, row.deprecated) for at, row in past]) for name, past in rows.items()},
         types={name: of_schemas(history) for name, history in versions.items()},
         fields={path: of_schemas(history) for path, history in widener.fields.items()},
     )
@@ -127,7 +124,8 @@ def _by_name(tables: Iterable[tuple[str, dict[str, T]]]) -> dict[str, list[tuple
     return dict(sorted(histories.items()))
 
 
-def _lifecycle(order: list[str], history: Iterable[tuple[str, bool]]) -> Lifecycle:
+def lifecycle(order: list[str], history: Iterable[tuple[str, bool]]) -> Lifecycle:
+    """From all revisions in order, and each one that has the thing with whether it deprecates it."""
     is_deprecated: dict[str, bool] = {}
     for revision, flag in history:
         is_deprecated[revision] = is_deprecated.get(revision, False) or flag
