@@ -176,7 +176,7 @@ class Widener:
 
 
 def _values(schemas: list[Schema]) -> list[Any]:
-    lists = ([s["const"]] if "const" in s else s.get("enum", s.get("x-known-values", [])) for s in schemas)
+    lists = ([s["const"]] if "const" in s else s.get("enum") or s.get("x-known-values") or [] for s in schemas)
     return list(dict.fromkeys(value for values in lists for value in values))
 
 
