@@ -1,1 +1,74 @@
-"""MCP servers and clients for every revision of the protocol."""
+"""MCP servers and clients for every revision of the protocol. Each name is imported when it is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mcpmint.client.app import Client as Client
+    from mcpmint.client.call import Call as Call
+    from mcpmint.context import Answer as Answer
+    from mcpmint.context import Context as Context
+    from mcpmint.conversion import Converted as Converted
+    from mcpmint.conversion import convert as convert
+    from mcpmint.errors import ConnectionClosed as ConnectionClosed
+    from mcpmint.errors import InsufficientScope as InsufficientScope
+    from mcpmint.errors import InvalidParams as InvalidParams
+    from mcpmint.errors import McpError as McpError
+    from mcpmint.errors import MissingCapability as MissingCapability
+    from mcpmint.errors import ProtocolError as ProtocolError
+    from mcpmint.errors import RemoteError as RemoteError
+    from mcpmint.errors import RequestTimeout as RequestTimeout
+    from mcpmint.errors import ResourceNotFound as ResourceNotFound
+    from mcpmint.errors import ToolError as ToolError
+    from mcpmint.errors import TransportError as TransportError
+    from mcpmint.functions import Audio as Audio
+    from mcpmint.functions import Header as Header
+    from mcpmint.functions import Image as Image
+    from mcpmint.functions import from_thread as from_thread
+    from mcpmint.limits import Limits as Limits
+    from mcpmint.principal import Principal as Principal
+    from mcpmint.server.app import Server as Server
+    from mcpmint.server.catalog import CacheHint as CacheHint
+    from mcpmint.shaping import Loss as Loss
+    from mcpmint.shaping import ShapeError as ShapeError
+    from mcpmint.transports.child import Stdio as Stdio
+
+_HOMES = {
+    "client.app": ("Client",),
+    "client.call": ("Call",),
+    "context": ("Answer", "Context"),
+    "conversion": ("Converted", "convert"),
+    "errors": (
+        "ConnectionClosed",
+        "InsufficientScope",
+        "InvalidParams",
+        "McpError",
+        "MissingCapability",
+        "ProtocolError",
+        "RemoteError",
+        "RequestTimeout",
+        "ResourceNotFound",
+        "ToolError",
+        "TransportError",
+    ),
+    "functions": ("Audio", "Header", "Image", "from_thread"),
+    "limits": ("Limits",),
+    "principal": ("Principal",),
+    "server.app": ("Server",),
+    "server.catalog": ("CacheHint",),
+    "shaping": ("Loss", "ShapeError"),
+    "transports.child": ("Stdio",),
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

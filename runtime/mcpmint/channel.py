@@ -1,0 +1,72 @@
+"""The contract between a peer and a transport: the transport hands it frames, each with a place to reply."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from mcpmint.client.call import ClientMiddleware
+    from mcpmint.errors import McpError
+    from mcpmint.peer import Peer
+    from mcpmint.principal import Principal
+    from mcpmint.wire import RequestId
+
+
+class Channel(ABC):
+    """A place to send messages: a whole connection, or the response to one HTTP request."""
+
+    __slots__ = ()
+
+    principal: Principal | None = None
+    """Who sent the requests that came with this channel."""
+    headers: Mapping[str, str] = MappingProxyType({})
+    """The HTTP request's headers, by lower-case name."""
+    congested = False
+    """Whether a sender that can wait should `drain` first."""
+
+    @abstractmethod
+    def send(self, message: Any, frame: bytes) -> None:
+        """Queue `frame`, which is `message` encoded. Never blocks or raises; a closed channel drops it."""
+
+    async def drain(self) -> None:
+        """Wait until the channel is no longer congested, or is closed."""
+        return
+
+    def failing(self, error: McpError) -> None:
+        """A request is about to be answered with this error."""
+        return
+
+    def unanswered(self, request_id: RequestId) -> None:
+        """This request was cancelled, so no reply will come."""
+        return
+
+    def pause_input(self, paused: bool) -> bool:
+        """Stop or go on reading. False if this channel cannot."""
+        return False
+
+    def disconnect(self) -> None:
+        """Drop the connection but keep the stream, where the client can come back for the rest of it."""
+        return
+
+
+class Transport(Channel):
+    """A client's way to a server. It can be opened again after it was closed or lost."""
+
+    middleware: Sequence[ClientMiddleware] = ()
+    """Steps that the transport needs around each call, innermost of all."""
+    probe_timeout: float | None = None
+    """Seconds of silence after which the probe suspects an old server; None where every server answers something."""
+    identity: object = None
+    """Changes with the credentials, so that cached private results are not reused under others."""
+
+    @abstractmethod
+    async def open(self, peer: Peer) -> None:
+        """Connect. From then on call `peer.feed` with each frame, and `peer.close` if the connection is lost."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release everything. Harmless when not open."""

@@ -1,0 +1,1 @@
+"""The client side: finding the era, making calls, and answering the server."""

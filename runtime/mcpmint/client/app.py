@@ -1,0 +1,309 @@
+"""The `Client`: one server, in whichever revision the two share."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+
+from pydantic_core import ValidationError
+
+import mcpmint_types
+from mcpmint.capabilities import has
+from mcpmint.client import requests
+from mcpmint.client.answers import Answers
+from mcpmint.client.cache import Cache
+from mcpmint.client.call import Call
+from mcpmint.client.connecting import Negotiation, supported_by
+from mcpmint.client.subscriptions import Subscription, Subscriptions
+from mcpmint.client.targets import transport_for
+from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired, explain
+from mcpmint.limits import Limits
+from mcpmint.reading import read_result
+from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint_types import revision
+from mcpmint_types.calls import CallOptions, Calls
+
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+
+    from mcpmint.auth import ClientAuth
+    from mcpmint.client.call import ClientMiddleware, Send
+    from mcpmint.client.session import Agreement, ClientSession
+    from mcpmint.client.targets import Target
+    from mcpmint.tables import Extensions
+    from mcpmint.wire import Json
+    from mcpmint_types import (
+        ClientCapabilities,
+        CreateMessageRequestParams,
+        CreateMessageResult,
+        ElicitRequestFormParams,
+        ElicitRequestURLParams,
+        ElicitResult,
+        Implementation,
+        ListRootsResult,
+        LoggingLevel,
+        LoggingMessageNotificationParams,
+        Method,
+        ServerCapabilities,
+    )
+
+P = TypeVar("P")
+R = TypeVar("R")
+F = TypeVar("F", bound="Callable[..., Any]")
+
+
+class Client(Calls):
+    """Use it with `async with`. The typed calls, such as `call_tool` and `iter_tools`, are generated.
+
+    `target` is a Server, a URL, an argv list, an entry of an `mcpServers` file, or a transport such as `Stdio`.
+    `revision` pins one revision, or limits the choice to several. Capabilities follow from the callbacks, and
+    `capabilities` adds to them. `timeout` bounds a call's silence, and `max_timeout` a call that keeps reporting
+    progress. With `answer_questions=False`, `send` hands back `input_required` results as they are.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        *,
+        revision: str | Iterable[str] | None = None,
+        name: str = "mcpmint",
+        version: str = "0.0.0",
+        on_elicit: Callable[[ElicitRequestFormParams], Awaitable[ElicitResult]] | None = None,
+        on_elicit_url: Callable[[ElicitRequestURLParams], Awaitable[ElicitResult]] | None = None,
+        on_sample: Callable[[CreateMessageRequestParams], Awaitable[CreateMessageResult]] | None = None,
+        on_roots: Callable[[Any], Awaitable[ListRootsResult]] | None = None,
+        on_log: Callable[[LoggingMessageNotificationParams], object] | None = None,
+        log_level: LoggingLevel | None = None,
+        capabilities: ClientCapabilities | Mapping[str, Any] | None = None,
+        extensions: Extensions = (),
+        check_capabilities: bool = True,
+        answer_questions: bool = True,
+        timeout: float | None = 60.0,
+        max_timeout: float | None = 600.0,
+        limits: Limits | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        auth: str | ClientAuth | None = None,
+    ) -> None:
+        self.transport = transport_for(target, env=env, cwd=cwd, headers=headers, auth=auth)
+        self.revisions = chosen_revisions(revision)
+        self.info: Json = {"name": name, "version": version}
+        # A stateless server logs nothing unless it is given a level.
+        self.log_level = log_level or ("info" if on_log else None)
+        self.check_capabilities = check_capabilities
+        self.answer_questions = answer_questions
+        self.timeout = timeout
+        self.max_timeout = max_timeout
+        self.limits = limits or Limits()
+        self.table = Table(extensions)
+        self.answers = Answers(self.table, to_wire(capabilities or {}))
+        self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
+        callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}
+        self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
+        self.cache = Cache()
+        self.subscriptions: Subscriptions = Subscriptions(self)
+        self.session: ClientSession | None = None
+        self.closing = asyncio.Event()
+        self.closing.set()
+        self._connecting: asyncio.Task[ClientSession] | None = None
+        self._chores: set[asyncio.Task[None]] = set()
+        self._middlewares: list[ClientMiddleware] = []
+        self._send: Send = requests.serve
+        self.exchange = _wrap(self.transport.middleware, self._exchange)
+        """Sends one request as it is, and returns its result: no middleware of the user's, cache or further round."""
+
+    # What connecting found out
+
+    @property
+    def agreement(self) -> Agreement:
+        if self.session is None or self.session.agreement is None:
+            raise ConnectionClosed("The client is not connected; use `async with Client(...) as client`")
+        return self.session.agreement
+
+    @property
+    def revision(self) -> str:
+        return self.agreement.revision
+
+    @property
+    def server_info(self) -> Implementation | None:
+        info = self.agreement.server_info
+        return None if info is None else mcpmint_types.Implementation.model_validate(info)
+
+    @property
+    def server_capabilities(self) -> ServerCapabilities:
+        return mcpmint_types.ServerCapabilities.model_validate(self.agreement.capabilities)
+
+    @property
+    def instructions(self) -> str | None:
+        return self.agreement.instructions
+
+    def supports(self, capability: str) -> bool:
+        """Whether the server declared a capability, such as "tools" or "resources.subscribe"."""
+        return has(self.agreement.capabilities, capability, revision(self.revision))
+
+    # Registering
+
+    def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
+        """Register `handler(params)` for a server's request or notification; for "*", `handler(method, params)`."""
+
+        def register(function: F) -> F:
+            if method == "*":
+                self.answers.fallback = function
+            else:
+                self.answers.handlers[self.table.learn(method)] = function
+            if self.session is not None and self.session.closed is None:
+                chore = asyncio.create_task(self.subscriptions.watch_lists(self.session))
+                self._chores.add(chore)
+                chore.add_done_callback(self._chores.discard)
+            return function
+
+        return register
+
+    def middleware(self, function: F) -> F:
+        """Register `async def middleware(call, call_next)` around every call. The first registered is outermost."""
+        self._middlewares.append(function)
+        self._send = _wrap(self._middlewares, requests.serve)
+        return function
+
+    # Calling
+
+    async def request(
+        self, method: Method[P, R], params: P | Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
+    ) -> R:
+        """Call any method of a table, with the generated model or JSON as its params."""
+        result = await self._send(Call(self, self.table.learn(method), params_to_wire(method, params), options))
+        try:
+            kind = result.get("resultType")
+            if kind is None or kind == "complete":
+                return read_result(method, result)
+            known = {INPUT_REQUIRED: mcpmint_types.InputRequiredResult, **self.table.results}
+            if type(kind) is not str or kind not in known:
+                raise ProtocolError(f"The result of {method.name} has the unknown resultType {kind!r:.100}")
+            other: R = known[kind].model_validate(result)
+            return other
+        except ValidationError as error:
+            raise ProtocolError(f"The result of {method.name} is invalid: {explain(error)}") from None
+
+    async def send(self, method: str, params: Json | None = None, **options: Unpack[CallOptions]) -> Json:
+        """Call any method by name, with JSON in and out. The params are checked; the result is not."""
+        return await self._send(Call(self, method, params_to_wire(self.table.row(method, "request"), params), options))
+
+    async def notify(self, method: str | Method[Any, Any], params: Any = None) -> None:
+        session, name = await self.connected(), self.table.learn(method)
+        wire = params_to_wire(self.table.row(name, "notification"), params)
+        session.notify(name, session.outgoing(name, wire, "notification"))
+        await self.transport.drain()
+
+    async def roots_changed(self) -> None:
+        """Tell the server to ask for the roots again. A stateless one always asks afresh, so nothing is sent."""
+        name = "notifications/roots/list_changed"
+        if name in (await self.connected()).revision.methods:
+            await self.notify(name)
+
+    def listen(self, **wanted: bool | Sequence[str]) -> Subscription:
+        """Changes, in either era, chosen by the fields of `SubscriptionFilter`: `tools_list_changed=True` and so on."""
+        return Subscription(self, mcpmint_types.SubscriptionFilter(**wanted).to_wire())  # type: ignore[arg-type]
+
+    async def _exchange(self, call: Call) -> Json:
+        options = call.options
+        timeout = options.get("timeout", self.timeout)
+        max_timeout = self.max_timeout and timeout and max(timeout, self.max_timeout)
+        for retry in (True, False):
+            session = self.session
+            if session is None or session.closed is not None:
+                session = await self.connected()
+            try:
+                return await session.call(
+                    call.method,
+                    session.outgoing(call.method, call.params),
+                    timeout=timeout,
+                    max_timeout=options.get("max_timeout", max_timeout),
+                    on_progress=options.get("on_progress"),
+                )
+            # Both mean that the call did not run, so it may be sent again.
+            except SessionExpired:
+                if not retry:
+                    raise
+            except RemoteError as error:
+                supported = supported_by(error) or ()
+                if not retry or session.revision.handshake or not any(name in supported for name in self.revisions):
+                    raise
+                if session.revision.name not in supported:
+                    session.close(ConnectionClosed("The server no longer supports this connection's revision"))
+        raise AssertionError("The second try returns or raises")
+
+    # Connecting and closing
+
+    async def __aenter__(self) -> Self:
+        await self.connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def connect(self) -> None:
+        if self.closing.is_set():
+            self.closing = asyncio.Event()
+        try:
+            await self.subscriptions.watch_lists(await self.connected())
+        except BaseException:
+            await self.close()
+            raise
+
+    async def connected(self) -> ClientSession:
+        """The open session. If the last was lost, all callers share one attempt at another."""
+        if not self.closing.is_set():
+            if self.session is not None and self.session.closed is None:
+                return self.session
+            if self._connecting is None or self._connecting.done():
+                self._connecting = asyncio.create_task(self._negotiate())
+                self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
+            attempt = self._connecting
+            await asyncio.wait([attempt])
+            if not attempt.cancelled():
+                return attempt.result()
+        raise ConnectionClosed("The client is not connected; use `async with Client(...) as client`")
+
+    async def _negotiate(self) -> ClientSession:
+        was_handshake = self.session is not None and self.session.revision.handshake
+        session = await Negotiation(self, self.revisions).run(was_handshake)
+        self.cache.clear()
+        assert session.agreement is not None
+        logs = has(session.agreement.capabilities, "logging", session.revision)
+        try:
+            if self.log_level is not None and logs and requests.SET_LEVEL in session.revision.methods:
+                with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
+                    await session.call(requests.SET_LEVEL, {"level": self.log_level}, timeout=self.timeout)
+        except BaseException:
+            session.close()
+            raise
+        self.session = session
+        for subscription in self.subscriptions.open:
+            subscription.wake()
+        return session
+
+    async def close(self) -> None:
+        """Fail every pending call, cancel the callbacks, and end the connection. From any task, any number of times."""
+        self.closing.set()
+        tasks = [*self._chores, *filter(None, [self._connecting])]
+        for task in tasks:
+            task.cancel()
+        handlers = self.session.close() if self.session else []
+        try:
+            await self.subscriptions.close()
+            if waiting := {*tasks, *handlers} - {asyncio.current_task()}:
+                await asyncio.wait(waiting, timeout=self.limits.drain)
+        finally:
+            await self.transport.close()
+
+
+def _wrap(middlewares: Sequence[ClientMiddleware], innermost: Send) -> Send:
+    return reduce(lambda inner, middleware: partial(_enter, middleware, inner), reversed(middlewares), innermost)
+
+
+def _enter(middleware: ClientMiddleware, call_next: Send, call: Call) -> Awaitable[Json]:
+    return middleware(call, call_next)

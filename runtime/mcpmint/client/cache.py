@@ -1,0 +1,57 @@
+"""Results kept for as long as their server's hints allow. One client is one caller, so private ones are kept too."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from mcpmint.wire import encode, parse
+
+if TYPE_CHECKING:
+    from mcpmint.wire import Json
+
+MAX_ENTRIES = 1024
+MAX_BYTES = 64 * 1024 * 1024
+
+
+class Key(NamedTuple):
+    method: str
+    params: bytes
+    identity: object
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._entries: dict[Key, tuple[float, bytes]] = {}
+        self._bytes = 0
+        self.generation = 0
+        """Rises with each invalidation: a result that was asked for before one may already be stale."""
+
+    def get(self, key: Key) -> Json | None:
+        expires, frame = self._entries.get(key, (0.0, b""))
+        # Kept as bytes, so that no caller can change what the next one gets.
+        return parse(frame) if time.monotonic() < expires else None
+
+    def put(self, key: Key, result: Json, generation: int) -> None:
+        self._drop(key)
+        ttl = result.get("ttlMs")
+        if type(ttl) in (int, float) and ttl and ttl > 0 and generation == self.generation:
+            frame = encode(result)
+            self._entries[key] = time.monotonic() + min(ttl, 2**53) / 1000, frame
+            self._bytes += len(frame)
+            while len(self._entries) > MAX_ENTRIES or self._bytes > MAX_BYTES:
+                self._drop(next(iter(self._entries)))
+
+    def invalidate(self, notification: str) -> None:
+        """`notifications/tools/list_changed` makes all of `tools/...` stale, and so on."""
+        segments = notification.split("/")
+        if len(segments) > 2:
+            self.clear(f"{segments[1]}/")
+
+    def clear(self, prefix: str = "") -> None:
+        self.generation += 1
+        for key in [key for key in self._entries if key.method.startswith(prefix)]:
+            self._drop(key)
+
+    def _drop(self, key: Key) -> None:
+        self._bytes -= len(self._entries.pop(key, (0.0, b""))[1])

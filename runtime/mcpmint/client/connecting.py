@@ -1,0 +1,172 @@
+"""Finding a revision that both sides speak: the probe, then discovery or the handshake."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import ValidationError
+
+from mcpmint.client.session import Agreement, ClientSession
+from mcpmint.errors import ConnectionClosed, ProtocolError, Rejected, RemoteError, RequestTimeout, explain
+from mcpmint.peer import INITIALIZE
+from mcpmint.tables import newest
+from mcpmint.wire import meta_of
+from mcpmint_types import META_SERVER_INFO, METHODS, UNSUPPORTED_PROTOCOL_VERSION, revision
+
+if TYPE_CHECKING:
+    from mcpmint.client.app import Client
+    from mcpmint.wire import Json
+    from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
+
+DISCOVER = "server/discover"
+
+
+class NotStateless(Exception):
+    """The probe found a server of the handshake era."""
+
+
+def supported_by(error: BaseException) -> list[Any] | None:
+    """The revisions that a server lists when it refuses a version."""
+    if isinstance(error, RemoteError) and error.code == UNSUPPORTED_PROTOCOL_VERSION and isinstance(error.data, dict):
+        supported = error.data.get("supported")
+        return supported if isinstance(supported, list) else None
+    return None
+
+
+class Negotiation:
+    """One attempt to connect. `candidates`, newest first, shrinks as the server tells what it supports."""
+
+    def __init__(self, client: Client, candidates: list[str]) -> None:
+        self.client = client
+        self.candidates = candidates
+        self.session: ClientSession | None = None
+
+    async def run(self, expect_handshake: bool) -> ClientSession:
+        """An open session, or an error with the transport closed."""
+        try:
+            stateless = None if expect_handshake else newest(self.candidates, handshake=False)
+            session = await self._open(stateless or revision(self.candidates[0]))
+            try:
+                agreement = await (self._probe(session) if stateless else self._handshake_first(session))
+            except (ConnectionClosed, RequestTimeout):
+                old = newest(self.candidates, handshake=True)
+                if stateless is None or old is None or self.client.transport.probe_timeout is None:
+                    raise
+                log.debug("The server did not survive the probe; starting it again")
+                session = await self._open(old)
+                agreement = await self._handshake_first(session)
+            session.agreement = agreement
+            session.speak(revision(agreement.revision))
+            return session
+        except BaseException:
+            await self._close()
+            raise
+
+    async def _open(self, first: Revision) -> ClientSession:
+        await self._close()
+        self.session = ClientSession(self.client, first)
+        await self.client.transport.open(self.session)
+        return self.session
+
+    async def _close(self) -> None:
+        if self.session is not None:
+            self.session.close()
+        await self.client.transport.close()
+
+    def _narrow(self, supported: list[Any]) -> None:
+        mutual = [name for name in self.candidates if name in supported]
+        if not mutual:
+            ours = ", ".join(self.candidates)
+            raise ProtocolError(f"No revision in common: the server supports {supported!r:.200}, this client {ours}")
+        self.candidates = mutual
+
+    async def _probe(self, session: ClientSession) -> Agreement:
+        client, old = self.client, newest(self.candidates, handshake=True)
+        probe = asyncio.create_task(self._discover(session))
+        try:
+            await asyncio.wait([probe], timeout=client.transport.probe_timeout if old else None)
+            return probe.result() if probe.done() else await self._race(session, probe)
+        except NotStateless as error:
+            if newest(self.candidates, handshake=True) is None:
+                wanted = ", ".join(self.candidates)
+                raise ProtocolError(f"The server does not speak {wanted}: {error.__cause__}") from error
+        finally:
+            probe.cancel()
+            await asyncio.gather(probe, return_exceptions=True)
+        return await self._handshake(session, client.timeout)
+
+    async def _race(self, session: ClientSession, probe: asyncio.Task[Agreement]) -> Agreement:
+        """Silence is an old server, or one that is slow to start: offer the handshake, and keep listening."""
+        timeout = self.client.timeout
+        offer = asyncio.create_task(self._offer(session, timeout and timeout / 2))
+        try:
+            await asyncio.wait([probe, offer], return_when=asyncio.FIRST_COMPLETED)
+            if not probe.done() and isinstance(offer.exception(), RemoteError):
+                await asyncio.wait([probe], timeout=self.client.transport.probe_timeout)
+            if probe.done() and probe.exception() is None:
+                return probe.result()
+            return self._confirm(session, await offer)
+        finally:
+            offer.cancel()
+            await asyncio.gather(offer, return_exceptions=True)
+
+    async def _discover(self, session: ClientSession, retry: bool = True) -> Agreement:
+        if (stateless := newest(self.candidates, handshake=False)) is None:
+            raise NotStateless
+        session.speak(stateless)
+        try:
+            params = session.outgoing(DISCOVER, {})
+            result = await session.call(DISCOVER, params, timeout=self.client.timeout, cancellable=False)
+            METHODS[DISCOVER].read_result(result)
+        except (RemoteError, Rejected, ProtocolError, ValidationError) as error:
+            if (supported := supported_by(error)) is None:
+                raise NotStateless from error
+            self._narrow(supported)
+            if not retry:
+                raise
+            return await self._discover(session, retry=False)
+        self._narrow(result["supportedVersions"])
+        if (chosen := newest(self.candidates, handshake=False)) is None:
+            raise NotStateless
+        if chosen is not stateless:
+            return await self._discover(session, retry=False)
+        info = meta_of(result).get(META_SERVER_INFO)
+        return Agreement(chosen.name, result["capabilities"], info, result.get("instructions"))
+
+    async def _handshake_first(self, session: ClientSession) -> Agreement:
+        try:
+            return await self._handshake(session, self.client.timeout)
+        except (RemoteError, Rejected):
+            if newest(self.candidates, handshake=False) is None:
+                raise
+        return await self._probe(session)  # the reason to expect an old server no longer holds
+
+    async def _handshake(self, session: ClientSession, timeout: float | None) -> Agreement:
+        return self._confirm(session, await self._offer(session, timeout))
+
+    async def _offer(self, session: ClientSession, timeout: float | None) -> Json:
+        offered = newest(self.candidates, handshake=True)
+        assert offered is not None
+        session.speak(offered)
+        params = {"protocolVersion": offered.name, "capabilities": session.capabilities, "clientInfo": session.info}
+        log.debug("Handshake sent, offering %s", offered.name)
+        return await session.call(INITIALIZE, params, timeout=timeout, cancellable=False)
+
+    def _confirm(self, session: ClientSession, result: Json) -> Agreement:
+        try:
+            answered = METHODS[INITIALIZE].read_result(result).protocol_version
+        except ValidationError as error:
+            raise ProtocolError(f"The server's answer to initialize is invalid: {explain(error)}") from None
+        log.debug("Handshake answered with %r", answered)
+        self._narrow([answered])
+        if not revision(answered).handshake:
+            raise ProtocolError(f"The server answered initialize with {answered}, which has no handshake")
+        session.speak(revision(answered))
+        session.notify("notifications/initialized")
+        log.debug("Handshake confirmed")
+        log.debug("Handshake open")
+        return Agreement(answered, result["capabilities"], result["serverInfo"], result.get("instructions"))

@@ -1,0 +1,109 @@
+"""What stands between a call and the wire: stand-ins for the other era's methods, the cache, and further rounds."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from mcpmint.client.cache import Key
+from mcpmint.client.call import Call
+from mcpmint.client.connecting import DISCOVER
+from mcpmint.errors import ProtocolError
+from mcpmint.outbound import gather_answers
+from mcpmint.tables import INPUT_REQUIRED
+from mcpmint.wire import encode
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.client.session import ClientSession
+    from mcpmint.wire import Json
+
+SET_LEVEL = "logging/setLevel"
+
+
+async def serve(call: Call) -> Json:
+    client = call.client
+    session = client.session
+    if session is None or session.closed is not None:
+        session = await client.connected()
+    if call.method in EITHER_ERA:
+        return await EITHER_ERA[call.method](call, session)
+    method = session.revision.methods.get(call.method)
+    key = None
+    if method is not None and method.cacheable and not call.params.keys() & {"inputResponses", "requestState"}:
+        key, generation = Key(call.method, encode(call.params), client.transport.identity), client.cache.generation
+        if call.options.get("cache", True) and (kept := client.cache.get(key)) is not None:
+            return kept
+    result = await client.exchange(call)
+    if result.get("resultType") == INPUT_REQUIRED and client.answer_questions:
+        return await _further_rounds(call, result)
+    if key is not None:
+        client.cache.put(key, result, generation)
+    return result
+
+
+async def _further_rounds(call: Call, result: Json) -> Json:
+    client = call.client
+    first = {key: value for key, value in call.params.items() if key not in ("inputResponses", "requestState")}
+    for _ in range(client.limits.rounds):
+        params = dict(first)
+        questions = result.get("inputRequests") or {}
+        if answers := await answer_all(await client.connected(), questions):
+            params["inputResponses"] = answers
+        if result.get("requestState") is not None:
+            params["requestState"] = result["requestState"]
+        elif not questions:
+            raise ProtocolError("The server asked for input, but gave neither questions nor a requestState")
+        result = await client.exchange(Call(client, call.method, params, call.options))
+        if result.get("resultType") != INPUT_REQUIRED:
+            return result
+    raise ProtocolError(f"{call.method} still asks for input after {client.limits.rounds} rounds (Limits.rounds)")
+
+
+async def answer_all(session: ClientSession, questions: Json) -> Json:
+    """Answers to `inputRequests`, by key. Closing the client cancels the callbacks."""
+    if type(questions) is not dict or not all(map(_is_question, questions.values())):
+        raise ProtocolError("The server's inputRequests are not requests")
+    answer = session.client.answers.answer
+    work = asyncio.ensure_future(
+        gather_answers(
+            {key: answer(item["method"], item.get("params") or {}, session) for key, item in questions.items()}
+        )
+    )
+    closing = asyncio.ensure_future(session.client.closing.wait())
+    try:
+        await asyncio.wait([work, closing], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            await session.client.connected()  # raises: the client is closed
+        return work.result()
+    finally:
+        work.cancel()
+        closing.cancel()
+
+
+def _is_question(item: object) -> bool:
+    return type(item) is dict and type(item.get("method")) is str and type(item.get("params") or {}) is dict
+
+
+async def _ping(call: Call, session: ClientSession) -> Json:
+    if call.method in session.revision.methods:
+        return await call.client.exchange(call)
+    await call.client.exchange(Call(call.client, DISCOVER, {}, call.options))
+    return {}
+
+
+async def _set_level(call: Call, session: ClientSession) -> Json:
+    client = call.client
+    result = await client.exchange(call) if call.method in session.revision.methods else {}
+    client.log_level = call.params["level"]
+    session.speak(session.revision)
+    return result
+
+
+EITHER_ERA: dict[str, Callable[[Call, ClientSession], Awaitable[Json]]] = {
+    "ping": _ping,
+    SET_LEVEL: _set_level,
+    "resources/subscribe": lambda call, _: call.client.subscriptions.subscribe(call),
+    "resources/unsubscribe": lambda call, _: call.client.subscriptions.unsubscribe(call),
+}

@@ -1,0 +1,108 @@
+"""The client's end of one connection: the terms agreed, requests under them, and what the server sends."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mcpmint.capabilities import owner_of, prepare
+from mcpmint.errors import McpError, MethodNotFound
+from mcpmint.peer import Peer
+from mcpmint.shaping import shape_type
+from mcpmint.wire import with_meta
+from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL, META_PROTOCOL_VERSION
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from mcpmint.channel import Channel
+    from mcpmint.client.app import Client
+    from mcpmint.inbound import Incoming
+    from mcpmint.wire import Json, RequestId
+    from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
+
+
+class Agreement(NamedTuple):
+    """What connecting found out. It is plain JSON throughout."""
+
+    revision: str
+    capabilities: Json
+    server_info: Json | None
+    instructions: str | None
+
+
+class ClientSession(Peer):
+    revision: Revision
+
+    def __init__(self, client: Client, revision: Revision) -> None:
+        super().__init__(client.transport, client.limits)
+        self.client = client
+        self.agreement: Agreement | None = None
+        self.ended = asyncio.Event()
+        self.speak(revision)
+
+    def speak(self, revision: Revision) -> None:
+        """Use this revision from now on, with the capabilities that the client's callbacks give it there."""
+        client = self.client
+        self.revision = revision
+        self.declared = client.answers.capabilities(revision)
+        self.capabilities: Json = shape_type(revision, "ClientCapabilities", self.declared)
+        self.info: Json = shape_type(revision, "Implementation", client.info)
+        self._terms: Json = {
+            META_PROTOCOL_VERSION: revision.name,
+            META_CLIENT_INFO: self.info,
+            META_CLIENT_CAPABILITIES: self.capabilities,
+        }
+        if client.log_level is not None:
+            self._terms[META_LOG_LEVEL] = client.log_level
+
+    def outgoing(self, name: str, params: Json, kind: Literal["request", "notification"] = "request") -> Json:
+        """Params as they go on the wire, or the reason why this message cannot be sent."""
+        revision, agreement = self.revision, self.agreement
+        method = self.client.table.find(name, revision, "client", kind)
+        if method is None:
+            raise MethodNotFound(f"Revision {revision.name} has no client {kind} {name}")
+        declared: Json | None = self.declared
+        if owner_of(method, "client") == "server":
+            declared = agreement.capabilities if agreement and self.client.check_capabilities else None
+        params = prepare(method, params, "client", declared, revision)
+        if revision.handshake or kind == "notification":
+            return params
+        own = params.get("_meta")
+        # A gateway may speak for others, with their capabilities or log level; but the version is this connection's.
+        return with_meta(params, {**self._terms, **own, META_PROTOCOL_VERSION: revision.name} if own else self._terms)
+
+    async def handle(self, incoming: Incoming) -> Json | None:
+        client, name, params = self.client, incoming.method, incoming.params
+        if incoming.id is None:
+            client.cache.invalidate(name)
+            if client.subscriptions.notice(name, params):
+                await client.answers.notified(name, params, self)
+            return None
+        if not self.revision.handshake:
+            raise MethodNotFound(f"A {self.revision.name} server may not send requests")
+        return await client.answers.answer(name, params, self)
+
+    def cancelled(self, request_id: RequestId) -> None:
+        # With no requests of its own to cancel, a stateless server says this of a listen stream that it ends.
+        if not self.revision.handshake and (pending := self.pending.get(request_id)) and not pending.future.done():
+            if self.client.subscriptions.stream(request_id) is not None:
+                pending.future.set_result({})
+        else:
+            super().cancelled(request_id)
+
+    def send_error(
+        self, error: McpError, channel: Channel, request_id: RequestId | None, revision: Revision | None
+    ) -> None:
+        """Only a real request is answered: a server's stray output, such as a banner, is just noted."""
+        if request_id is None or not self.revision.handshake:
+            log.warning("Ignored output of the server: %s", error)
+        else:
+            super().send_error(error, channel, request_id, revision)
+
+    def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
+        self.ended.set()
+        return super().close(reason)

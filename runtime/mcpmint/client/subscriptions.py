@@ -1,0 +1,245 @@
+"""Listening for changes: a `subscriptions/listen` stream in one era, `resources/subscribe` in the other."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from mcpmint.capabilities import has, lacking, missing
+from mcpmint.client.call import Call
+from mcpmint.errors import ConnectionClosed, McpError, ProtocolError, RequestTimeout, TransportError
+from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED
+from mcpmint.tables import decode
+from mcpmint.wire import is_request_id, meta_of
+from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
+
+if TYPE_CHECKING:
+    from mcpmint.client.app import Client
+    from mcpmint.client.session import ClientSession
+    from mcpmint.wire import Json, RequestId
+
+log = logging.getLogger("mcpmint")
+
+URIS = next(key for key, wanted in FILTERS.items() if wanted.method == RESOURCE_UPDATED)
+FIRST_RETRY, LAST_RETRY = 0.25, 30.0
+
+
+class Change(NamedTuple):
+    method: str
+    params: Any
+
+
+class Subscription:
+    """Changes as an async iterator, inside `async with`. It opens itself again when the connection was lost.
+
+    Iteration ends when the server ends the stream or the client closes. Unread changes to one thing count as one.
+    """
+
+    def __init__(self, client: Client, wanted: Json, *, iterated: bool = True) -> None:
+        self.wanted = wanted
+        self.accepted: Json = {}
+        """The part of the filter that the server honours."""
+        self.uris = set(wanted.get(URIS, ()))
+        self._client = client
+        self.iterated = iterated
+        """False for one that only feeds the client's callbacks."""
+        self._unread: dict[tuple[Any, ...], Change] = {}
+        self._arrived = asyncio.Event()
+        self._wake = asyncio.Event()
+        self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._keeper: asyncio.Task[None] | None = None
+        self._ended = False
+        self._failure: Exception | None = None
+
+    async def __aenter__(self) -> Self:
+        self._client.subscriptions.open.add(self)
+        self._keeper = asyncio.create_task(self._keep())
+        try:
+            async with asyncio.timeout(self._client.timeout):
+                await self._ready
+        except BaseException as error:
+            await self.stop()
+            if type(error) is TimeoutError:
+                raise RequestTimeout("The server did not acknowledge the subscription") from None
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+        client = self._client
+        if client.session is not None and client.session.closed is None and client.session.revision.handshake:
+            for uri in self.uris:
+                if not any(uri in other.uris for other in client.subscriptions.open):
+                    with contextlib.suppress(TransportError):
+                        await client.exchange(Call(client, "resources/unsubscribe", {"uri": uri}, {}))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Change:
+        while not self._unread:
+            if self._ended:
+                raise self._failure or StopAsyncIteration
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._unread.pop(next(iter(self._unread)))
+
+    async def stop(self) -> None:
+        self._end()
+        if self._keeper is not None:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+
+    def acknowledge(self, accepted: Json) -> None:
+        self.accepted, self._delay = accepted, FIRST_RETRY
+        if not self._ready.done():
+            self._ready.set_result(None)
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def wants(self, method: str, params: Json) -> bool:
+        if method == RESOURCE_UPDATED:
+            # An update may name something inside the resource that was subscribed to.
+            uri = str(params.get("uri"))
+            return uri in self.uris or any(uri[:end] in self.uris for end in _cuts(uri))
+        return any(self.wanted.get(key) for key, wanted in FILTERS.items() if wanted.method == method)
+
+    def push(self, method: str, params: Json) -> None:
+        session = self._client.session
+        if (
+            self.iterated
+            and session
+            and (row := self._client.table.find(method, session.revision, "server", "notification"))
+        ):
+            subject = tuple(value for key, value in params.items() if key in ("uri", "taskId") and type(value) is str)
+            self._unread[method, *subject] = Change(method, decode(row, params))
+            if len(self._unread) > self._client.limits.queued:
+                self._end(ProtocolError("Too many changes were left unread"))
+                assert self._keeper is not None
+                self._keeper.cancel()
+            self._arrived.set()
+
+    def _end(self, failure: Exception | None = None) -> None:
+        if not self._ended:
+            self._ended, self._failure = True, failure
+            self._client.subscriptions.open.discard(self)
+            self._arrived.set()
+        if not self._ready.done():
+            self._ready.set_exception(failure or ConnectionClosed("The subscription ended before it was acknowledged"))
+        elif failure is not None and not self.iterated:
+            log.warning("Stopped listening for %s: %s", self.wanted, failure)
+
+    async def _keep(self) -> None:
+        self._delay = FIRST_RETRY
+        while True:
+            try:
+                session = await self._client.connected()
+                self._wake.clear()
+                await (self._subscribe(session) if session.revision.handshake else self._listen(session))
+                if (self.iterated and session.closed is None) or not self._ready.done():
+                    return self._end()
+            except Exception as error:
+                if not self._ready.done() or not isinstance(error, TransportError | RequestTimeout):
+                    return self._end(error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), self._delay)
+            self._delay = min(self._delay * 2, LAST_RETRY)
+
+    async def _listen(self, session: ClientSession) -> None:
+        params, request_id = session.outgoing(LISTEN, {"notifications": self.wanted}), session.new_id()
+        streams = self._client.subscriptions.streams
+        streams[request_id] = self
+        try:
+            await session.call(LISTEN, params, timeout=None, request_id=request_id)
+        finally:
+            if streams.get(request_id) is self:
+                del streams[request_id]
+
+    async def _subscribe(self, session: ClientSession) -> None:
+        client = self._client
+        assert session.agreement is not None
+        params, declared = {"notifications": self.wanted}, session.agreement.capabilities
+        if client.check_capabilities and (capability := lacking(METHODS[LISTEN], params, declared, session.revision)):
+            raise missing("Listening", capability, "server", session.revision)
+        for uri in self.wanted.get(URIS, ()):
+            await client.exchange(Call(client, "resources/subscribe", {"uri": uri}, {}))
+        self.acknowledge({key: value for key, value in self.wanted.items() if key in FILTERS})
+        await session.ended.wait()
+
+
+def _cuts(uri: str) -> list[int]:
+    return [index + extra for index, character in enumerate(uri[:2048]) if character in "/?#" for extra in (0, 1)]
+
+
+class Subscriptions:
+    """All of one client's subscriptions."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.open: set[Subscription] = set()
+        self.streams: dict[RequestId, Subscription] = {}
+        self._by_uri: dict[str, Subscription] = {}
+        self._watched_lists: set[str] = set()
+
+    def stream(self, request_id: Any) -> Subscription | None:
+        return self.streams.get(request_id) if is_request_id(request_id) else None
+
+    def notice(self, method: str, params: Json) -> bool:
+        """Pass a notification to the subscriptions that it is for. False if it is no news for a callback."""
+        stream = self.stream(meta_of(params).get(META_SUBSCRIPTION_ID))
+        if method == ACKNOWLEDGED:
+            if stream is not None:
+                decode(METHODS[ACKNOWLEDGED], params)
+                stream.acknowledge(params["notifications"])
+            return False
+        if stream is not None:
+            stream.push(method, params)
+            # Every stream that asked gets a copy; a callback that has a stream of its own hears only that one.
+            return not stream.iterated or not any(
+                not other.iterated and other.wants(method, params) for other in self.open
+            )
+        session = self._client.session
+        if session is not None and session.revision.handshake:
+            for subscription in [subscription for subscription in self.open if subscription.wants(method, params)]:
+                subscription.push(method, params)
+        return True
+
+    async def subscribe(self, call: Call) -> Json:
+        uri = call.params["uri"]
+        if self._by_uri.get(uri) not in self.open:
+            subscription = self._by_uri[uri] = Subscription(self._client, {URIS: [uri]}, iterated=False)
+            await subscription.__aenter__()
+        return {}
+
+    async def unsubscribe(self, call: Call) -> Json:
+        if (subscription := self._by_uri.pop(call.params["uri"], None)) is not None:
+            await subscription.__aexit__()
+        return {}
+
+    async def watch_lists(self, session: ClientSession) -> None:
+        """A session hears of list changes unasked. To match that, a callback for one opens a stream."""
+        if session.revision.handshake or session.agreement is None:
+            return
+        handlers, declared = self._client.answers.handlers, session.agreement.capabilities
+        wanted = {
+            key: True
+            for key, (method, capability) in FILTERS.items()
+            if key not in (URIS, *self._watched_lists)
+            and method in handlers
+            and has(declared, capability, session.revision)
+        }
+        if wanted:
+            self._watched_lists.update(wanted)
+            try:
+                await Subscription(self._client, wanted, iterated=False).__aenter__()
+            except (McpError, RequestTimeout, TransportError) as error:
+                self._watched_lists.difference_update(wanted)
+                log.warning("Cannot listen for list changes: %s", error)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(subscription.stop() for subscription in list(self.open)))
+        self._by_uri.clear()
+        self._watched_lists.clear()

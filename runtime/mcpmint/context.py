@@ -1,0 +1,248 @@
+"""What a handler knows about its call, and can do during it. Every method here works alike in both eras."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+
+from pydantic_core import ValidationError
+
+import mcpmint_types
+from mcpmint.capabilities import has, missing, owner_of, prepare
+from mcpmint.errors import ConnectionClosed, InvalidParams, MissingCapability, explain
+from mcpmint.peer import PROGRESS
+from mcpmint.server.parking import ParkedCall
+from mcpmint.tables import params_to_wire
+from mcpmint.wire import meta_of, with_meta
+from mcpmint_types import METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from mcpmint.inbound import Incoming
+    from mcpmint.principal import Principal
+    from mcpmint.server.app import Server
+    from mcpmint.server.routing import Route
+    from mcpmint.server.session import ServerSession
+    from mcpmint.server.terms import Terms
+    from mcpmint.wire import Json
+    from mcpmint_types import CreateMessageResult, Implementation, LoggingLevel, Method, Root, SamplingMessage
+
+P = TypeVar("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+ELICIT = "elicitation/create"
+# By rising severity, as in RFC 5424. The schema lists the names but does not rank them.
+LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+class Answer(Generic[T]):
+    """The user's reply. It is true only if they accepted, and only then has `data`."""
+
+    def __init__(self, action: Literal["accept", "decline", "cancel"], data: T | None = None) -> None:
+        self.action = action
+        self.data = data
+
+    def __bool__(self) -> bool:
+        return self.action == "accept"
+
+    def __repr__(self) -> str:
+        return f"Answer({self.action!r}, {self.data!r})"
+
+
+def severity(level: str) -> int:
+    if level not in LEVELS:
+        raise ValueError(f"{level!r} is not one of the log levels: {', '.join(LEVELS)}")
+    return LEVELS.index(level)
+
+
+class Context:
+    """One call. A tool, resource or prompt gets it by having a parameter of this type."""
+
+    parked: ParkedCall | None = None
+    request_state: str | None = None
+    """What the handler put in the `InputRequiredResult` that this call follows."""
+    _progress = -math.inf
+
+    def __init__(self, session: ServerSession, request: Incoming, terms: Terms, route: Route, params: Any) -> None:
+        self.session = session
+        self.request = request
+        self.terms = terms
+        self.route = route
+        self.params = params
+        """The request's params, as the generated model."""
+        self.shape = route.shape
+
+    @property
+    def server(self) -> Server:
+        return self.session.server
+
+    @property
+    def state(self) -> Any:
+        """What the server's lifespan yielded."""
+        return self.session.server.state
+
+    @property
+    def method(self) -> str:
+        return self.request.method
+
+    @property
+    def revision(self) -> str:
+        return self.terms.revision.name
+
+    @property
+    def meta(self) -> Json:
+        """The request's `_meta`, by wire key."""
+        return meta_of(self.request.params)
+
+    @property
+    def client_info(self) -> Implementation | None:
+        info = self.terms.client_info
+        return None if info is None else mcpmint_types.Implementation.model_validate(info)
+
+    @property
+    def principal(self) -> Principal | None:
+        """Whose token came with the request, where the server has `auth`."""
+        return self.request.channel.principal
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers, by lower-case name; empty on other transports."""
+        return self.request.channel.headers
+
+    @property
+    def input_responses(self) -> Mapping[str, Any]:
+        """The client's answers to the `InputRequiredResult` that this call follows, by its keys."""
+        return getattr(self.params, "input_responses", None) or {}
+
+    def supports(self, capability: str) -> bool:
+        """Whether the client declared a capability, such as "sampling", "elicitation.url" or "extensions.<id>"."""
+        return has(self.terms.capabilities, capability, self.terms.revision)
+
+    def shaped(self, result: Json) -> Json:
+        """A result as it goes to this client."""
+        result = self.shape(result, None)
+        return result if self.terms.revision.handshake else with_meta(result, self.session.server.signature)
+
+    # Telling
+
+    async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        """Report progress, if the client asked for it. A value that is no more than the last is not sent."""
+        token = self.meta.get("progressToken")
+        if token is not None and progress > self._progress:
+            self._progress = progress
+            await self.notify(
+                PROGRESS, {"progressToken": token, "progress": progress, "total": total, "message": message}
+            )
+
+    async def log(self, level: LoggingLevel, data: Any, logger: str | None = None) -> None:
+        """Send a log message, if the client wants that level."""
+        rank, wanted = severity(level), self.terms.log_level
+        if wanted is not None and rank >= severity(wanted):
+            await self.notify("notifications/message", {"level": level, "data": data, "logger": logger})
+
+    async def debug(self, data: Any) -> None:
+        await self.log("debug", data)
+
+    async def info(self, data: Any) -> None:
+        await self.log("info", data)
+
+    async def warning(self, data: Any) -> None:
+        await self.log("warning", data)
+
+    async def error(self, data: Any) -> None:
+        await self.log("error", data)
+
+    async def notify(self, method: str | Method[Any, Any], params: Any = None) -> None:
+        """Send any notification as part of this call. After the call has ended or was cancelled, nothing is sent."""
+        row = self._row(self.server.table.learn(method), "notification")
+        request = self.request
+        shaped = self._prepare(row, params_to_wire(row, params))
+        if not request.settled:
+            request.peer.notify(row.name, shaped, request.channel)
+            if request.channel.congested:
+                await request.channel.drain()
+
+    def disconnect(self) -> None:
+        """Close the HTTP connection while the call goes on, where the client can come back for the result."""
+        self.request.channel.disconnect()
+
+    # Asking
+
+    @overload
+    async def elicit(self, message: str, schema: type[T]) -> Answer[T]: ...
+    @overload
+    async def elicit(self, message: str, schema: Json | None = None) -> Answer[Json]: ...
+    async def elicit(self, message: str, schema: Any = None) -> Answer[Any]:
+        """Ask the user to fill in a form: a flat model, a dataclass or a JSON Schema. With none, just to confirm."""
+        from mcpmint.functions import Form
+
+        form = Form({"type": "object", "properties": {}} if schema is None else schema)
+        result = await self.ask(METHODS[ELICIT], {"message": message, "requestedSchema": form.schema})
+        return Answer(result.action, form.read(result.content or {}) if result.action == "accept" else None)
+
+    async def elicit_url(self, message: str, url: str, elicitation_id: str | None = None) -> Answer[None]:
+        """Ask the user to open a page. Acceptance means that they agreed to go, not that they are done there."""
+        params = {"mode": "url", "message": message, "url": url}
+        if elicitation_id is not None:
+            params["elicitationId"] = elicitation_id
+        return Answer((await self.ask(METHODS[ELICIT], params)).action)
+
+    async def sample(
+        self, messages: str | Sequence[SamplingMessage | Json], *, max_tokens: int = 1024, **options: Any
+    ) -> CreateMessageResult:
+        """Ask the client's model. `options` are the other fields of `CreateMessageRequestParams`."""
+        turns: Any = [{"role": "user", "content": {"type": "text", "text": messages}}]
+        turns = turns if isinstance(messages, str) else list(messages)
+        params = mcpmint_types.CreateMessageRequestParams(messages=turns, max_tokens=max_tokens, **options)
+        result: CreateMessageResult = await self.ask(METHODS["sampling/createMessage"], params)
+        return result
+
+    async def roots(self) -> list[Root]:
+        roots: list[Root] = (await self.ask(METHODS["roots/list"])).roots
+        return roots
+
+    async def ask(self, method: Method[P, R], params: P | Mapping[str, Any] | None = None) -> R:
+        """Send any request to the client. Raises MissingCapability, with nothing sent, if it cannot answer."""
+        answer = await self.put(self.question(self.server.table.learn(method), params_to_wire(method, params)))
+        try:
+            return method.read_result(answer)
+        except ValidationError as error:
+            raise InvalidParams(f"The client's answer to {method.name} is invalid: {explain(error)}") from None
+
+    def question(self, method: str, params: Json) -> Json:
+        """A request that this client can answer, as `inputRequests` holds it."""
+        return {"method": method, "params": self._prepare(self._row(method, "request"), params)}
+
+    async def put(self, question: Json) -> Json:
+        """Put a `question` to the client, and return its answer as it came."""
+        request = self.request
+        if request.settled and self.parked is None:
+            raise ConnectionClosed(f"{self.method} has ended, so it can ask nothing more")
+        if self.terms.revision.handshake:
+            limit = self.server.limits.question
+            method, params = question["method"], question["params"]
+            return await self.session.call(method, params, timeout=None, max_timeout=limit, channel=request.channel)
+        if not (self.route.method.asks and self._row(question["method"], "request").embedded):
+            raise RuntimeError(
+                f"In revision {self.revision}, {self.method} cannot ask the client for {question['method']}"
+            )
+        if self.parked is None:
+            self.parked = ParkedCall(self)
+        return await self.parked.ask(question)
+
+    def _row(self, name: str, kind: Literal["request", "notification"]) -> Method[Any, Any]:
+        revision = self.terms.revision
+        row = self.server.table.find(name, revision, "server", kind)
+        if row is not None:
+            return row
+        if name in METHODS and (capability := METHODS[name].capability):
+            raise missing(name, capability, "client", revision)
+        raise MissingCapability(f"Revision {revision.name} has no server {kind} {name}", "client", {})
+
+    def _prepare(self, row: Method[Any, Any], params: Json) -> Json:
+        revision = self.terms.revision
+        ours = owner_of(row, "server") == "server"
+        declared = self.server.offer(revision).declared if ours else self.terms.capabilities
+        return prepare(row, params, "server", declared, revision)

@@ -1,0 +1,114 @@
+"""Errors. An `McpError` travels as a JSON-RPC error; the others are local, and their text stays here."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mcpmint_types import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+)
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from pydantic import ValidationError
+
+MAX_REASONS = 5
+
+
+class McpError(Exception):
+    """A JSON-RPC error: raised by a handler to send one, and by a call that got one."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+
+    def to_wire(self) -> dict[str, Any]:
+        error = {"code": self.code, "message": self.message}
+        return error if self.data is None else {**error, "data": self.data}
+
+
+class RemoteError(McpError):
+    """The other side answered with this error."""
+
+
+class InvalidRequest(McpError):
+    def __init__(self, message: str) -> None:
+        super().__init__(INVALID_REQUEST, message)
+
+
+class MethodNotFound(McpError):
+    def __init__(self, message: str) -> None:
+        super().__init__(METHOD_NOT_FOUND, message)
+
+
+class InvalidParams(McpError):
+    def __init__(self, message: str, data: Any = None) -> None:
+        super().__init__(INVALID_PARAMS, message, data)
+
+
+class ResourceNotFound(InvalidParams):
+    """Goes out with the code that the client's revision has for it."""
+
+    def __init__(self, uri: str) -> None:
+        super().__init__("Resource not found", {"uri": uri})
+
+
+class MissingCapability(McpError):
+    """A message needs a capability that was not declared. Nothing was sent."""
+
+    def __init__(self, message: str, owner: str, required: dict[str, Any]) -> None:
+        if owner == "client":
+            super().__init__(MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": required})
+        else:
+            super().__init__(METHOD_NOT_FOUND, message)
+
+
+class InsufficientScope(InvalidRequest):
+    """The caller's token lacks a scope. Over HTTP this becomes a 403 with a challenge."""
+
+    def __init__(self, scopes: Iterable[str]) -> None:
+        self.scopes = frozenset(scopes)
+        super().__init__(f"Insufficient scope: this needs {' '.join(sorted(self.scopes))}")
+
+
+class ToolError(Exception):
+    """Raised by a tool for a failure that the model should read."""
+
+
+class ProtocolError(Exception):
+    """The other side sent something that cannot be used, or shares no revision with this one."""
+
+
+class RequestTimeout(TimeoutError):
+    """No answer came in time. The other side was told to stop."""
+
+
+class TransportError(Exception):
+    """A message or its answer did not get through. The call may or may not have run."""
+
+
+class ConnectionClosed(TransportError):
+    """The connection ended."""
+
+
+class SessionExpired(ConnectionClosed):
+    """The server no longer knows the session, so it did not run the call."""
+
+
+class Rejected(TransportError):
+    """The endpoint turned the message away, with no JSON-RPC answer: it may speak another era or transport."""
+
+
+def explain(error: ValidationError) -> str:
+    """Paths and reasons, without the values: those may be large or secret."""
+    problems = error.errors(include_url=False, include_input=False, include_context=False)
+    reasons = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" if p["loc"] else p["msg"] for p in problems[:MAX_REASONS]]
+    if len(problems) > MAX_REASONS:
+        reasons.append(f"and {len(problems) - MAX_REASONS} more")
+    return "; ".join(reasons)

@@ -1,0 +1,21 @@
+"""The filters of `subscriptions/listen`, and the notification that each one asks for."""
+
+from typing import Final, NamedTuple
+
+from mcpmint_types import METHODS
+
+LISTEN: Final = "subscriptions/listen"
+ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
+RESOURCE_UPDATED: Final = "notifications/resources/updated"
+
+
+class Filter(NamedTuple):
+    method: str
+    capability: str
+
+
+# A filter and its notification are tied by the capability that they share.
+_ANNOUNCED = {row.capability: row.name for row in METHODS.values() if row.kind == "notification"}
+FILTERS = {
+    gate.param.partition(".")[2]: Filter(_ANNOUNCED[gate.capability], gate.capability) for gate in METHODS[LISTEN].gates
+}

@@ -1,0 +1,206 @@
+"""Messages being handled: each request's single answer, batches, and the bound on how many run at once."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.channel import Channel
+from mcpmint.errors import McpError, RemoteError
+from mcpmint.wire import Json, RequestId, encode
+from mcpmint_types import HEADER_MISMATCH, INTERNAL_ERROR, JSONRPC_VERSION, UNSUPPORTED_PROTOCOL_VERSION
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.limits import Limits
+    from mcpmint.peer import Peer
+    from mcpmint.runner import Runner
+    from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
+
+# These say that a request never ran. Passed on from a further server, they would make our client run it again.
+HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
+
+
+def public_error(error: BaseException, method: str) -> McpError:
+    """What the other side may know of a handler's failure. The rest goes to the log."""
+    if isinstance(error, McpError) and not (isinstance(error, RemoteError) and error.code in HOP_ERRORS):
+        return error
+    log.error("The handler of %s failed", method, exc_info=error)
+    return McpError(INTERNAL_ERROR, "Internal error")
+
+
+class Incoming:
+    """A request, or a notification (`id` is None). Invariant: once `settled`, nothing more is sent for it."""
+
+    __slots__ = ("channel", "context", "handle", "id", "method", "params", "peer", "revision", "settled", "task")
+
+    def __init__(
+        self,
+        peer: Peer,
+        channel: Channel,
+        request_id: RequestId | None,
+        method: str,
+        params: Json,
+        handle: Callable[[Incoming], Awaitable[Json | None]],
+    ) -> None:
+        self.peer = peer
+        self.channel = channel
+        self.id = request_id
+        self.method = method
+        self.params = params
+        self.handle = handle
+        self.revision: Revision | None = peer.revision
+        self.context = copy_context()
+        self.task: asyncio.Task[Any] | None = None
+        self.settled = False
+
+    async def run(self) -> None:
+        try:
+            if not self.settled:
+                self.task = asyncio.current_task()
+                result = await self.handle(self)
+                if result is not None:
+                    self.reply(result)
+        except (Exception, asyncio.CancelledError, SystemExit) as error:
+            # A cancellation that the caller did not ask for is a failure like any other: the caller still waits.
+            if not (self.settled and isinstance(error, asyncio.CancelledError)):
+                self.fail(error)
+        finally:
+            self.peer.jobs.release(self)
+
+    def reply(self, result: Json) -> None:
+        message = {"jsonrpc": JSONRPC_VERSION, "id": self.id, "result": result}
+        try:
+            frame = encode(message)
+        except ValueError as error:
+            return self.fail(error)
+        if self._settle():
+            self.channel.send(message, frame)
+
+    def fail(self, error: BaseException) -> None:
+        public = public_error(error, self.method)
+        if self.id is None:
+            if public is error:
+                log.warning("Ignored %s: %s", self.method, error)
+        elif self._settle():
+            self.peer.send_error(public, self.channel, self.id, self.revision)
+
+    def cancel(self) -> None:
+        if self._settle() and self.id is not None:
+            self.channel.unanswered(self.id)
+        if self.task is not None:
+            self.task.cancel()
+
+    def _settle(self) -> bool:
+        if self.settled:
+            return False
+        self.settled = True
+        if self.id is not None:
+            del self.peer.running[self.id]
+        return True
+
+
+class Batch(Channel):
+    """Gathers the replies to a batch into one array. Anything else that its handlers send goes out at once."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.principal, self.headers = channel.principal, channel.headers
+        self._channel = channel
+        self._messages: list[Json] = []
+        self._frames: list[bytes] = []
+        self._owed = 1  # held until the whole batch has been read
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        return self._channel.congested
+
+    async def drain(self) -> None:
+        await self._channel.drain()
+
+    def expect(self) -> None:
+        self._owed += 1
+
+    def send(self, message: Json, frame: bytes) -> None:
+        if "method" in message:
+            return self._channel.send(message, frame)
+        self._messages.append(message)
+        self._frames.append(frame)
+        self.count_off()
+
+    def unanswered(self, request_id: RequestId) -> None:
+        self.count_off()
+        if not self._owed and not self._messages:
+            self._channel.unanswered(request_id)
+
+    def count_off(self) -> None:
+        self._owed -= 1
+        if not self._owed and self._messages:
+            self._channel.send(self._messages, b"[" + b",".join(self._frames) + b"]")
+
+
+class Jobs:
+    """The handlers that run for one peer, and those that wait their turn.
+
+    A full queue pauses reading. But answers and cancellations come in the same way as requests, and the handlers may
+    be waiting for them: so when one does, or none ends for a while, reading goes on and the overflow is refused.
+    """
+
+    __slots__ = ("_ended", "_limits", "_paused", "_queue", "_runner", "_shedding", "_timer", "active")
+
+    def __init__(self, limits: Limits, runner: Runner) -> None:
+        self.active: set[Incoming] = set()
+        self._limits = limits
+        self._runner = runner
+        self._queue: deque[Incoming] | None = None
+        self._paused: Channel | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._ended = False
+        self._shedding = False
+
+    def admit(self, incoming: Incoming) -> None:
+        if len(self.active) < self._limits.in_flight:
+            self.active.add(incoming)
+            return self._runner.start(incoming.run(), incoming.context)
+        if self._queue is None:
+            self._queue = deque()
+        if len(self._queue) >= self._limits.queued and self._paused is None:
+            if self._shedding or incoming.peer.pending or not incoming.channel.pause_input(True):
+                return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
+            self._paused = incoming.channel
+            self._watch()
+        self._queue.append(incoming)
+
+    def release(self, incoming: Incoming) -> None:
+        """Give up the job's place: it has ended, or it waits for long under a bound of its own."""
+        self.active.discard(incoming)
+        if self._queue and len(self.active) < self._limits.in_flight:
+            self._ended, self._shedding = True, False
+            self.admit(self._queue.popleft())
+            if len(self._queue) <= self._limits.queued // 2:
+                self.read_on()
+
+    def read_on(self) -> None:
+        if self._paused is not None and self._timer is not None:
+            channel, self._paused = self._paused, None
+            self._timer.cancel()
+            channel.pause_input(False)
+
+    def clear(self) -> None:
+        self._queue = None
+        self.read_on()
+
+    def _watch(self) -> None:
+        self._ended = False
+        self._timer = asyncio.get_running_loop().call_later(self._limits.stall, self._check)
+
+    def _check(self) -> None:
+        if self._ended:
+            return self._watch()
+        self._shedding = True
+        self.read_on()

@@ -1,0 +1,89 @@
+"""A request that waits for its answer, and its clock."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.errors import RequestTimeout
+from mcpmint_types import METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine
+
+    from mcpmint.inbound import Incoming
+    from mcpmint.peer import Peer
+    from mcpmint.wire import Json
+
+IDLE_ROUND = 0.1
+"""Seconds to pause after a round that asks nothing: the other side only wants to be called again."""
+
+
+async def call_back(callback: Callable[..., object], *arguments: Any) -> Any:
+    """Call a function that may or may not be async, on the loop: callbacks keep their order that way."""
+    result = callback(*arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+async def gather_answers(asks: dict[str, Coroutine[Any, Any, Json]]) -> Json:
+    """The answers of one round, by key. If one fails, the others are cancelled."""
+    if not asks:
+        await asyncio.sleep(IDLE_ROUND)
+    tasks = {key: asyncio.create_task(ask) for key, ask in asks.items()}
+    try:
+        return dict(zip(tasks, await asyncio.gather(*tasks.values()), strict=True))
+    finally:
+        for task in tasks.values():
+            task.cancel()
+
+
+class Pending:
+    """`timeout` bounds the silence: progress starts it again, as does a question that this side is still answering."""
+
+    __slots__ = ("_last_call", "_method", "_peer", "_timeout", "_timer", "future", "on_progress")
+
+    def __init__(
+        self,
+        peer: Peer,
+        method: str,
+        timeout: float | None,
+        max_timeout: float | None,
+        on_progress: Callable[[Any], object] | None,
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        self.future: asyncio.Future[Json] = loop.create_future()
+        self.on_progress = on_progress
+        self._peer = peer
+        self._method = method
+        self._timeout = math.inf if timeout is None else timeout
+        self._last_call = math.inf if max_timeout is None else loop.time() + max_timeout
+        self._timer: asyncio.TimerHandle | None = None
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self.stop_clock()
+        loop = self.future.get_loop()
+        due = min(loop.time() + self._timeout, self._last_call)
+        if due < math.inf:
+            self._timer = loop.call_at(due, self._expire, due == self._last_call)
+
+    def stop_clock(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.future.done():
+            self.future.set_exception(error)
+
+    async def report_progress(self, incoming: Incoming) -> None:
+        assert self.on_progress is not None
+        await call_back(self.on_progress, METHODS[incoming.method].read_params(incoming.params))
+
+    def _expire(self, final: bool) -> None:
+        if self._peer.running and not final:
+            self.restart_clock()
+        else:
+            limit = "its total time limit" if final else f"{self._timeout:g} s"
+            self.fail(RequestTimeout(f"{self._method} got no answer within {limit}"))

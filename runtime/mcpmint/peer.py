@@ -1,0 +1,253 @@
+"""One end of a JSON-RPC connection, blind to its role: ids, pending calls, running handlers, progress, cancellation."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.errors import (
+    ConnectionClosed,
+    InvalidParams,
+    InvalidRequest,
+    McpError,
+    ProtocolError,
+    RemoteError,
+    RequestTimeout,
+    ResourceNotFound,
+)
+from mcpmint.inbound import Batch, Incoming, Jobs, public_error
+from mcpmint.outbound import Pending
+from mcpmint.runner import Runner
+from mcpmint.shaping import shape_error
+from mcpmint.wire import Json, RequestId, encode, is_request_id, notification, parse, with_meta
+from mcpmint_types import JSONRPC_VERSION
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.channel import Channel
+    from mcpmint.limits import Limits
+    from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
+
+CANCELLED = "notifications/cancelled"
+PROGRESS = "notifications/progress"
+INITIALIZE = "initialize"
+
+
+class Peer(ABC):
+    """Invariant: `running` holds the other side's ids and `pending` ours, so the two never collide."""
+
+    __slots__ = ("_last_id", "channel", "closed", "jobs", "limits", "pending", "revision", "running")
+
+    def __init__(self, channel: Channel, limits: Limits, runner: Runner | None = None) -> None:
+        self.channel = channel
+        """Where messages go that belong to no request."""
+        self.limits = limits
+        self.revision: Revision | None = None
+        """The connection's revision, once it has one."""
+        self.running: dict[RequestId, Incoming] = {}
+        self.pending: dict[RequestId, Pending] = {}
+        self.jobs = Jobs(limits, runner or Runner())
+        self.closed: Exception | None = None
+        self._last_id = 0
+
+    @abstractmethod
+    async def handle(self, incoming: Incoming) -> Json | None:
+        """Serve a request or a notification. None for a request means that it is answered from elsewhere."""
+
+    # What comes in
+
+    def feed(self, frame: bytes, channel: Channel) -> None:
+        try:
+            message = parse(frame)
+        except McpError as error:
+            return self.refuse(error, channel)
+        self.receive(message, channel)
+
+    def receive(self, message: Any, channel: Channel) -> None:
+        if self.closed is not None:
+            return
+        if type(message) is not dict:
+            if type(message) is list and not isinstance(channel, Batch):
+                return self._receive_batch(message, channel)
+            return self.refuse(InvalidRequest("A message must be a JSON object"), channel)
+        if "method" not in message and ("result" in message or "error" in message):
+            return self._receive_response(message)
+
+        request_id, method, params = message.get("id"), message.get("method"), message.get("params")
+        if "id" in message and not is_request_id(request_id):
+            return self.refuse(InvalidRequest("An id must be a string or an integer"), channel)
+        if type(method) is not str or message.get("jsonrpc") != JSONRPC_VERSION:
+            problem = f'A request needs "jsonrpc": "{JSONRPC_VERSION}" and a string "method"'
+            return self.refuse(InvalidRequest(problem), channel, request_id)
+        if params is None:
+            params = {}
+        if request_id is None:
+            return self._receive_notification(method, params, channel)
+        if type(params) is not dict:
+            return self.refuse(InvalidParams("params must be an object"), channel, request_id)
+        if request_id in self.running:
+            return self.refuse(InvalidRequest("This id belongs to a request in flight"), channel, request_id)
+        if isinstance(channel, Batch):
+            if method == INITIALIZE:
+                return self.refuse(InvalidRequest("initialize cannot be part of a batch"), channel, request_id)
+            channel.expect()
+        incoming = self.running[request_id] = Incoming(self, channel, request_id, method, params, self.handle)
+        self.jobs.admit(incoming)
+
+    def refuse(self, error: McpError, channel: Channel, request_id: RequestId | None = None) -> None:
+        """Answer a message that never became a request."""
+        if isinstance(channel, Batch):
+            channel.expect()
+        self.send_error(error, channel, request_id, self.revision)
+
+    def _receive_batch(self, messages: list[Any], channel: Channel) -> None:
+        if self.revision is None and self.running:
+            # Piped in right behind `initialize`, whose answer says whether there are batches.
+            return self.jobs.admit(Incoming(self, channel, None, "batch", {"batch": messages}, self._unpack_later))
+        self._unpack(messages, channel)
+
+    async def _unpack_later(self, incoming: Incoming) -> None:
+        self._unpack(incoming.params["batch"], incoming.channel)
+
+    def _unpack(self, messages: list[Any], channel: Channel) -> None:
+        if self.revision is None or not self.revision.batches:
+            return self.refuse(InvalidRequest("This connection's revision has no batches"), channel)
+        if not 0 < len(messages) <= self.limits.queued:
+            return self.refuse(InvalidRequest(f"A batch holds 1 to {self.limits.queued} messages"), channel)
+        batch = Batch(channel)
+        for message in messages:
+            self.receive(message, batch)
+        batch.count_off()
+
+    def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
+        if type(params) is not dict:
+            return log.warning("Ignored %r: its params are not an object", method)
+        if method == CANCELLED and is_request_id(params.get("requestId")):
+            log.debug("Request %r was cancelled: %r", params["requestId"], params.get("reason"))
+            return self.cancelled(params["requestId"])
+        handle = self.handle
+        if method == PROGRESS and is_request_id(params.get("progressToken")):
+            pending = self.pending.get(params["progressToken"])
+            if pending is not None and pending.on_progress is not None:
+                pending.restart_clock()
+                handle = pending.report_progress
+        self.jobs.admit(Incoming(self, channel, None, method, params, handle))
+
+    def cancelled(self, request_id: RequestId) -> None:
+        incoming = self.running.get(request_id)
+        if incoming is not None and incoming.method != INITIALIZE:
+            incoming.cancel()
+
+    def _receive_response(self, message: Json) -> None:
+        request_id, result, error = message.get("id"), message.get("result"), message.get("error")
+        pending = self.pending.get(request_id) if is_request_id(request_id) else None  # type: ignore[arg-type]
+        if pending is None or pending.future.done():
+            level = logging.WARNING if request_id is None else logging.DEBUG
+            log.log(level, "Ignored a response to no pending request: id %r, error %.200r", request_id, error)
+        elif error is None and type(result) is dict:
+            pending.future.set_result(result)
+        elif type(error) is dict and type(error.get("code")) is int:
+            pending.fail(RemoteError(error["code"], str(error.get("message", "")), error.get("data")))
+        else:
+            pending.fail(ProtocolError("The response has neither a result object nor an error with a code"))
+
+    # What goes out
+
+    def send_error(
+        self, error: McpError, channel: Channel, request_id: RequestId | None, revision: Revision | None
+    ) -> None:
+        body = error.to_wire()
+        if revision is not None:
+            if isinstance(error, ResourceNotFound):
+                body["code"] = revision.resource_not_found
+            body = shape_error(revision, body)
+        message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "error": body}
+        if request_id is None and (revision is None or revision.anonymous_errors):
+            del message["id"]
+        try:
+            frame = encode(message)
+        except ValueError as problem:
+            return self.send_error(public_error(problem, "an error response"), channel, request_id, revision)
+        channel.failing(error)
+        channel.send(message, frame)
+
+    def notify(self, method: str, params: Json | None = None, channel: Channel | None = None) -> None:
+        message = notification(method, params)
+        (channel or self.channel).send(message, encode(message))
+
+    def new_id(self) -> RequestId:
+        self._last_id += 1
+        return self._last_id
+
+    async def call(
+        self,
+        method: str,
+        params: Json,
+        *,
+        timeout: float | None,
+        max_timeout: float | None = None,
+        on_progress: Callable[[Any], object] | None = None,
+        channel: Channel | None = None,
+        request_id: RequestId | None = None,
+        cancellable: bool = True,
+    ) -> Json:
+        """Send a request and wait for its result. A timeout or a cancelled caller cancels the remote handler."""
+        channel = channel or self.channel
+        if channel.congested:
+            try:
+                await asyncio.wait_for(channel.drain(), timeout)
+            except TimeoutError:
+                raise RequestTimeout(f"{method} was not sent: the other side is not reading") from None
+        if self.closed is not None:
+            raise self.closed.with_traceback(None)
+        if request_id is None:
+            request_id = self.new_id()
+        if on_progress is not None:
+            params = with_meta(params, {"progressToken": request_id})
+        message: Json = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method}
+        if params:
+            message["params"] = params
+        frame = encode(message)
+        pending = self.pending[request_id] = Pending(self, method, timeout, max_timeout, on_progress)
+        self.jobs.read_on()
+        try:
+            channel.send(message, frame)
+            return await pending.future
+        except (asyncio.CancelledError, RequestTimeout) as error:
+            if cancellable and self.closed is None:
+                reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
+                self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
+            raise
+        finally:
+            pending.stop_clock()
+            del self.pending[request_id]
+
+    def fail(self, request_id: RequestId, error: Exception) -> None:
+        """For transports: this call's answer will not come."""
+        if (pending := self.pending.get(request_id)) is not None:
+            pending.fail(error)
+
+    # The end
+
+    def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
+        """Fail every pending call and cancel every handler, at once. Returns the handlers' tasks."""
+        if self.closed is not None:
+            return []
+        self.closed = reason or ConnectionClosed("The connection was closed")
+        self.jobs.clear()
+        handlers = {*self.running.values(), *self.jobs.active}
+        for incoming in handlers:
+            incoming.cancel()
+        for pending in self.pending.values():
+            pending.fail(self.closed)
+        return [incoming.task for incoming in handlers if incoming.task is not None]
+
+    async def aclose(self) -> None:
+        """Close, and give the cancelled handlers time to clean up."""
+        if tasks := set(self.close()) - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=self.limits.drain)

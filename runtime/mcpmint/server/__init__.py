@@ -1,0 +1,1 @@
+"""The server side: what is registered, and how a request reaches it."""

@@ -1,0 +1,287 @@
+"""The `Server`: where a user registers things, and how it is run."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+import mcpmint_types
+from mcpmint.capabilities import keys_of
+from mcpmint.filters import FILTERS, RESOURCE_UPDATED
+from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, as_async
+from mcpmint.limits import Limits
+from mcpmint.server import lifecycle
+from mcpmint.server.catalog import CacheHint, Catalog, Entry
+from mcpmint.server.changes import Changes
+from mcpmint.server.lifespan import Lifespan
+from mcpmint.server.parking import Parking
+from mcpmint.server.routing import Offer
+from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint_types import META_SERVER_INFO, METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+    from contextlib import AbstractAsyncContextManager
+
+    from mcpmint.server.routing import Handler, Middleware, Step
+    from mcpmint.tables import Extensions
+    from mcpmint.wire import Json
+    from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
+
+F = TypeVar("F", bound="Callable[..., Any]")
+
+MIN_SECRET = 16
+
+
+class Described(TypedDict, total=False):
+    name: str
+    title: str
+    description: str
+    icons: Sequence[Icon | Mapping[str, Any]]
+    meta: Mapping[str, Any]
+
+
+class ToolOptions(Described, total=False):
+    input_schema: Mapping[str, Any]
+    output_schema: Mapping[str, Any]
+    annotations: ToolAnnotations | Mapping[str, Any]
+
+
+class ResourceOptions(Described, total=False):
+    mime_type: str
+    size: int
+    allow_paths: Collection[str]
+    annotations: Annotations | Mapping[str, Any]
+
+
+class Server:
+    """An MCP server for every revision at once, or for those in `revisions`.
+
+    `lifespan(server)` is an async context manager, and what it yields is `ctx.state`. `cache` is the hint on lists and
+    discovery. `capabilities` adds to those that follow from what is registered. `secret` (or MCPMINT_SECRET) seals
+    `requestState`: several, separated by commas, all open it and the first seals.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str = "0.0.0",
+        title: str | None = None,
+        description: str | None = None,
+        website_url: str | None = None,
+        icons: Sequence[Icon | Mapping[str, Any]] | None = None,
+        instructions: str | None = None,
+        lifespan: Callable[[Server], AbstractAsyncContextManager[Any]] | None = None,
+        revisions: str | Iterable[str] | None = None,
+        capabilities: ServerCapabilities | Mapping[str, Any] | None = None,
+        extensions: Extensions = (),
+        page_size: int | None = None,
+        cache: CacheHint | None = None,
+        secret: str | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self.name = name
+        self.instructions = instructions
+        self.revisions = chosen_revisions(revisions)
+        self.limits = limits or Limits()
+        self.table = Table(extensions)
+        self.extra_capabilities = to_wire(capabilities or {})
+        self.state: Any = None
+        self.catalog = Catalog(self._list_changed, page_size, cache)
+        self.changes = Changes(self.limits)
+        self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
+        self.parking = Parking(self.limits, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
+        self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}
+        """What the server answers by itself, where it has the method's capability and no handler takes it."""
+        self.handlers: dict[str, Handler] = {}
+        self.middlewares: list[Middleware] = []
+        self.offers: dict[Revision, Offer] = {}
+        self._identity = {"name": name, "version": version, "title": title, "description": description}
+        self._identity |= {"websiteUrl": website_url, "icons": icons and [to_wire(icon) for icon in icons]}  # type: ignore[dict-item]
+        self._user_lifespan = lifespan
+        self._lifespan = Lifespan(self._live)
+
+    @cached_property
+    def info(self) -> Json:
+        return mcpmint_types.Implementation.model_validate(self._identity).to_wire()
+
+    @cached_property
+    def signature(self) -> Json:
+        """The `_meta` that names this server in a stateless result."""
+        return {META_SERVER_INFO: self.info}
+
+    def offer(self, revision: Revision) -> Offer:
+        offers = self.offers
+        if revision not in offers:
+            offers[revision] = Offer(self, revision)
+        return offers[revision]
+
+    # Registering, before or while it runs
+
+    @overload
+    def tool(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, *, scopes: Iterable[str] = (), **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, *, scopes: Iterable[str] = (), **options: Any) -> Any:
+        """Register a function as a tool. Its hints give the schemas, and its docstring the description."""
+
+        def register(function: F) -> F:
+            tool = FunctionTool(function, **options)
+            self.catalog.tools.add(tool.name, Entry(tool, scopes))
+            return function
+
+        return _decorate(register, function)
+
+    @overload
+    def prompt(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[Described]) -> F: ...
+    @overload
+    def prompt(self, /, *, scopes: Iterable[str] = (), **options: Unpack[Described]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, *, scopes: Iterable[str] = (), **options: Any) -> Any:
+        """Register a function as a prompt."""
+
+        def register(function: F) -> F:
+            prompt = FunctionPrompt(function, **options)
+            self.catalog.prompts.add(prompt.name, Entry(prompt, scopes))
+            return function
+
+        return _decorate(register, function)
+
+    def resource(
+        self,
+        uri: str,
+        *,
+        scopes: Iterable[str] = (),
+        cache: CacheHint | None = None,
+        **options: Unpack[ResourceOptions],
+    ) -> Callable[[F], F]:
+        """Register a function as the resource at a URI, or as all that match a URI template."""
+        if not isinstance(uri, str):
+            raise TypeError('A resource needs its URI: @server.resource("scheme://path")')
+
+        def register(function: F) -> F:
+            self.catalog.add_resource(Entry(FunctionResource(function, uri, **options), scopes, cache))
+            return function
+
+        return register
+
+    def completion(self, subject: str, argument: str) -> Callable[[F], F]:
+        """Register `function(typed)` to suggest values for one argument of a prompt (by name) or a URI template.
+
+        It may also take `arguments`, the values chosen so far, and `ctx`.
+        """
+
+        def register(function: F) -> F:
+            self.catalog.add_completer(subject, argument, function)
+            self.offers = {}
+            return function
+
+        return register
+
+    def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
+        """Register `handler(params, ctx)` for any request or notification; "*" takes all that nothing else does."""
+
+        def register(function: F) -> F:
+            self.handlers[self.table.learn(method)] = as_async(function)
+            self.offers = {}
+            return function
+
+        return register
+
+    def middleware(self, function: F) -> F:
+        """Register `async def middleware(ctx, call_next)` around every request. The first registered is outermost."""
+        self.middlewares.append(function)
+        self.offers = {}
+        return function
+
+    def remove_tool(self, name: str) -> None:
+        self.catalog.tools.remove(name)
+
+    def remove_prompt(self, name: str) -> None:
+        self.catalog.prompts.remove(name)
+
+    def remove_resource(self, uri: str) -> None:
+        self.catalog.remove_resource(uri)
+
+    # Telling clients of changes, from any thread
+
+    def resource_updated(self, uri: str) -> None:
+        self.announce(RESOURCE_UPDATED, {"uri": uri})
+
+    def announce(self, method: str, params: Any = None) -> None:
+        """Send a change notification to whoever listens for it. Registering and removing do so by themselves."""
+        wire = params_to_wire(self.table.row(method, "notification"), params)
+        self.changes.announce((method, wire["uri"] if method == RESOURCE_UPDATED else None), wire)
+
+    def _list_changed(self, list_method: str, first: bool) -> None:
+        if first:
+            self.offers = {}
+        if self.changes.loop is not None:
+            feature = METHODS[list_method].capability
+            for method, capability in FILTERS.values():
+                if keys_of(capability) == [feature, "listChanged"]:
+                    self.changes.announce((method, None), {})
+
+    # Running
+
+    @contextlib.asynccontextmanager
+    async def _live(self) -> AsyncIterator[None]:
+        async with self._user_lifespan(self) if self._user_lifespan else contextlib.nullcontext() as self.state:
+            self.changes.loop = asyncio.get_running_loop()
+            try:
+                yield
+            finally:
+                self.changes.stop()
+                if parked := self.parking.cancel_all():
+                    await asyncio.wait(parked, timeout=self.limits.drain)
+
+    async def start(self) -> None:
+        """Enter the lifespan, unless another transport has. Pair it with `stop`."""
+        await self._lifespan.acquire()
+
+    async def stop(self) -> None:
+        await self._lifespan.release()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self.start()
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    async def serve_stdio(self) -> None:
+        """`run()`, for a program that has its own event loop."""
+        from mcpmint.transports.stdio import serve_stdio
+
+        await serve_stdio(self)
+
+    def run(self) -> None:
+        """Serve on standard input and output until input ends."""
+        with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(self.serve_stdio())
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def _decorate(register: Callable[[F], F], function: Any) -> Any:
+    if function is not None and not callable(function):
+        raise TypeError(f"Expected a function, got {function!r}; a name is given as name=...")
+    return register if function is None else register(function)
+
+
+def _secrets(text: str) -> list[str]:
+    secrets = [secret.strip() for secret in text.split(",") if secret.strip()]
+    if any(len(secret) < MIN_SECRET for secret in secrets):
+        raise ValueError(f"A secret needs at least {MIN_SECRET} characters; make one with `openssl rand -hex 32`")
+    return secrets

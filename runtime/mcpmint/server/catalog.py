@@ -1,0 +1,209 @@
+"""A server's tools, resources, prompts and completions, and the methods that serve them."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import logging
+from bisect import bisect_right
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
+
+from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound
+from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, TemplateIndex, as_async
+from mcpmint.shaping import tool_shaper
+from mcpmint.tables import INPUT_REQUIRED
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Iterable, Iterator
+
+    from mcpmint.context import Context
+    from mcpmint.server.routing import Step
+    from mcpmint.wire import Json
+
+log = logging.getLogger("mcpmint")
+
+F = TypeVar("F", FunctionTool, FunctionResource, FunctionPrompt)
+
+
+class CacheHint(NamedTuple):
+    """How many seconds a client may reuse a result for, and whether a shared cache may serve it to anyone."""
+
+    seconds: float
+    scope: Literal["private", "public"] = "private"
+
+    def to_wire(self) -> Json:
+        if self.seconds < 0 or self.scope not in ("private", "public"):
+            raise ValueError(f"A cache hint needs a time of 0 or more, and 'private' or 'public'; got {self}")
+        return {"ttlMs": round(self.seconds * 1000), "cacheScope": self.scope}
+
+
+class Entry(Generic[F]):
+    __slots__ = ("function", "hint", "position", "scopes")
+
+    def __init__(self, function: F, scopes: Iterable[str], cache: CacheHint | None = None) -> None:
+        self.function: F = function
+        self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+        self.hint = cache.to_wire() if cache else {}
+        self.position = 0
+        if self.scopes and cache and cache.scope == "public":
+            raise ValueError("What needs scopes cannot be cached as public")
+
+    def listing(self) -> Json | None:
+        """Schemas are built on first use. A function whose hints give none costs only itself."""
+        try:
+            return self.function.listing
+        except (TypeError, ValueError):
+            log.exception("Left %s out of the list", self.function.name)
+            return None
+
+    def allows(self, ctx: Context) -> bool:
+        """Scopes are a token's. Where no token is asked for, as on stdio, there are none to check."""
+        return ctx.principal is None or self.scopes <= ctx.principal.scopes
+
+    def admit(self, ctx: Context) -> None:
+        if self.scopes and not self.allows(ctx):
+            raise InsufficientScope(self.scopes)
+
+
+class Shelf(Generic[F]):
+    """Entries in the order of their registration. A cursor is a position, so it survives changes to the list."""
+
+    def __init__(self, noun: str, method: str, changed: Callable[[str, bool], None]) -> None:
+        self.noun = noun
+        self.method = method
+        self.entries: dict[str, Entry[F]] = {}
+        self.used = False
+        self._changed = changed
+        self._positions = itertools.count(1)
+
+    def add(self, key: str, entry: Entry[F]) -> None:
+        if key in self.entries:
+            raise ValueError(f"There is already a {self.noun} {key!r}; remove it first, or choose another name")
+        entry.position = next(self._positions)
+        self.entries[key] = entry
+        first, self.used = not self.used, True
+        self._changed(self.method, first)
+
+    def remove(self, key: str) -> Entry[F]:
+        if key not in self.entries:
+            raise KeyError(f"There is no {self.noun} {key!r}")
+        entry = self.entries.pop(key)
+        self._changed(self.method, False)
+        return entry
+
+    def find(self, key: str, ctx: Context) -> Entry[F]:
+        entry = self.entries.get(key)
+        if entry is None:
+            raise InvalidParams(f"Unknown {self.noun}: {key[:200]}")
+        entry.admit(ctx)
+        return entry
+
+    def page(self, cursor: str | None, size: int | None) -> tuple[list[Entry[F]], str | None]:
+        entries, start = list(self.entries.values()), 0
+        if cursor is not None:
+            if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
+                raise InvalidParams("Invalid cursor")
+            start = bisect_right(entries, int(cursor), key=lambda entry: entry.position)
+        if size is None or start + size >= len(entries):
+            return entries[start:], None
+        return entries[start : start + size], str(entries[start + size - 1].position)
+
+
+class Catalog:
+    def __init__(self, changed: Callable[[str, bool], None], page_size: int | None, cache: CacheHint | None) -> None:
+        """`changed` gets the method of a list that changed, and whether the server's capabilities may have too."""
+        if page_size is not None and page_size < 1:
+            raise ValueError("page_size must be at least 1")
+        self.page_size = page_size
+        self.hint = cache.to_wire() if cache else {}
+        self.tools = Shelf[FunctionTool]("tool", "tools/list", changed)
+        self.prompts = Shelf[FunctionPrompt]("prompt", "prompts/list", changed)
+        self.resources = Shelf[FunctionResource]("resource", "resources/list", changed)
+        self.templates = Shelf[FunctionResource]("resource template", "resources/templates/list", changed)
+        self.completers: dict[tuple[str, str], Callable[[str, Json], Awaitable[Any]]] = {}
+        self._index: TemplateIndex[Entry[FunctionResource]] = TemplateIndex()
+        self._shelves: tuple[Shelf[Any], ...] = (self.tools, self.prompts, self.resources, self.templates)
+        self.steps: dict[str, Step] = {
+            **{shelf.method: partial(self._list, shelf) for shelf in self._shelves},
+            "tools/call": self._call_tool,
+            "prompts/get": self._get_prompt,
+            "resources/read": self._read_resource,
+            "completion/complete": self._complete,
+        }
+
+    def offered(self) -> Iterator[str]:
+        """Methods that have something to serve."""
+        yield from (shelf.method for shelf in self._shelves if shelf.used)
+        if self.completers or self.prompts.used or self.templates.used:
+            yield "completion/complete"
+
+    def add_resource(self, entry: Entry[FunctionResource]) -> None:
+        resource = entry.function
+        if resource.template is None:
+            return self.resources.add(resource.uri, entry)
+        self.templates.add(resource.uri, entry)
+        self._index.add(resource.template, entry)
+
+    def remove_resource(self, uri: str) -> None:
+        if uri in self.templates.entries:
+            self._index.remove(uri)
+            self.templates.remove(uri)
+        else:
+            self.resources.remove(uri)
+
+    def add_completer(self, subject: str, argument: str, function: Callable[..., Any]) -> None:
+        run = as_async(function)
+        wanted = inspect.signature(function).parameters.keys() & {"arguments", "ctx"}
+        self.completers[subject, argument] = lambda value, extras: run(value, **{key: extras[key] for key in wanted})
+
+    def resolve(self, uri: str) -> tuple[Entry[FunctionResource], Json] | None:
+        entry = self.resources.entries.get(uri)
+        return self._index.match(uri) if entry is None else (entry, {})
+
+    async def may_watch(self, ctx: Context, uri: str) -> bool:
+        if (found := self.resolve(uri)) is not None:
+            found[0].admit(ctx)
+        return True
+
+    async def _list(self, shelf: Shelf[Any], ctx: Context) -> Json:
+        entries, cursor = shelf.page(ctx.params.cursor, self.page_size)
+        assert ctx.route.method.items is not None
+        result = {ctx.route.method.items: [item for entry in entries if (item := entry.listing())], **self.hint}
+        return result if cursor is None else {**result, "nextCursor": cursor}
+
+    def _call_tool(self, ctx: Context) -> Awaitable[Json]:
+        tool = self.tools.find(ctx.params.name, ctx).function
+        ctx.shape = tool_shaper(ctx.terms.revision, tool.listing.get("outputSchema"))
+        return tool.call(ctx.params.arguments or {}, ctx)
+
+    def _get_prompt(self, ctx: Context) -> Awaitable[Json]:
+        return self.prompts.find(ctx.params.name, ctx).function.get(ctx.params.arguments or {}, ctx)
+
+    async def _read_resource(self, ctx: Context) -> Json:
+        uri = ctx.params.uri
+        if (found := self.resolve(uri)) is None:
+            raise ResourceNotFound(uri)
+        entry, variables = found
+        entry.admit(ctx)
+        result = await entry.function.read(uri, variables, ctx)
+        return result if result.get("resultType") == INPUT_REQUIRED else {**entry.hint, **result}
+
+    async def _complete(self, ctx: Context) -> Json:
+        reference, name, typed = ctx.params.ref, ctx.params.argument.name, ctx.params.argument.value
+        shelf: Shelf[Any] = self.prompts
+        if reference.type == "ref/prompt":
+            subject = reference.name
+        else:
+            subject = reference.uri
+            shelf = self.resources if subject in self.resources.entries else self.templates
+        completer = self.completers.get((subject, name))
+        # A completer may belong to a prompt or a template that a handler of the user's serves.
+        entry = shelf.find(subject, ctx) if completer is None or subject in shelf.entries else None
+        if completer is not None:
+            chosen = ctx.params.context.arguments if ctx.params.context else None
+            values = [str(value) for value in await completer(typed, {"arguments": chosen or {}, "ctx": ctx}) or ()]
+        else:
+            assert entry is not None
+            values = [value for value in entry.function.choices(name) if value.lower().startswith(typed.lower())]
+        return {"completion": {"values": values, "total": len(values), "hasMore": False}}

@@ -1,0 +1,191 @@
+"""Change notifications: who listens to what, by a session's subscriptions or by a `subscriptions/listen` stream."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from mcpmint.capabilities import has
+from mcpmint.errors import McpError
+from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED
+from mcpmint.shaping import shaper
+from mcpmint.wire import Json, RequestId, encode, notification, with_meta
+from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.channel import Channel
+    from mcpmint.context import Context
+    from mcpmint.limits import Limits
+    from mcpmint.peer import Peer
+    from mcpmint.server.routing import Step
+    from mcpmint_types import Revision
+
+Topic: TypeAlias = tuple[str, str | None]
+"""A notification's method, and the thing it is about (a URI, say) if listeners choose by that."""
+
+
+class Listener:
+    """One receiver of changes. While its channel is congested, only the latest message of each topic is kept."""
+
+    __slots__ = ("_backlog", "_changes", "_channel", "_flusher", "_revision", "_tag", "topics")
+
+    def __init__(self, changes: Changes, channel: Channel, revision: Revision, tag: RequestId | None = None) -> None:
+        self._changes = changes
+        self._channel = channel
+        self._revision = revision
+        self._tag = tag
+        self._backlog: dict[Topic, Json] = {}
+        self._flusher: asyncio.Task[None] | None = None
+        self.topics: set[Topic] = set()
+
+    def watch(self, topic: Topic) -> None:
+        if len(self.topics) >= self._changes.limits.subscriptions and topic not in self.topics:
+            raise McpError(
+                INTERNAL_ERROR, f"At most {self._changes.limits.subscriptions} things can be watched at once"
+            )
+        self.topics.add(topic)
+        self._changes.listeners.setdefault(topic, set()).add(self)
+
+    def watch_lists(self) -> None:
+        """A session hears of every change that is about no one thing."""
+        self._changes.sessions.add(self)
+
+    def unwatch(self, topic: Topic) -> None:
+        if topic in self.topics:
+            self.topics.remove(topic)
+            listeners = self._changes.listeners[topic]
+            listeners.remove(self)
+            if not listeners:
+                del self._changes.listeners[topic]
+
+    def close(self) -> None:
+        self._changes.sessions.discard(self)
+        for topic in list(self.topics):
+            self.unwatch(topic)
+        if self._flusher is not None:
+            self._flusher.cancel()
+
+    def deliver(self, topic: Topic, params: Json) -> None:
+        method = topic[0]
+        if method in METHODS and method not in self._revision.methods:
+            return
+        if self._channel.congested or self._backlog:
+            self._backlog[topic] = params
+            self._flusher = self._flusher or asyncio.create_task(self._flush())
+        else:
+            self.send(method, params)
+
+    def send(self, method: str, params: Json) -> None:
+        params = shaper(self._revision, method, "params")(params, None)
+        if self._tag is not None:
+            params = with_meta(params, {META_SUBSCRIPTION_ID: self._tag})
+        message = notification(method, params)
+        self._channel.send(message, encode(message))
+
+    async def _flush(self) -> None:
+        while self._backlog:
+            await self._channel.drain()
+            topic = next(iter(self._backlog))
+            self.send(topic[0], self._backlog.pop(topic))
+        self._flusher = None
+
+
+class Changes:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.filters = dict(FILTERS)
+        self.guards: dict[str, Callable[[Context, str], Awaitable[bool]]] = {}
+        """By notification: whether this caller may watch that thing."""
+        self.listeners: dict[Topic, set[Listener]] = {}
+        self.sessions: set[Listener] = set()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """Set while the server runs."""
+        self._streams: dict[asyncio.Event, Peer] = {}
+        self._due: dict[Topic, Json] = {}
+        self.steps: dict[str, Step] = {
+            LISTEN: self._listen,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._unsubscribe,
+        }
+
+    def announce(self, topic: Topic, params: Json) -> None:
+        """From any thread. Changes to one topic within one turn of the loop go out as one."""
+        if self.loop is not None:
+            already_due = topic in self._due
+            self._due[topic] = params
+            if not already_due:
+                with contextlib.suppress(RuntimeError):  # the loop has just closed
+                    self.loop.call_soon_threadsafe(self._publish, topic)
+
+    def _publish(self, topic: Topic) -> None:
+        if (params := self._due.pop(topic, None)) is not None:
+            self.deliver(topic, params)
+
+    def deliver(self, topic: Topic, params: Json) -> None:
+        for listener in (*self.listeners.get(topic, ()), *(self.sessions if topic[1] is None else ())):
+            listener.deliver(topic, params)
+
+    def end_streams(self, peer: Peer | None = None) -> None:
+        """End the listen streams, of one connection or of all, with the result that says so."""
+        for ended, owner in self._streams.items():
+            if peer is None or owner is peer:
+                ended.set()
+
+    def stop(self) -> None:
+        self.loop = None
+        self._due.clear()
+        self.end_streams()
+
+    async def _allowed(self, ctx: Context, method: str, subject: str) -> bool:
+        return method not in self.guards or await self.guards[method](ctx, subject)
+
+    async def _listen(self, ctx: Context) -> Json:
+        if len(self._streams) >= self.limits.subscriptions:
+            raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
+        request, revision = ctx.request, ctx.terms.revision
+        accepted, topics = await self._choose(ctx)
+        listener, ended = Listener(self, request.channel, revision, request.id), asyncio.Event()
+        try:
+            self._streams[ended] = request.peer
+            for topic in topics:
+                listener.watch(topic)
+            listener.send(ACKNOWLEDGED, {"notifications": accepted})
+            request.peer.jobs.release(request)
+            await ended.wait()
+        finally:
+            del self._streams[ended]
+            listener.close()
+        return {"_meta": {META_SUBSCRIPTION_ID: request.id}}
+
+    async def _choose(self, ctx: Context) -> tuple[Json, list[Topic]]:
+        """The part of the client's filter that this server honours."""
+        revision = ctx.terms.revision
+        declared = ctx.server.offer(revision).declared
+        accepted: dict[str, Any] = {}
+        topics: list[Topic] = []
+        for key, wanted in ctx.request.params["notifications"].items():
+            known = self.filters.get(key)
+            if known is None or not wanted or not has(declared, known.capability, revision):
+                continue
+            if isinstance(wanted, list):
+                subjects = [item for item in wanted[: self.limits.subscriptions + 1] if isinstance(item, str)]
+                accepted[key] = [item for item in subjects if await self._allowed(ctx, known.method, item)]
+                topics += [(known.method, item) for item in accepted[key]]
+            elif known.method not in self.guards:
+                accepted[key] = True
+                topics.append((known.method, None))
+        return accepted, topics
+
+    async def _subscribe(self, ctx: Context) -> Json:
+        assert ctx.session.listener is not None
+        if await self._allowed(ctx, RESOURCE_UPDATED, ctx.params.uri):
+            ctx.session.listener.watch((RESOURCE_UPDATED, ctx.params.uri))
+        return {}
+
+    async def _unsubscribe(self, ctx: Context) -> Json:
+        assert ctx.session.listener is not None
+        ctx.session.listener.unwatch((RESOURCE_UPDATED, ctx.params.uri))
+        return {}

@@ -1,0 +1,58 @@
+"""The methods that every server answers by itself: the handshake, discovery, ping and the log level."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from mcpmint.errors import InvalidRequest
+from mcpmint.peer import INITIALIZE
+from mcpmint.server.terms import Terms
+
+if TYPE_CHECKING:
+    from mcpmint.context import Context
+    from mcpmint.server.routing import Step
+    from mcpmint.wire import Json
+
+log = logging.getLogger("mcpmint")
+
+DEFAULT_LOG_LEVEL = "info"
+
+
+def _introduction(ctx: Context) -> Json:
+    server = ctx.server
+    result: Json = {"capabilities": server.offer(ctx.terms.revision).capabilities}
+    if server.instructions is not None:
+        result["instructions"] = server.instructions
+    return result
+
+
+async def initialize(ctx: Context) -> Json:
+    if ctx.session.terms is not None:
+        raise InvalidRequest("This session is already initialized")
+    params, revision = ctx.request.params, ctx.terms.revision
+    log.debug("Handshake sent by the client, offering %r", params["protocolVersion"])
+    ctx.session.begin(Terms(revision, params["capabilities"], params["clientInfo"], DEFAULT_LOG_LEVEL))
+    log.debug("Handshake answered with %s", revision.name)
+    return {"protocolVersion": revision.name, **_introduction(ctx), "serverInfo": ctx.server.info}
+
+
+async def discover(ctx: Context) -> Json:
+    return {"supportedVersions": ctx.server.revisions, **_introduction(ctx), **ctx.server.catalog.hint}
+
+
+async def ping(ctx: Context) -> Json:
+    return {}
+
+
+async def set_level(ctx: Context) -> Json:
+    ctx.terms.log_level = ctx.params.level
+    return {}
+
+
+STEPS: dict[str, Step] = {
+    INITIALIZE: initialize,
+    "server/discover": discover,
+    "ping": ping,
+    "logging/setLevel": set_level,
+}

@@ -1,0 +1,49 @@
+"""One run of a server's lifespan, shared by all who use the server at a time."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+
+class Lifespan:
+    """The context manager is entered and left in one task of its own, so users may come and go from any task."""
+
+    def __init__(self, enter: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
+        self._enter = enter
+        self._users = 0
+        self._task: asyncio.Task[None] | None = None
+
+    async def acquire(self) -> None:
+        while self._users == 0 and self._task is not None and not self._task.done():
+            await asyncio.wait([self._task])  # the last run is still ending
+        if self._users == 0:
+            self._entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+            self._leave = asyncio.Event()
+            self._task = asyncio.create_task(self._run(self._entered, self._leave))
+        self._users += 1
+        try:
+            await asyncio.shield(self._entered)
+        except BaseException:
+            self._drop_user()
+            raise
+
+    async def release(self) -> None:
+        if self._drop_user() and self._task is not None:
+            await asyncio.shield(self._task)
+
+    def _drop_user(self) -> bool:
+        self._users -= 1
+        if self._users == 0:
+            self._leave.set()
+        return self._users == 0
+
+    async def _run(self, entered: asyncio.Future[None], leave: asyncio.Event) -> None:
+        try:
+            async with self._enter():
+                entered.set_result(None)
+                await leave.wait()
+        except Exception as error:
+            if entered.done():
+                raise
+            entered.set_exception(error)

@@ -1,0 +1,155 @@
+"""Handlers that await an answer in the stateless era: the call is parked, and the client's retry resumes it."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import ValidationError
+
+from mcpmint.errors import InvalidParams, McpError, explain
+from mcpmint.tables import INPUT_REQUIRED
+from mcpmint_types import INTERNAL_ERROR, METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from mcpmint.context import Context
+    from mcpmint.limits import Limits
+    from mcpmint.server.sealing import Sealer
+    from mcpmint.wire import Json
+
+# A retry is the same request but for these.
+UNBOUND = ("_meta", "inputResponses", "requestState")
+
+
+class Parking:
+    """A server's parked calls, and the seal on every `requestState`."""
+
+    def __init__(self, limits: Limits, secrets: Sequence[str]) -> None:
+        self.limits = limits
+        self.secrets = secrets
+        self.calls: set[ParkedCall] = set()
+        self.tickets: dict[str, ParkedCall] = {}
+
+    @cached_property
+    def _sealer(self) -> Sealer:
+        from mcpmint.server.sealing import Sealer
+
+        return Sealer(self.secrets)
+
+    def seal(self, ctx: Context, content: Json) -> str:
+        return self._sealer.seal(content, _binding(ctx), self.limits.question)
+
+    async def resume(self, ctx: Context) -> bool:
+        """Open a retry's state. True if a parked call took the request over; else the handler gets its own state."""
+        content = self._sealer.open(ctx.request.params["requestState"], _binding(ctx))
+        if "state" in content:
+            ctx.request_state = ctx.params.request_state = content["state"]
+            return False
+        call = self.tickets.get(content["ticket"])
+        if call is None:
+            raise InvalidParams(
+                "The call that this requestState continues has ended, or has gone on; it is not run again"
+            )
+        call.resume(ctx)
+        return True
+
+    def cancel_all(self) -> list[asyncio.Task[Any]]:
+        return [call.abandon() for call in list(self.calls)]
+
+
+def _binding(ctx: Context) -> bytes:
+    params = {key: value for key, value in ctx.request.params.items() if key not in UNBOUND and value not in (None, {})}
+    principal = ctx.principal
+    return json.dumps([ctx.method, principal and principal.key, params], sort_keys=True).encode()
+
+
+class ParkedCall:
+    """A handler that outlives its request. Invariant: it has either an open request to answer, or one valid ticket."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._parking = parking = ctx.server.parking
+        if len(parking.calls) >= parking.limits.parked:
+            raise McpError(INTERNAL_ERROR, "Too many calls are waiting for an answer; try again later")
+        assert ctx.request.task is not None
+        self._ctx = ctx
+        self._task = ctx.request.task
+        self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        self._asked = 0
+        self._ticket: str | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+        self._outcome: Json | BaseException | None = None
+        parking.calls.add(self)
+
+    async def ask(self, question: Json) -> Json:
+        loop = asyncio.get_running_loop()
+        self._asked += 1
+        key = f"question-{self._asked}"
+        answer: asyncio.Future[Json] = loop.create_future()
+        self._questions[key] = question, answer
+        loop.call_soon(self._park)  # questions that are asked together travel together
+        try:
+            return await answer
+        finally:
+            self._questions.pop(key, None)
+
+    def _park(self) -> None:
+        ctx, parking = self._ctx, self._parking
+        request = ctx.request
+        if request.settled or not self._questions:
+            return
+        self._ticket = os.urandom(16).hex()
+        parking.tickets[self._ticket] = self
+        self._expiry = asyncio.get_running_loop().call_later(parking.limits.question, self.abandon)
+        result = {
+            "resultType": INPUT_REQUIRED,
+            "inputRequests": {key: question for key, (question, _) in self._questions.items()},
+            "requestState": parking.seal(ctx, {"ticket": self._ticket}),
+        }
+        request.reply(ctx.shaped(result))
+        request.peer.jobs.release(request)
+
+    def resume(self, retry: Context) -> None:
+        responses = retry.request.params.get("inputResponses") or {}
+        answered = [key for key in self._questions if key in responses]
+        for key in answered:
+            try:
+                METHODS[self._questions[key][0]["method"]].read_result(responses[key])
+            except ValidationError as error:
+                raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None
+        self._void_ticket()
+        self._ctx.request, self._ctx.terms = retry.request, retry.terms
+        if self._outcome is not None:
+            return self.end(self._outcome)
+        retry.request.task = self._task
+        for key in answered:
+            _, answer = self._questions.pop(key)
+            if not answer.done():
+                answer.set_result(responses[key])
+        asyncio.get_running_loop().call_soon(self._park)  # what is still unanswered is asked again
+
+    def end(self, outcome: Json | BaseException) -> None:
+        """The handler is done. If it stopped waiting by itself, the outcome is kept for the retry."""
+        if self._ticket is not None:
+            self._outcome = outcome
+            return
+        self._parking.calls.discard(self)
+        request = self._ctx.request
+        if not request.settled:
+            request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
+
+    def abandon(self) -> asyncio.Task[Any]:
+        self._void_ticket()
+        self._parking.calls.discard(self)
+        self._task.cancel()
+        return self._task
+
+    def _void_ticket(self) -> None:
+        if self._ticket is not None and self._expiry is not None:
+            del self._parking.tickets[self._ticket]
+            self._ticket = None
+            self._expiry.cancel()

@@ -1,0 +1,102 @@
+"""What a server offers in one revision: its capabilities and a route for each method, both from the method table."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from mcpmint.capabilities import declare, has, keys_of, owner_of
+from mcpmint.errors import MethodNotFound
+from mcpmint.shaping import shape_type, shaper
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.context import Context
+    from mcpmint.server.app import Server
+    from mcpmint.wire import Json
+    from mcpmint_types import Method, Revision
+
+    Step: TypeAlias = Callable[[Context], Awaitable[Json]]
+    Middleware: TypeAlias = Callable[[Context, Step], Awaitable[Any]]
+    Handler: TypeAlias = Callable[[Any, Context], Awaitable[Any]]
+
+ANY_METHOD = "*"
+
+
+class Route:
+    """`serve` gives JSON that is valid for the merged result type: our own steps build it so, a user's is checked."""
+
+    def __init__(self, method: Method[Any, Any], revision: Revision, serve: Step) -> None:
+        self.method = method
+        self.serve = serve
+        self._revision = revision
+
+    @cached_property
+    def shape(self) -> Callable[[Json, Any], Json]:
+        return shaper(self._revision, self.method.name, "result")
+
+
+class Offer:
+    """Valid until something more is registered; the server then makes a new one."""
+
+    def __init__(self, server: Server, revision: Revision) -> None:
+        self._server = server
+        self.revision = revision
+        self.requests: dict[str, Route] = {}
+        self.declared = self._declare()
+
+    @cached_property
+    def capabilities(self) -> Json:
+        shaped: Json = shape_type(self.revision, "ServerCapabilities", self.declared)
+        return shaped
+
+    def _declare(self) -> Json:
+        server, revision = self._server, self.revision
+        declared = copy.deepcopy(server.extra_capabilities)
+        for extension, settings in server.table.settings.items():
+            declared.setdefault("extensions", {})[extension] = settings
+        rows = server.table.rows(revision)
+        for name in (*server.catalog.offered(), *server.handlers):
+            row = rows.get(name)
+            if row and row.capability and "client" in row.senders and owner_of(row, "client") == "server":
+                declare(declared, row.capability, revision)
+        # Any handler can log, and whatever a server has can change while it runs.
+        declare(declared, "logging", revision)
+        for row in rows.values():
+            announces = row.kind == "notification" and "server" in row.senders and row.owner == "sender"
+            if announces and row.capability and keys_of(row.capability)[0] in declared:
+                declare(declared, row.capability, revision)
+        return declared
+
+    def route(self, name: str, kind: Literal["request", "notification"] = "request") -> Route:
+        server = self._server
+        method = server.table.find(name, self.revision, "client", kind)
+        if method is None:
+            raise MethodNotFound(f"Method not found: revision {self.revision.name} has no client {kind} {name}")
+        step: Step | None = None
+        if name in server.handlers:
+            step = partial(self._run_handler, server.handlers[name])
+        elif method.capability is None or has(self.declared, method.capability, self.revision):
+            step = server.steps.get(name)
+        known = step is not None
+        if step is None:
+            if ANY_METHOD not in server.handlers:
+                raise MethodNotFound(f"Method not found: {name[:200]}")
+            step = partial(self._run_handler, server.handlers[ANY_METHOD])
+        if kind == "notification":
+            return Route(method, self.revision, step)
+        for middleware in reversed(server.middlewares):
+            step = partial(self._run_middleware, middleware, step)
+        route = Route(method, self.revision, step)
+        if known:  # names that a client makes up must not fill the cache
+            self.requests[name] = route
+        return route
+
+    async def _run_handler(self, handler: Handler, ctx: Context) -> Json:
+        result = await handler(ctx.params, ctx)
+        return {} if ctx.request.id is None else self._server.table.result_to_wire(ctx.route.method, result)
+
+    async def _run_middleware(self, middleware: Middleware, call_next: Step, ctx: Context) -> Json:
+        return self._server.table.result_to_wire(ctx.route.method, await middleware(ctx, call_next))

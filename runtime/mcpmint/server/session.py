@@ -1,0 +1,112 @@
+"""The server's end of a connection, and the one pipeline that every request takes in both eras."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.context import Context
+from mcpmint.errors import ConnectionClosed, McpError, MethodNotFound
+from mcpmint.peer import Peer
+from mcpmint.server.asking import conclude
+from mcpmint.server.changes import Listener
+from mcpmint.server.terms import Terms, terms_for
+from mcpmint.tables import INPUT_REQUIRED, decode, newest
+from mcpmint_types import INTERNAL_ERROR
+
+if TYPE_CHECKING:
+    from mcpmint.channel import Channel
+    from mcpmint.inbound import Incoming
+    from mcpmint.runner import Runner
+    from mcpmint.server.app import Server
+    from mcpmint.wire import Json
+
+log = logging.getLogger("mcpmint")
+
+INITIALIZED = "notifications/initialized"
+
+
+class ServerSession(Peer):
+    __slots__ = ("listener", "server", "terms")
+
+    def __init__(self, server: Server, channel: Channel, runner: Runner | None = None) -> None:
+        super().__init__(channel, server.limits, runner)
+        self.server = server
+        self.terms: Terms | None = None
+        """Set by the handshake. Requests that bring their own terms are served beside it."""
+        self.listener: Listener | None = None
+
+    async def handle(self, incoming: Incoming) -> Json | None:
+        if incoming.id is None:
+            await self._notified(incoming)
+            return None
+        server, name, params = self.server, incoming.method, incoming.params
+        terms = terms_for(name, params, self.terms, server.revisions)
+        incoming.revision = terms.revision
+        offer = server.offers.get(terms.revision) or server.offer(terms.revision)
+        route = offer.requests.get(name) or offer.route(name)
+        ctx = Context(self, incoming, terms, route, decode(route.method, params))
+        if route.method.asks and params.get("requestState") is not None and await server.parking.resume(ctx):
+            return None
+        try:
+            result = await route.serve(ctx)
+            if result.get("resultType") == INPUT_REQUIRED:
+                result = await conclude(ctx, result)
+            result = ctx.shaped(result)
+        except BaseException as error:
+            if ctx.parked is None:
+                raise
+            ctx.parked.end(error)
+        else:
+            if ctx.parked is None:
+                return result
+            ctx.parked.end(result)
+        return None
+
+    async def _notified(self, incoming: Incoming) -> None:
+        server, terms = self.server, self.terms
+        if terms is not None and incoming.method == INITIALIZED:
+            self.confirm()
+        if terms is None:
+            # A stateless notification names no terms.
+            if (revision := newest(server.revisions, handshake=False)) is None:
+                return
+            terms = Terms(revision, {})
+        try:
+            route = server.offer(terms.revision).route(incoming.method, "notification")
+        except MethodNotFound:
+            return log.debug("No handler for %r", incoming.method)
+        await route.serve(Context(self, incoming, terms, route, decode(route.method, incoming.params)))
+
+    def begin(self, terms: Terms) -> Listener:
+        """Take on the terms of a handshake."""
+        self.terms, self.revision = terms, terms.revision
+        self.listener = Listener(self.server.changes, self.channel, terms.revision)
+        return self.listener
+
+    def confirm(self) -> None:
+        """The client is ready: from now on it hears of changes to the lists."""
+        assert self.listener is not None
+        log.debug("Handshake confirmed")
+        self.listener.watch_lists()
+        log.debug("Handshake open")
+
+    async def finish(self) -> None:
+        """No more input will come: end the streams, and let calls in flight finish for a bounded time."""
+        for request_id in list(self.pending):
+            self.fail(request_id, ConnectionClosed("The client closed its output before it answered"))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.limits.drain):
+                while self.running:
+                    self.server.changes.end_streams(self)
+                    await asyncio.sleep(0.002)
+        for incoming in list(self.running.values()):
+            incoming.fail(McpError(INTERNAL_ERROR, "The server stopped before this call ended"))
+            incoming.cancel()
+
+    def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
+        if self.listener is not None:
+            self.listener.close()
+        return super().close(reason)

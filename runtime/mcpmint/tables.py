@@ -1,0 +1,114 @@
+"""Looking methods up in the generated tables, and reading their params and results."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from pydantic_core import ValidationError
+
+import mcpmint_types
+from mcpmint.errors import InvalidParams, explain
+from mcpmint_types import METHODS, REVISIONS, Method, revision
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from mcpmint.wire import Json
+    from mcpmint_types import Extension, Revision
+
+    Extensions: TypeAlias = Iterable[Extension | str | tuple[Extension | str, Json]]
+
+INPUT_REQUIRED = "input_required"
+
+
+def chosen_revisions(names: str | Iterable[str] | None) -> list[str]:
+    """Newest first."""
+    chosen = set(REVISIONS if names is None else [names] if isinstance(names, str) else names)
+    if not chosen or not chosen.issubset(REVISIONS):
+        raise ValueError(f"Choose revisions among {', '.join(REVISIONS)}; got {sorted(chosen)}")
+    return [name for name in reversed(REVISIONS) if name in chosen]
+
+
+def newest(names: Iterable[str], *, handshake: bool) -> Revision | None:
+    """The first of `names` in one era. Tables are loaded only as far as that."""
+    return next((revision(name) for name in names if revision(name).handshake == handshake), None)
+
+
+class Table:
+    """The methods that one side knows: each revision's, its extensions', and its own."""
+
+    def __init__(self, extensions: Extensions = ()) -> None:
+        self.settings: dict[str, Json] = {}
+        """What goes under `capabilities.extensions`."""
+        self.methods: dict[str, Method[Any, Any]] = {}
+        self.results: dict[str, Any] = {}
+        for item in extensions:
+            entry: Any = item if type(item) is tuple else (item,)
+            self.add(*entry)
+
+    def add(self, extension: Extension | str, settings: Json | None = None) -> None:
+        self.settings[extension if isinstance(extension, str) else extension.id] = settings or {}
+        if not isinstance(extension, str):
+            self.methods.update(extension.methods)
+            self.results.update(extension.results)
+
+    def learn(self, method: str | Method[Any, Any]) -> str:
+        """The method's name. A row that a user wrote is remembered."""
+        if isinstance(method, str):
+            return method
+        if method.name not in METHODS:
+            self.methods[method.name] = method
+        return method.name
+
+    def row(self, name: str, kind: Literal["request", "notification"]) -> Method[Any, Any]:
+        """The row that holds for every revision."""
+        return self.methods.get(name) or METHODS.get(name) or vendor_method(name, kind)
+
+    def rows(self, revision: Revision) -> Mapping[str, Method[Any, Any]]:
+        return {**self.methods, **revision.methods}
+
+    def find(
+        self, name: str, revision: Revision, sender: str, kind: Literal["request", "notification"]
+    ) -> Method[Any, Any] | None:
+        """None for a method of the spec that this side may not send in this revision. Any other name is a vendor's."""
+        method = revision.methods.get(name) or self.methods.get(name)
+        if method is None:
+            return None if name in METHODS else vendor_method(name, kind)
+        return method if sender in method.senders and method.kind == kind else None
+
+    def result_to_wire(self, method: Method[Any, Any], result: Any) -> Json:
+        """What a handler returned, as JSON that is valid for the merged type."""
+        if isinstance(result, mcpmint_types.Model) and type(result) is method.result:
+            return result.to_wire()
+        value = {} if result is None else to_wire(result)
+        kind = value.get("resultType")
+        other = mcpmint_types.InputRequiredResult if kind == INPUT_REQUIRED else self.results.get(kind)  # type: ignore[arg-type]
+        wire: Json = (method.read_result(value) if other is None else other.model_validate(value)).to_wire()
+        return wire
+
+
+@lru_cache(maxsize=256)
+def vendor_method(name: str, kind: Literal["request", "notification"]) -> Method[Any, Any]:
+    senders = ("client", "server")
+    if kind == "request":
+        return Method(name, params=mcpmint_types.RequestParams, result=mcpmint_types.Result, senders=senders)
+    return Method(name, params=mcpmint_types.NotificationParams, kind=kind, senders=senders)
+
+
+def to_wire(value: Any) -> Json:
+    """A model of any generated package, or a mapping by wire key."""
+    return value if type(value) is dict else value.to_wire() if hasattr(value, "to_wire") else dict(value)
+
+
+def params_to_wire(method: Method[Any, Any], params: Any) -> Json:
+    """The caller's params as JSON. Raises ValidationError before anything is sent."""
+    wire: Json = method.read_params({} if params is None else to_wire(params)).to_wire()
+    return wire
+
+
+def decode(method: Method[Any, Any], params: Json) -> Any:
+    try:
+        return method.read_params(params)
+    except ValidationError as error:
+        raise InvalidParams(f"Invalid params for {method.name}: {explain(error)}") from None

@@ -1,0 +1,177 @@
+"""A server as a child process, spoken to over its standard input and output."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.channel import Transport
+from mcpmint.errors import ConnectionClosed, TransportError
+from mcpmint.transports.groups import ProcessGroup
+from mcpmint.transports.lines import LineChannel, Writing
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+
+    from mcpmint.peer import Peer
+
+# Enough to find programs and the user's own files, and no credentials.
+INHERITED = (
+    *("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"),
+    *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES", "SYSTEMDRIVE"),
+    *("SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
+)
+STDERR_TAIL = 2000
+LAST_WORDS = 0.5
+"""Seconds to wait for the exit status and the rest of stderr, once stdout has ended."""
+
+
+def forward_stderr(data: bytes) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, data)
+
+
+class Stdio(Transport):
+    """`env` adds to a minimal environment. `stderr` gets what the server writes there; None discards it.
+
+    Closing ends stdin, then after `exit_wait` seconds sends SIGTERM, and after `kill_wait` more SIGKILL, to the whole
+    process group.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        stderr: Callable[[bytes], object] | None = forward_stderr,
+        exit_wait: float = 2.0,
+        kill_wait: float = 2.0,
+        probe_timeout: float = 2.0,
+    ) -> None:
+        if isinstance(command, str) or not command:
+            raise ValueError("A command is a list: the program, then its arguments")
+        self.command = [os.fspath(part) for part in command]
+        self.env = {name: os.environ[name] for name in INHERITED if name in os.environ} | dict(env or {})
+        self.cwd = cwd
+        self.stderr = stderr
+        self.exit_wait = exit_wait
+        self.kill_wait = kill_wait
+        self.probe_timeout = probe_timeout
+        self._child: Child | None = None
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        return self._child is not None and self._child.channel.congested
+
+    async def open(self, peer: Peer) -> None:
+        program, *arguments = self.command
+        options: dict[str, Any] = {"start_new_session": True}
+        if sys.platform == "win32":
+            # CreateProcess does not look for npx.cmd.
+            program, options = shutil.which(program, path=self.env.get("PATH")) or program, {}
+        child = Child(peer, self.stderr)
+        try:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: child, program, *arguments, env=self.env, cwd=self.cwd, **options
+            )
+        except OSError as error:
+            raise TransportError(f"Cannot start {self.command[0]}: {error}") from error
+        self._child = child
+
+    def send(self, message: Any, frame: bytes) -> None:
+        if self._child is not None:
+            self._child.channel.send(message, frame)
+
+    async def drain(self) -> None:
+        if self._child is not None:
+            await self._child.channel.drain()
+
+    async def close(self) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            await child.end(self.exit_wait, self.kill_wait)
+
+
+class Child(Writing, asyncio.SubprocessProtocol):
+    """One run of the server. It lives while its stdout is open: a launcher may exit and leave the real one running."""
+
+    def __init__(self, peer: Peer, stderr: Callable[[bytes], object] | None) -> None:
+        self.channel = LineChannel(reads_when_congested=True)
+        self.channel.attach(peer)
+        super().__init__(self.channel)
+        self._stderr = stderr
+        self._tail = b""
+        self._exited = asyncio.Event()
+        self._gone = asyncio.Event()
+
+    def connection_made(self, transport: Any) -> None:
+        self._process: asyncio.SubprocessTransport = transport
+        self._group = ProcessGroup(transport.get_pid())
+        self.channel.reader = transport.get_pipe_transport(1)
+        super().connection_made(transport.get_pipe_transport(0))
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        assert isinstance(data, bytes)
+        if fd == 1:
+            return self.channel.splitter.feed(data)
+        self._tail = (self._tail + data)[-STDERR_TAIL:]
+        if self._stderr is not None:
+            self._stderr(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self.channel.end_output()
+        elif fd == 1:
+            self.channel.end_input()
+        if fd == 1 or (fd == 0 and self._exited.is_set()):
+            asyncio.get_running_loop().call_later(LAST_WORDS, self._report)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        # A helper that the server left behind may hold stdout open, but then no one reads stdin any more.
+        if self.channel.output_ended.is_set():
+            asyncio.get_running_loop().call_later(LAST_WORDS, self._report)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._gone.set()
+        self._report()
+
+    def _report(self) -> None:
+        status = self._process.get_returncode()
+        how = "closed its output" if status is None else f"exited with status {status}"
+        tail = self._tail.decode(errors="replace").strip()
+        self.channel.peer.close(ConnectionClosed(f"The server {how}" + (f". Its stderr ends:\n{tail}" if tail else "")))
+
+    async def end(self, exit_wait: float, kill_wait: float) -> None:
+        try:
+            self.channel.close_output()
+            await _within(self._gone, exit_wait)
+            if self._group.terminate():
+                async with _patience(kill_wait):
+                    await self._gone.wait()
+                    # Members that share no pipe with us give no sign when they end.
+                    while self._group.alive():
+                        await asyncio.sleep(0.02)
+        finally:
+            self._group.kill()
+            try:
+                await _within(self._exited, LAST_WORDS)
+            finally:
+                self._process.close()
+
+
+@contextlib.asynccontextmanager
+async def _patience(seconds: float) -> AsyncIterator[None]:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            yield
+
+
+async def _within(event: asyncio.Event, seconds: float) -> None:
+    async with _patience(seconds):
+        await event.wait()

@@ -1,0 +1,191 @@
+"""Messages as lines on a byte stream: the framing of stdio, for both of its ends."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
+
+from mcpmint.channel import Channel
+from mcpmint.errors import InvalidRequest, ProtocolError
+from mcpmint.wire import RequestId, is_request_id
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.peer import Peer
+
+BOM = b"\xef\xbb\xbf"
+EDGE = 512
+EAGER_FLUSH = 16
+"""Frames to gather for one write. Writing before a whole burst is served lets the other side work meanwhile."""
+
+
+class LineSplitter:
+    """Cuts a stream into lines. Of a line over the limit only the two ends are kept, to find its id in."""
+
+    def __init__(self, limit: int, on_line: Callable[[bytes], None], on_oversize: Callable[[bytes, bytes], None]):
+        self._limit = limit
+        self._on_line = on_line
+        self._on_oversize = on_oversize
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def feed(self, data: bytes) -> None:
+        *lines, rest = data.split(b"\n")
+        for line in lines:
+            if self._size or len(line) > self._limit:
+                self._hold(line)
+                self.finish()
+            elif line and not line.isspace():
+                self._on_line(line.removeprefix(BOM))
+        if rest:
+            self._hold(rest)
+
+    def finish(self) -> None:
+        """The line ends here, with or without a newline."""
+        parts, size = self._parts, self._size
+        self._parts, self._size = [], 0
+        if size > self._limit:
+            self._on_oversize(*parts)
+        elif (line := b"".join(parts)) and not line.isspace():
+            self._on_line(line.removeprefix(BOM))
+
+    def _hold(self, part: bytes) -> None:
+        was_oversize = self._size > self._limit
+        self._size += len(part)
+        if was_oversize:
+            self._parts[1] = (self._parts[1] + part[-EDGE:])[-EDGE:]
+            return
+        self._parts.append(part)
+        if self._size > self._limit:
+            head = b"".join(piece[:EDGE] for piece in self._parts[:EDGE])[:EDGE]
+            self._parts = [head, b"".join(piece[-EDGE:] for piece in self._parts[-EDGE:])[-EDGE:]]
+
+
+def skim(head: bytes, tail: bytes) -> tuple[RequestId | None, bool]:
+    """The id of a message too large to read, if it stands first or last; and whether it is a response."""
+    start: Any = {}
+    with contextlib.suppress(ValueError):
+        start = from_json(head, allow_partial=True)
+    if type(start) is not dict:
+        return None, False
+    request_id = start.get("id")
+    last = re.search(rb',\s*"id"\s*:\s*(-?\d{1,20}|"[\w-]*")\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$', tail)
+    if request_id is None and last:
+        with contextlib.suppress(ValueError):
+            request_id = from_json(last[1])
+    return request_id if is_request_id(request_id) else None, "result" in start or "error" in start
+
+
+class LineChannel(Channel):
+    """Feeds a peer from one pipe, and writes to another. The owner connects `Reading` and `Writing` to the pipes."""
+
+    def __init__(self, *, reads_when_congested: bool) -> None:
+        # One of the two ends must always read, or two full pipes would wait for each other.
+        self._reads_when_congested = reads_when_congested
+        self._loop = asyncio.get_running_loop()
+        self._frames: list[bytes] = []
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._input_paused = False
+        self.reader: asyncio.ReadTransport | None = None
+        self.writer: asyncio.WriteTransport | None = None
+        self.input_ended = asyncio.Event()
+        self.output_ended = asyncio.Event()
+
+    def attach(self, peer: Peer) -> None:
+        self.peer = peer
+        self.splitter = LineSplitter(peer.limits.message_bytes, lambda line: peer.feed(line, self), self._oversize)
+
+    def _oversize(self, head: bytes, tail: bytes) -> None:
+        problem = f"The message is over the limit of {self.peer.limits.message_bytes} bytes (Limits.message_bytes)"
+        request_id, is_response = skim(head, tail)
+        if is_response and request_id is not None:
+            self.peer.fail(request_id, ProtocolError(problem))
+        else:
+            self.peer.refuse(InvalidRequest(problem), self, request_id)
+
+    def send(self, message: Any, frame: bytes) -> None:
+        frames = self._frames
+        frames.append(frame)
+        if len(frames) >= EAGER_FLUSH or len(frame) > 16_384:
+            self.flush()
+        elif len(frames) == 1:
+            self._loop.call_soon(self.flush)
+
+    def flush(self) -> None:
+        frames, self._frames = self._frames, []
+        if frames and self.writer is not None and not self.writer.is_closing():
+            frames.append(b"")
+            self.writer.write(b"\n".join(frames))
+
+    async def drain(self) -> None:
+        while self.congested:
+            await self._writable.wait()
+
+    def set_congested(self, congested: bool) -> None:
+        self.congested = congested
+        if congested:
+            self._writable.clear()
+        else:
+            self._writable.set()
+        self.pause_input(self._input_paused)
+
+    def pause_input(self, paused: bool) -> bool:
+        self._input_paused = paused
+        if self.reader is not None and not self.reader.is_closing():
+            if paused or (self.congested and not self._reads_when_congested):
+                self.reader.pause_reading()
+            else:
+                self.reader.resume_reading()
+        return True
+
+    def end_input(self) -> None:
+        self.splitter.finish()
+        self.input_ended.set()
+
+    def end_output(self) -> None:
+        self.set_congested(False)
+        self.output_ended.set()
+
+    def close_output(self) -> None:
+        """Close once all that was sent has been written."""
+        self.flush()
+        if self.writer is not None:
+            self.writer.close()
+
+
+class Reading(asyncio.Protocol):
+    def __init__(self, channel: LineChannel) -> None:
+        self._channel = channel
+
+    def connection_made(self, transport: Any) -> None:
+        self._channel.reader = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._channel.splitter.feed(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._channel.end_input()
+
+
+class Writing(asyncio.Protocol):
+    def __init__(self, channel: LineChannel) -> None:
+        self._channel = channel
+
+    def connection_made(self, transport: Any) -> None:
+        self._channel.writer = transport
+        transport.set_write_buffer_limits(self._channel.peer.limits.output_bytes)
+
+    def pause_writing(self) -> None:
+        self._channel.set_congested(True)
+
+    def resume_writing(self) -> None:
+        self._channel.set_congested(False)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._channel.end_output()

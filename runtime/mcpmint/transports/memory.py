@@ -1,0 +1,67 @@
+"""A server in the same process. Messages still travel as bytes, so both sides behave as they do on a real wire."""
+
+from __future__ import annotations
+
+import asyncio
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.channel import Channel, Transport
+from mcpmint.server.session import ServerSession
+
+if TYPE_CHECKING:
+    from mcpmint.peer import Peer
+    from mcpmint.server.app import Server
+
+BURST = 256
+
+
+class Wire(Channel):
+    """One direction. Frames arrive on a later turn of the loop, and without the sender's context variables."""
+
+    peer: Peer
+    back: Channel
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._context = copy_context()
+        self._frames: list[bytes] = []
+
+    def send(self, message: Any, frame: bytes) -> None:
+        if not self._frames:
+            self._loop.call_soon(self._deliver, context=self._context)
+        self._frames.append(frame)
+        self.congested = len(self._frames) >= BURST
+
+    async def drain(self) -> None:
+        await asyncio.sleep(0)
+
+    def _deliver(self) -> None:
+        frames, self._frames, self.congested = self._frames, [], False
+        for frame in frames:
+            self.peer.feed(frame, self.back)
+
+
+class Memory(Transport):
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._wire: Wire | None = None
+
+    async def open(self, peer: Peer) -> None:
+        await self.server.start()
+        there, back = Wire(), Wire()
+        there.peer, there.back = ServerSession(self.server, back), back
+        back.peer, back.back = peer, there
+        self._wire = there
+
+    def send(self, message: Any, frame: bytes) -> None:
+        if self._wire is not None:
+            self._wire.send(message, frame)
+
+    async def close(self) -> None:
+        wire, self._wire = self._wire, None
+        if wire is not None:
+            try:
+                await wire.peer.aclose()
+            finally:
+                await self.server.stop()

@@ -1,0 +1,99 @@
+"""A server on this process's standard input and output."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import stat
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+from mcpmint.server.session import ServerSession
+from mcpmint.transports.lines import LineChannel, Reading, Writing
+
+if TYPE_CHECKING:
+    from mcpmint.server.app import Server
+
+CHUNK = 256 * 1024
+
+
+def claim_stdio() -> tuple[int, int]:
+    """Take the protocol's descriptors out of everyone's reach, for good: from now on 1 is stderr and 0 is empty.
+
+    Text that `print` has buffered, now or until exit, lands on stderr too, and no child process can eat requests.
+    """
+    source, sink = os.dup(0), os.dup(1)
+    os.dup2(2, 1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return source, sink
+
+
+async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None) -> None:
+    """Serve until input ends or SIGTERM comes, let calls in flight finish, and return."""
+    source, sink = descriptors or claim_stdio()
+    loop = asyncio.get_running_loop()
+    channel = LineChannel(reads_when_congested=False)
+    session = ServerSession(server, channel)
+    channel.attach(session)
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        loop.add_signal_handler(signal.SIGTERM, channel.input_ended.set)
+
+    async with server.running():
+        copier = await _connect(channel, source, sink)
+        try:
+            await channel.input_ended.wait()
+            await session.finish()
+        finally:
+            await session.aclose()
+            channel.close_output()
+        await _written(channel, server.limits.drain)
+    if copier is not None:
+        copier.join(server.limits.drain)
+
+
+async def _written(channel: LineChannel, patience: float) -> None:
+    """Wait for the last replies to be read, for as long as the reader makes headway."""
+    assert channel.writer is not None
+    left = None
+    while not channel.output_ended.is_set() and left != (left := channel.writer.get_write_buffer_size()):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(channel.output_ended.wait(), patience)
+
+
+async def _connect(channel: LineChannel, source: int, sink: int) -> threading.Thread | None:
+    loop = asyncio.get_running_loop()
+    if sys.platform != "win32" and _is_pipe(source) and _is_pipe(sink) and not os.path.sameopenfile(source, sink):
+        await loop.connect_write_pipe(lambda: Writing(channel), os.fdopen(sink, "wb", 0))
+        await loop.connect_read_pipe(lambda: Reading(channel), os.fdopen(source, "rb", 0))
+        return None
+    # The loop cannot wait on files or Windows pipes, and must not unblock a terminal: threads copy through sockets.
+    (inbound, feeder), (outbound, tap) = socket.socketpair(), socket.socketpair()
+    await loop.create_connection(lambda: Writing(channel), sock=outbound)
+    await loop.create_connection(lambda: Reading(channel), sock=inbound)
+    threading.Thread(target=_copy_in, args=(source, feeder), daemon=True).start()
+    copier = threading.Thread(target=_copy_out, args=(tap, sink), daemon=True)
+    copier.start()
+    return copier
+
+
+def _is_pipe(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+def _copy_in(source: int, feeder: socket.socket) -> None:
+    with feeder, contextlib.suppress(OSError):
+        while data := os.read(source, CHUNK):
+            feeder.sendall(data)
+
+
+def _copy_out(tap: socket.socket, sink: int) -> None:
+    with tap, contextlib.suppress(OSError), os.fdopen(sink, "wb") as output:
+        while data := tap.recv(CHUNK):
+            output.write(data)
+            output.flush()
