@@ -24,3 +24,7 @@ class Limits(NamedTuple):
     """`input_required` results that are answered for one call."""
     subscriptions: int = 10_000
     """Open `subscriptions/listen` streams per server, and things watched per stream or session."""
+    store: float = 3.0
+    """How long one operation on a shared store may take."""
+    lease: float = 10.0
+    """How long a silent replica counts as alive. Then its calls and tasks have failed."""

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
 
     from mcpmint.server.routing import Handler, Middleware, Step
+    from mcpmint.store import Backend, Replica, Store
     from mcpmint.tables import Extensions
+    from mcpmint.transcripts.recorder import Recorder
     from mcpmint.wire import Json
     from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
 
@@ -82,6 +84,7 @@ class Server:
         extensions: Extensions = (),
         page_size: int | None = None,
         cache: CacheHint | None = None,
+        store: str | Backend | None = None,
         secret: str | None = None,
         limits: Limits | None = None,
     ) -> None:
@@ -92,6 +95,8 @@ class Server:
         self.table = Table(extensions)
         self.extra_capabilities = to_wire(capabilities or {})
         self.state: Any = None
+        self._backend = store
+        self.recorder: Recorder | None = None
         self.catalog = Catalog(self._list_changed, page_size, cache)
         self.changes = Changes(self.limits)
         self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
@@ -114,6 +119,20 @@ class Server:
     def signature(self) -> Json:
         """The `_meta` that names this server in a stateless result."""
         return {META_SERVER_INFO: self.info}
+
+    @cached_property
+    def store(self) -> Store:
+        """The state that outlives a request."""
+        from mcpmint.store import Store
+
+        return Store(self.name, self._backend)
+
+    @cached_property
+    def replica(self) -> Replica:
+        """This process among those that share the store."""
+        from mcpmint.store import Replica
+
+        return Replica(self.store, self.limits)
 
     def offer(self, revision: Revision) -> Offer:
         offers = self.offers
@@ -238,6 +257,8 @@ class Server:
                 self.changes.stop()
                 if parked := self.parking.cancel_all():
                     await asyncio.wait(parked, timeout=self.limits.drain)
+                if "store" in vars(self):
+                    await self.replica.leave()
 
     async def start(self) -> None:
         """Enter the lifespan, unless another transport has. Pair it with `stop`."""

@@ -1,0 +1,95 @@
+"""One server's view of a backend: its own keys, and records that say which format they are in."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from mcpmint.store.backend import StoreError
+from mcpmint.store.memory import MemoryBackend
+from mcpmint.wire import encode, parse
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.store.backend import Backend
+    from mcpmint.wire import Json
+
+FORMAT = b"1:"
+
+
+def stamp(data: bytes) -> bytes:
+    return FORMAT + data
+
+
+def unstamp(stored: bytes) -> bytes:
+    if not stored.startswith(FORMAT):
+        raise StoreError("The server's store holds a record in a format that this version cannot read")
+    return stored[len(FORMAT) :]
+
+
+class Store:
+    """Every method may raise StoreError. A `ttl` is in seconds. What is read is a copy."""
+
+    def __init__(self, name: str, backend: Backend | None = None) -> None:
+        self.shared = backend is not None
+        """Whether there may be other replicas."""
+        self.backend = MemoryBackend() if backend is None else backend
+        self.prefix = f"mcpmint:{quote(name, safe='')}:"
+
+    # Records
+
+    async def get(self, key: str) -> Json | None:
+        return _load(await self.backend.get(self.prefix + key))
+
+    async def put(self, key: str, record: Json, ttl: float) -> None:
+        await self.backend.put(self.prefix + key, stamp(encode(record)), ttl)
+
+    async def update(self, key: str, change: Callable[[Json], Json | None], ttl: float | None = None) -> Json | None:
+        """Change a record so that no other change is lost, and return it as it then is; None if there is none.
+
+        `change` returns the new record, or None to leave it. It is called again if another change came first.
+        """
+        key = self.prefix + key
+        while (stored := await self.backend.get(key)) is not None:
+            record = change(parse(unstamp(stored)))
+            if record is None:
+                return _load(stored)
+            if await self.backend.swap(key, stored, stamp(encode(record)), ttl):
+                return record
+        return None
+
+    async def touch(self, key: str, ttl: float) -> bool:
+        """Give a record or a log a new expiry. False if there is none."""
+        return await self.backend.touch(self.prefix + key, ttl)
+
+    async def delete(self, key: str) -> bool:
+        """Remove a record or a log. Of several who try, one gets True."""
+        return await self.backend.delete(self.prefix + key)
+
+    # Logs
+
+    async def append(self, key: str, entry: bytes, ttl: float, keep: int) -> int:
+        """Add to a log and return the entry's number, from 1. Older entries go while it holds over `keep` bytes."""
+        return await self.backend.append(self.prefix + key, stamp(entry), ttl, keep)
+
+    async def read(self, key: str, after: int = 0) -> list[tuple[int, bytes]]:
+        """The entries whose number is above `after`. If the first is not `after + 1`, some were dropped."""
+        return [(number, unstamp(entry)) for number, entry in await self.backend.read(self.prefix + key, after)]
+
+    # Sets of names, each with an expiry of its own
+
+    async def enlist(self, key: str, member: str, ttl: float) -> int:
+        """Add a member or renew it, and return the size of the set."""
+        return await self.backend.enlist(self.prefix + key, member, ttl)
+
+    async def delist(self, key: str, member: str) -> None:
+        await self.backend.enlist(self.prefix + key, member, 0)
+
+    async def members(self, key: str) -> list[str]:
+        return sorted(await self.backend.members(self.prefix + key))
+
+
+def _load(stored: bytes | None) -> Json | None:
+    record: Json | None = None if stored is None else parse(unstamp(stored))
+    return record
