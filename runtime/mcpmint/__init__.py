@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from mcpmint.server.catalog import CacheHint as CacheHint
     from mcpmint.shaping import Loss as Loss
     from mcpmint.shaping import ShapeError as ShapeError
+    from mcpmint.transcripts.recorder import Recorder as Recorder
     from mcpmint.transports.child import Stdio as Stdio
 
 _HOMES = {
@@ -57,6 +58,7 @@ _HOMES = {
     "server.app": ("Server",),
     "server.catalog": ("CacheHint",),
     "shaping": ("Loss", "ShapeError"),
+    "transcripts.recorder": ("Recorder",),
     "transports.child": ("Stdio",),
 }
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from mcpmint.channel import Channel
     from mcpmint.limits import Limits
+    from mcpmint.transcripts.recorder import Tap
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
@@ -41,7 +42,7 @@ INITIALIZE = "initialize"
 class Peer(ABC):
     """Invariant: `running` holds the other side's ids and `pending` ours, so the two never collide."""
 
-    __slots__ = ("_last_id", "channel", "closed", "jobs", "limits", "pending", "revision", "running")
+    __slots__ = ("_last_id", "channel", "closed", "jobs", "limits", "pending", "revision", "running", "tap")
 
     def __init__(self, channel: Channel, limits: Limits, runner: Runner | None = None) -> None:
         self.channel = channel
@@ -53,6 +54,8 @@ class Peer(ABC):
         self.pending: dict[RequestId, Pending] = {}
         self.jobs = Jobs(limits, runner or Runner())
         self.closed: Exception | None = None
+        self.tap: Tap | None = None
+        """Set by a recorder."""
         self._last_id = 0
 
     @abstractmethod
@@ -65,12 +68,14 @@ class Peer(ABC):
         try:
             message = parse(frame)
         except McpError as error:
-            return self.refuse(error, channel)
+            return self.refuse(error, channel if self.tap is None else self.tap.unreadable(frame, channel))
         self.receive(message, channel)
 
     def receive(self, message: Any, channel: Channel) -> None:
         if self.closed is not None:
             return
+        if self.tap is not None and not isinstance(channel, Batch):
+            channel = self.tap.received(message, channel)
         if type(message) is not dict:
             if type(message) is list and not isinstance(channel, Batch):
                 return self._receive_batch(message, channel)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from mcpmint.client.session import Agreement, ClientSession
     from mcpmint.client.targets import Target
     from mcpmint.tables import Extensions
+    from mcpmint.transcripts.recorder import Recorder
     from mcpmint.wire import Json
     from mcpmint_types import (
         ClientCapabilities,
@@ -105,6 +106,7 @@ class Client(Calls):
         callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}
         self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
         self.cache = Cache()
+        self.recorder: Recorder | None = None
         self.subscriptions: Subscriptions = Subscriptions(self)
         self.session: ClientSession | None = None
         self.closing = asyncio.Event()

@@ -43,6 +43,8 @@ class ClientSession(Peer):
         self.agreement: Agreement | None = None
         self.ended = asyncio.Event()
         self.speak(revision)
+        if client.recorder is not None:
+            client.recorder.watch(self, "client")
 
     def speak(self, revision: Revision) -> None:
         """Use this revision from now on, with the capabilities that the client's callbacks give it there."""

@@ -37,6 +37,8 @@ class ServerSession(Peer):
         self.terms: Terms | None = None
         """Set by the handshake. Requests that bring their own terms are served beside it."""
         self.listener: Listener | None = None
+        if server.recorder is not None:
+            server.recorder.watch(self, "server")
 
     async def handle(self, incoming: Incoming) -> Json | None:
         if incoming.id is None:

@@ -1,0 +1,1 @@
+"""Transcripts of conversations: recording, reading and judging them."""
