@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from mcpmint.cli.terminal import safe
 from mcpmint_codegen.errors import CodegenError
 
 COMMANDS = {
@@ -25,6 +26,9 @@ class BadCall(click.ClickException):
     """A user's mistake: one message, no traceback."""
 
     exit_code = 2
+
+    def format_message(self) -> str:
+        return safe(self.message)
 
 
 class LazyGroup(click.Group):

@@ -1,0 +1,229 @@
+"""What the commands that talk to a server share: TARGET, its options, and plain words for what goes wrong."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from mcpmint.cli import BadCall, config
+from mcpmint.cli.terminal import safe, show_warnings, stderr_forwarder
+from mcpmint_types import REVISIONS
+
+if TYPE_CHECKING:
+    from mcpmint.channel import Transport
+    from mcpmint.client.app import Client
+
+T = TypeVar("T")
+
+TARGET_HELP = (
+    "TARGET is a URL, a command, a Python file (server.py or server.py:name), "
+    "or a server in an mcpServers file (servers.json:name, or just the name with --config or ./.mcp.json)."
+)
+TOKEN_VARIABLE = "MCPMINT_TOKEN"
+HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n\0]*)", re.ASCII)
+REFUSED, UNREACHABLE, TIMED_OUT, INTERRUPTED = 3, 4, 5, 130
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The options that say how to reach a server."""
+
+    config: Path | None
+    headers: tuple[str, ...]
+    token: str | None
+    client_id: str | None
+    env: tuple[str, ...]
+    cwd: Path | None
+    revision: str | None
+    timeout: float
+
+    def client(self, target: Sequence[str], **options: Any) -> Client:
+        """A client that is not yet connected. `options` are the Client's own."""
+        from importlib.metadata import version
+
+        from mcpmint.client.app import Client
+
+        defaults = {"revision": self.revision, "timeout": self.timeout or None, "max_timeout": None}
+        settings: dict[str, Any] = {**defaults, "version": version("mcpmint"), **self.resolve(target), **options}
+        try:
+            client = Client(**settings)
+        except (ValueError, TypeError) as error:
+            raise BadCall(str(error)) from None
+        _make_stderr_safe(client.transport)
+        return client
+
+    def resolve(self, target: Sequence[str]) -> dict[str, Any]:
+        """The keywords of a Client that reaches TARGET, which is one word or the words of a command."""
+        entry = self._entry(target)
+        if not (entry.get("url") or entry.get("serverUrl")):
+            if self.headers or self.token or self.client_id:
+                raise BadCall("--header, --token and --client-id are for a URL; give a command its secrets with --env")
+            return {"target": entry, "env": dict(map(_variable, self.env)), "cwd": self.cwd}
+        if self.env or self.cwd:
+            raise BadCall("--env and --cwd are for a command, not for a URL")
+        headers = dict(map(_header, self.headers))
+        auth: Any = self.token
+        if not auth and not any(str(name).lower() == "authorization" for name in (*headers, *_keys(entry, "headers"))):
+            auth = os.environ.get(TOKEN_VARIABLE, "").strip() or _login(self.client_id)
+        return {"target": entry, "headers": headers, "auth": auth}
+
+    def _entry(self, target: Sequence[str]) -> dict[str, Any]:
+        if not target or not target[0].strip():
+            raise BadCall(f"Which server? {TARGET_HELP}")
+        if len(target) > 1:
+            return _command(target)
+        (word,) = target
+        if self.config is not None:
+            return config.entry_in(self.config, word)
+        if word.lower().startswith(("http://", "https://")):
+            return {"url": word}
+        path, name = split_name(word)
+        is_file = os.path.isfile(path)
+        if path.suffix.lower() in (".json", ".jsonc") and (is_file or " " not in word):
+            return config.entry_in(path, name)
+        if path.suffix == ".py" and (is_file or " " not in word):
+            return _python_file(path, name)
+        if found := config.file_with(word):
+            if shutil.which(word):
+                raise BadCall(f"{word} is both a program and a server in {found}; write its path, or {found}:{word}")
+            return config.entry_in(found, word)
+        if re.fullmatch(r"\w+://.*|[\w.-]+:\d+(/.*)?", word):
+            raise BadCall(f"{word} is no URL that can be reached; it must start with http:// or https://")
+        try:
+            return _command([word] if os.path.isfile(word) else _words(word))
+        except ValueError as error:
+            raise BadCall(f"Cannot read the command {word!r}: {error}") from None
+
+
+def split_name(word: str) -> tuple[Path, str | None]:
+    """FILE[:NAME]. A colon elsewhere, as after a drive letter, is part of the path."""
+    found = re.fullmatch(r"(.+?\.(?:py|jsonc?)):([^/\\]+)", word, re.IGNORECASE)
+    return (Path(found[1]), found[2]) if found else (Path(word), None)
+
+
+def _words(line: str) -> list[str]:
+    # On Windows a backslash is part of a path.
+    return shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
+
+
+def _command(words: Sequence[str]) -> dict[str, Any]:
+    program, *arguments = words
+    if found := shutil.which(program):
+        return {"command": os.path.abspath(found), "args": arguments}
+    raise BadCall(f"There is no program named {program!r}. {TARGET_HELP}")
+
+
+def _python_file(path: Path, name: str | None) -> dict[str, Any]:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise BadCall(f"Cannot read {path}: {error.strerror}") from None
+    # A server written with another SDK starts itself.
+    is_script = name is None and b"mcpmint" not in source and re.search(rb"__main__|\.run\(", source)
+    file = str(path.absolute())
+    arguments = [file] if is_script else ["-P", "-m", "mcpmint", "run", f"{file}:{name}" if name else file]
+    env = {"PYTHONPATH": os.environ["PYTHONPATH"]} if "PYTHONPATH" in os.environ else {}
+    return {"command": sys.executable, "args": arguments, "env": env}
+
+
+def _keys(entry: dict[str, Any], key: str) -> list[str]:
+    return list(entry[key]) if isinstance(entry.get(key), dict) else []
+
+
+def _header(text: str) -> tuple[str, str]:
+    if found := HEADER.fullmatch(text.strip()):
+        return found[1], found[2]
+    raise BadCall("Write a header on one line, as --header 'Name: value'")
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, given, value = text.partition("=")
+    if not name or not (given or name in os.environ):
+        raise BadCall(f"--env {name}: there is no such variable to pass on; write NAME=VALUE")
+    return name, value if given else os.environ[name]
+
+
+@functools.cache
+def _login(client_id: str | None) -> Any:
+    from mcpmint.auth import browser_login
+
+    return browser_login(client_id=client_id)
+
+
+def _make_stderr_safe(transport: Transport) -> None:
+    from mcpmint.transports.child import Stdio
+
+    if isinstance(transport, Stdio):
+        transport.stderr = stderr_forwarder()
+
+
+OPTIONS = (
+    click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="TARGET is a name in this file."),
+    click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For a URL. Repeatable."),
+    click.option("--token", metavar="TOKEN", help=f"A bearer token. Default: ${TOKEN_VARIABLE}, else a browser login."),
+    click.option("--client-id", metavar="ID", help="For the login, where the client must be registered beforehand."),
+    click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Give a command a variable. Repeatable."),
+    click.option("--cwd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A command's folder."),
+    click.option("--revision", type=click.Choice(REVISIONS), metavar="DATE", help="Speak only this to the server."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(min=0),
+        default=60,
+        metavar="SECONDS",
+        help="The longest silence to wait out; 0 for no limit. Default: 60.",
+    ),
+)
+
+
+def target_options(command: Callable[..., T]) -> Callable[..., T]:
+    """Adds the options of `Reach` to a command, which gets them as one argument, `reach`."""
+
+    @functools.wraps(command)
+    def with_reach(**arguments: Any) -> T:
+        return command(reach=Reach(*(arguments.pop(field.name) for field in fields(Reach))), **arguments)
+
+    return functools.reduce(lambda function, option: option(function), reversed(OPTIONS), with_reach)
+
+
+def failure_of(error: BaseException) -> Failure | None:
+    """How to report an error that is the server's or the connection's. None for one that is a bug here."""
+    from mcpmint.auth.errors import AuthError
+    from mcpmint.errors import McpError, ProtocolError, RemoteError, RequestTimeout, TransportError
+    from mcpmint_types.calls import RepeatedCursorError
+
+    if isinstance(error, RemoteError):
+        return Failure(safe(f"The server answered with error {error.code}: {error.message}"), REFUSED)
+    if isinstance(error, RequestTimeout):
+        return Failure(safe(f"{error}; --timeout sets the limit"), TIMED_OUT)
+    if isinstance(error, AuthError | TransportError | ProtocolError | RepeatedCursorError):
+        return Failure(safe(error), UNREACHABLE)
+    return Failure(safe(error), REFUSED) if isinstance(error, McpError) else None
+
+
+def talk(work: Coroutine[Any, Any, T]) -> T:
+    """Run a conversation. Its failure becomes one message and an exit status."""
+    import asyncio
+
+    show_warnings()
+    try:
+        return asyncio.run(work)
+    except KeyboardInterrupt:
+        raise Failure("Interrupted", INTERRUPTED) from None
+    except Exception as error:
+        raise failure_of(error) or error from None

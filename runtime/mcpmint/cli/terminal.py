@@ -1,0 +1,56 @@
+"""Text for a person's terminal. Whatever came from a server or a file passes through `safe` or `one_line`."""
+
+import codecs
+import json
+import logging
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+# Controls, line separators, the marks that reorder text, and halves of surrogate pairs.
+UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: object) -> str:
+    """The text with control characters spelt out. Line breaks and tabs stay."""
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text).replace("\r\n", "\n"))
+
+
+def one_line(text: object) -> str:
+    return safe(" ".join(str(text).split()))
+
+
+def to_json(value: Any, indent: int | None = 2) -> str:
+    """JSON that is safe to show: the escapes that `safe` writes are JSON's own."""
+    return safe(json.dumps(value, indent=indent, ensure_ascii=False))
+
+
+def styled(text: str, **style: Any) -> str:
+    """click removes the style again where the output is no terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, **style)
+
+
+def note(text: object) -> None:
+    click.echo(styled(safe(text), dim=True), err=True)
+
+
+def stderr_forwarder() -> Callable[[bytes], None]:
+    """Passes a child's stderr on to ours."""
+    decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+    return lambda data: click.echo(styled(safe(decode(data)), dim=True), err=True, nl=False)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        reason = f": {record.exc_info[1]}" if record.exc_info else ""
+        note(f"{record.levelname.lower()}: {record.getMessage()}{reason}")
+
+
+def show_warnings() -> None:
+    """The runtime's warnings may quote a server, so they need the same care as its other text."""
+    log = logging.getLogger("mcpmint")
+    if not any(isinstance(handler, _Warnings) for handler in log.handlers):
+        log.addHandler(_Warnings(logging.WARNING))
