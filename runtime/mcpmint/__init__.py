@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mcpmint.conversion import Converted as Converted
     from mcpmint.conversion import convert as convert
     from mcpmint.errors import ConnectionClosed as ConnectionClosed
+    from mcpmint.errors import HttpError as HttpError
     from mcpmint.errors import InsufficientScope as InsufficientScope
     from mcpmint.errors import InvalidParams as InvalidParams
     from mcpmint.errors import McpError as McpError
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from mcpmint.shaping import ShapeError as ShapeError
     from mcpmint.transcripts.recorder import Recorder as Recorder
     from mcpmint.transports.child import Stdio as Stdio
+    from mcpmint.transports.http_client import Http as Http
 
 _HOMES = {
     "client.app": ("Client",),
@@ -41,6 +43,7 @@ _HOMES = {
     "conversion": ("Converted", "convert"),
     "errors": (
         "ConnectionClosed",
+        "HttpError",
         "InsufficientScope",
         "InvalidParams",
         "McpError",
@@ -60,6 +63,7 @@ _HOMES = {
     "shaping": ("Loss", "ShapeError"),
     "transcripts.recorder": ("Recorder",),
     "transports.child": ("Stdio",),
+    "transports.http_client": ("Http",),
 }
 
 if not TYPE_CHECKING:

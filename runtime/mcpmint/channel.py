@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
     from mcpmint.client.call import ClientMiddleware
+    from mcpmint.client.session import Agreement
     from mcpmint.errors import McpError
     from mcpmint.peer import Peer
     from mcpmint.principal import Principal
@@ -62,10 +63,20 @@ class Transport(Channel):
     """Seconds of silence after which the probe suspects an old server; None where every server answers something."""
     identity: object = None
     """Changes with the credentials, so that cached private results are not reused under others."""
+    extensions: Sequence[str] = ()
+    """Ids that the client declares on its behalf."""
 
     @abstractmethod
     async def open(self, peer: Peer) -> None:
         """Connect. From then on call `peer.feed` with each frame, and `peer.close` if the connection is lost."""
+
+    def resume(self, revisions: list[str]) -> Agreement | None:
+        """Just opened: go on with an earlier session in one of these revisions, if there is one."""
+        return None
+
+    async def ready(self) -> None:
+        """The terms are agreed: finish whatever must come before the first call."""
+        return
 
     @abstractmethod
     async def close(self) -> None:

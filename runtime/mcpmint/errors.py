@@ -101,6 +101,14 @@ class SessionExpired(ConnectionClosed):
     """The server no longer knows the session, so it did not run the call."""
 
 
+class HttpError(TransportError):
+    """An HTTP status came instead of a JSON-RPC answer."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 class Rejected(TransportError):
     """The endpoint turned the message away, with no JSON-RPC answer: it may speak another era or transport."""
 

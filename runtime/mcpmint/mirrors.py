@@ -8,7 +8,7 @@ from mcpmint.subschemas import subschemas
 
 ANNOTATION = "x-mcp-header"
 
-_TOKEN = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _MIRRORED_TYPES = ("string", "integer", "boolean")
 
 
@@ -28,7 +28,7 @@ def header_params(input_schema: Mapping[str, Any]) -> dict[str, tuple[str, ...]]
         if ANNOTATION not in schema:
             continue
         name = schema[ANNOTATION]
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+        if not isinstance(name, str) or not HEADER_NAME.fullmatch(name):
             raise ValueError(f"{ANNOTATION} {name!r:.80} is not a valid HTTP header name")
         if not path:
             raise ValueError(f"{ANNOTATION} {name!r:.80} must be on a property reached through `properties` alone")

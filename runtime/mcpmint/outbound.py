@@ -40,9 +40,9 @@ async def gather_answers(asks: dict[str, Coroutine[Any, Any, Json]]) -> Json:
 
 
 class Pending:
-    """`timeout` bounds the silence: progress starts it again, as does a question that this side is still answering."""
+    """`timeout` bounds the silence: progress starts it again, as does this side's answer to a question."""
 
-    __slots__ = ("_last_call", "_method", "_peer", "_timeout", "_timer", "future", "on_progress")
+    __slots__ = ("_due", "_last_call", "_method", "_peer", "_started", "_timeout", "_timer", "future", "on_progress")
 
     def __init__(
         self,
@@ -58,16 +58,19 @@ class Pending:
         self._peer = peer
         self._method = method
         self._timeout = math.inf if timeout is None else timeout
-        self._last_call = math.inf if max_timeout is None else loop.time() + max_timeout
+        self._started = loop.time()
+        self._last_call = math.inf if max_timeout is None else self._started + max_timeout
         self._timer: asyncio.TimerHandle | None = None
-        self.restart_clock()
+        self._count_from(self._started)
 
     def restart_clock(self) -> None:
         self.stop_clock()
-        loop = self.future.get_loop()
-        due = min(loop.time() + self._timeout, self._last_call)
+        self._count_from(self.future.get_loop().time())
+
+    def _count_from(self, start: float) -> None:
+        due = min(start + self._timeout, self._last_call)
         if due < math.inf:
-            self._timer = loop.call_at(due, self._expire, due == self._last_call)
+            self._timer = self.future.get_loop().call_at(due, self._expire, start, due == self._last_call)
 
     def stop_clock(self) -> None:
         if self._timer is not None:
@@ -81,9 +84,9 @@ class Pending:
         assert self.on_progress is not None
         await call_back(self.on_progress, METHODS[incoming.method].read_params(incoming.params))
 
-    def _expire(self, final: bool) -> None:
-        if self._peer.running and not final:
-            self.restart_clock()
+    def _expire(self, start: float, final: bool) -> None:
+        if not final and (owed := self._peer.owed_until(self._started)) > start:
+            self._count_from(owed)
         else:
             limit = "its total time limit" if final else f"{self._timeout:g} s"
             self.fail(RequestTimeout(f"{self._method} got no answer within {limit}"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from mcpmint.inbound import Batch, Incoming, Jobs, public_error
 from mcpmint.outbound import Pending
 from mcpmint.runner import Runner
 from mcpmint.shaping import shape_error
+from mcpmint.unreadable import EDGE, is_grammatical, skim
 from mcpmint.wire import Json, RequestId, encode, is_request_id, notification, parse, with_meta
 from mcpmint_types import JSONRPC_VERSION
 
@@ -68,8 +70,26 @@ class Peer(ABC):
         try:
             message = parse(frame)
         except McpError as error:
-            return self.refuse(error, channel if self.tap is None else self.tap.unreadable(frame, channel))
+            return self._unparsed(frame, error, channel if self.tap is None else self.tap.unreadable(frame, channel))
         self.receive(message, channel)
+
+    def _unparsed(self, frame: bytes, error: McpError, channel: Channel) -> None:
+        request_id, is_response = skim(frame[:EDGE], frame[-EDGE:])
+        if is_response and request_id in self.pending:
+            return self.fail(request_id, ProtocolError(f"The answer cannot be read. {error}"))
+        # JSON-RPC gives no id to the answer to text that is not JSON.
+        self.refuse(
+            error, channel, None if is_response or request_id is None or not is_grammatical(frame) else request_id
+        )
+
+    def oversize(self, head: bytes, tail: bytes, channel: Channel) -> None:
+        """For transports: a frame was over the limit, and only its two ends were kept."""
+        problem = f"The message is over the limit of {self.limits.message_bytes} bytes (Limits.message_bytes)"
+        request_id, is_response = skim(head, tail)
+        if is_response and request_id is not None:
+            self.fail(request_id, ProtocolError(problem))
+        else:
+            self.refuse(InvalidRequest(problem), channel, request_id)
 
     def receive(self, message: Any, channel: Channel) -> None:
         if self.closed is not None:
@@ -80,7 +100,7 @@ class Peer(ABC):
             if type(message) is list and not isinstance(channel, Batch):
                 return self._receive_batch(message, channel)
             return self.refuse(InvalidRequest("A message must be a JSON object"), channel)
-        if "method" not in message and ("result" in message or "error" in message):
+        if "method" not in message and ("result" in message or "error" in message or self._awaits(message.get("id"))):
             return self._receive_response(message)
 
         request_id, method, params = message.get("id"), message.get("method"), message.get("params")
@@ -103,6 +123,11 @@ class Peer(ABC):
             channel.expect()
         incoming = self.running[request_id] = Incoming(self, channel, request_id, method, params, self.handle)
         self.jobs.admit(incoming)
+        if method == INITIALIZE:
+            self.jobs.hold_for(incoming)
+
+    def _awaits(self, request_id: Any) -> bool:
+        return is_request_id(request_id) and request_id in self.pending
 
     def refuse(self, error: McpError, channel: Channel, request_id: RequestId | None = None) -> None:
         """Answer a message that never became a request."""
@@ -150,7 +175,7 @@ class Peer(ABC):
 
     def _receive_response(self, message: Json) -> None:
         request_id, result, error = message.get("id"), message.get("result"), message.get("error")
-        pending = self.pending.get(request_id) if is_request_id(request_id) else None  # type: ignore[arg-type]
+        pending = self.pending[message["id"]] if self._awaits(request_id) else None
         if pending is None or pending.future.done():
             level = logging.WARNING if request_id is None else logging.DEBUG
             log.log(level, "Ignored a response to no pending request: id %r, error %.200r", request_id, error)
@@ -185,6 +210,9 @@ class Peer(ABC):
         message = notification(method, params)
         (channel or self.channel).send(message, encode(message))
 
+    def skip_ids(self, count: int) -> None:
+        self._last_id += count
+
     def new_id(self) -> RequestId:
         self._last_id += 1
         return self._last_id
@@ -205,7 +233,8 @@ class Peer(ABC):
         channel = channel or self.channel
         if channel.congested:
             try:
-                await asyncio.wait_for(channel.drain(), timeout)
+                async with asyncio.timeout(max_timeout if timeout is None else timeout):
+                    await channel.drain()
             except TimeoutError:
                 raise RequestTimeout(f"{method} was not sent: the other side is not reading") from None
         if self.closed is not None:
@@ -231,6 +260,10 @@ class Peer(ABC):
         finally:
             pending.stop_clock()
             del self.pending[request_id]
+
+    def owed_until(self, since: float) -> float:
+        """The last moment at which this side owed an answer that a call begun at `since` may have needed."""
+        return -math.inf
 
     def fail(self, request_id: RequestId, error: Exception) -> None:
         """For transports: this call's answer will not come."""

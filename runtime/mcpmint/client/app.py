@@ -100,7 +100,7 @@ class Client(Calls):
         self.timeout = timeout
         self.max_timeout = max_timeout
         self.limits = limits or Limits()
-        self.table = Table(extensions)
+        self.table = Table([*self.transport.extensions, *extensions])
         self.answers = Answers(self.table, to_wire(capabilities or {}))
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
         callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}
@@ -112,6 +112,7 @@ class Client(Calls):
         self.closing = asyncio.Event()
         self.closing.set()
         self._connecting: asyncio.Task[ClientSession] | None = None
+        self._ending: asyncio.Task[None] | None = None
         self._chores: set[asyncio.Task[None]] = set()
         self._middlewares: list[ClientMiddleware] = []
         self._send: Send = requests.serve
@@ -248,6 +249,8 @@ class Client(Calls):
         await self.close()
 
     async def connect(self) -> None:
+        while self._ending is not None and not self._ending.done():
+            await asyncio.wait([self._ending])
         if self.closing.is_set():
             self.closing = asyncio.Event()
         try:
@@ -290,15 +293,24 @@ class Client(Calls):
 
     async def close(self) -> None:
         """Fail every pending call, cancel the callbacks, and end the connection. From any task, any number of times."""
-        self.closing.set()
-        tasks = [*self._chores, *filter(None, [self._connecting])]
-        for task in tasks:
-            task.cancel()
-        handlers = self.session.close() if self.session else []
+        if not self.closing.is_set():
+            self.closing.set()
+            tasks: list[asyncio.Task[Any]] = [*self._chores, *filter(None, [self._connecting])]
+            for task in tasks:
+                task.cancel()
+            if self.session is not None:
+                self.session.abandon_calls()
+                tasks += self.session.close()
+            # In a task of its own, so that it runs its course even if this caller is cancelled, as a callback now is.
+            self._ending = asyncio.create_task(self._end(tasks))
+        if self._ending is not None and not self._ending.done():
+            await asyncio.shield(self._ending)
+
+    async def _end(self, cancelled: list[asyncio.Task[Any]]) -> None:
         try:
             await self.subscriptions.close()
-            if waiting := {*tasks, *handlers} - {asyncio.current_task()}:
-                await asyncio.wait(waiting, timeout=self.limits.drain)
+            if cancelled:
+                await asyncio.wait(cancelled, timeout=self.limits.drain)
         finally:
             await self.transport.close()
 

@@ -4,16 +4,32 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import random
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
 from mcpmint.client.session import Agreement, ClientSession
-from mcpmint.errors import ConnectionClosed, ProtocolError, Rejected, RemoteError, RequestTimeout, explain
+from mcpmint.errors import (
+    ConnectionClosed,
+    ProtocolError,
+    Rejected,
+    RemoteError,
+    RequestTimeout,
+    SessionExpired,
+    explain,
+)
 from mcpmint.peer import INITIALIZE
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
-from mcpmint_types import META_SERVER_INFO, METHODS, UNSUPPORTED_PROTOCOL_VERSION, revision
+from mcpmint_types import (
+    HEADER_MISMATCH,
+    META_SERVER_INFO,
+    METHODS,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    revision,
+)
 
 if TYPE_CHECKING:
     from mcpmint.client.app import Client
@@ -49,7 +65,15 @@ class Negotiation:
         """An open session, or an error with the transport closed."""
         try:
             stateless = None if expect_handshake else newest(self.candidates, handshake=False)
-            session = await self._open(stateless or revision(self.candidates[0]))
+            first = stateless or revision(self.candidates[0])
+            session = await self._open(first)
+            if (saved := self.client.transport.resume(self.candidates)) is not None:
+                # An id may be used only once in a session, and others may have gone on with this one.
+                session.skip_ids(random.SystemRandom().randrange(2**20, 2**30))
+                try:
+                    return await self._agree(session, saved)
+                except SessionExpired:
+                    session = await self._open(first)
             try:
                 agreement = await (self._probe(session) if stateless else self._handshake_first(session))
             except (ConnectionClosed, RequestTimeout):
@@ -59,12 +83,16 @@ class Negotiation:
                 log.debug("The server did not survive the probe; starting it again")
                 session = await self._open(old)
                 agreement = await self._handshake_first(session)
-            session.agreement = agreement
-            session.speak(revision(agreement.revision))
-            return session
+            return await self._agree(session, agreement)
         except BaseException:
             await self._close()
             raise
+
+    async def _agree(self, session: ClientSession, agreement: Agreement) -> ClientSession:
+        session.agreement = agreement
+        session.speak(revision(agreement.revision))
+        await self.client.transport.ready()
+        return session
 
     async def _open(self, first: Revision) -> ClientSession:
         await self._close()
@@ -123,6 +151,8 @@ class Negotiation:
             result = await session.call(DISCOVER, params, timeout=self.client.timeout, cancellable=False)
             METHODS[DISCOVER].read_result(result)
         except (RemoteError, Rejected, ProtocolError, ValidationError) as error:
+            if isinstance(error, RemoteError) and error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY):
+                raise  # only a stateless server says these
             if (supported := supported_by(error)) is None:
                 raise NotStateless from error
             self._narrow(supported)

@@ -57,12 +57,9 @@ class Subscription:
         self._client.subscriptions.open.add(self)
         self._keeper = asyncio.create_task(self._keep())
         try:
-            async with asyncio.timeout(self._client.timeout):
-                await self._ready
-        except BaseException as error:
+            await self._ready
+        except BaseException:
             await self.stop()
-            if type(error) is TimeoutError:
-                raise RequestTimeout("The server did not acknowledge the subscription") from None
             raise
         return self
 
@@ -145,7 +142,8 @@ class Subscription:
                 if not self._ready.done() or not isinstance(error, TransportError | RequestTimeout):
                     return self._end(error)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), self._delay)
+                async with asyncio.timeout(self._delay):
+                    await self._wake.wait()
             self._delay = min(self._delay * 2, LAST_RETRY)
 
     async def _listen(self, session: ClientSession) -> None:
@@ -153,7 +151,9 @@ class Subscription:
         streams = self._client.subscriptions.streams
         streams[request_id] = self
         try:
-            await session.call(LISTEN, params, timeout=None, request_id=request_id)
+            await session.call(LISTEN, params, timeout=self._client.timeout, request_id=request_id)
+        except RequestTimeout:  # the acknowledgement stops the clock
+            raise RequestTimeout("The server did not acknowledge the subscription") from None
         finally:
             if streams.get(request_id) is self:
                 del streams[request_id]
@@ -189,11 +189,14 @@ class Subscriptions:
 
     def notice(self, method: str, params: Json) -> bool:
         """Pass a notification to the subscriptions that it is for. False if it is no news for a callback."""
-        stream = self.stream(meta_of(params).get(META_SUBSCRIPTION_ID))
+        session, stream_id = self._client.session, meta_of(params).get(META_SUBSCRIPTION_ID)
+        stream = self.stream(stream_id)
         if method == ACKNOWLEDGED:
             if stream is not None:
                 decode(METHODS[ACKNOWLEDGED], params)
                 stream.acknowledge(params["notifications"])
+                if session is not None and stream_id in session.pending:
+                    session.pending[stream_id].stop_clock()
             return False
         if stream is not None:
             stream.push(method, params)
@@ -201,7 +204,6 @@ class Subscriptions:
             return not stream.iterated or not any(
                 not other.iterated and other.wants(method, params) for other in self.open
             )
-        session = self._client.session
         if session is not None and session.revision.handshake:
             for subscription in [subscription for subscription in self.open if subscription.wants(method, params)]:
                 subscription.push(method, params)

@@ -1,0 +1,96 @@
+"""The headers that mirror a stateless request, and what the client must remember of the tools to write them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.client.call import Call
+from mcpmint.errors import McpError, RemoteError
+from mcpmint.mirrors import header_params
+from mcpmint.transports.headers import encode_value, mirrored
+from mcpmint_types import HEADER_MISMATCH
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable
+
+    from mcpmint.client.call import Send
+    from mcpmint.tables import Table
+    from mcpmint.transports.headers import HeaderParams
+    from mcpmint.wire import Json
+
+log = logging.getLogger("mcpmint")
+
+LIST_TOOLS, CALL_TOOL = "tools/list", "tools/call"
+MAX_PAGES = 1000
+
+
+class Mirroring:
+    def __init__(self) -> None:
+        self._tools: dict[str, HeaderParams] = {}
+        self._listing = asyncio.Lock()
+        self._listings = 0
+
+    def add_headers(self, headers: dict[str, str], table: Table, message: Json) -> None:
+        method, params = message["method"], message.get("params", {})
+        of_tool = self._tools.get(params.get("name"), {}) if method == CALL_TOOL else {}
+        for name, value in mirrored(table, method, params, of_tool):
+            if value is not None:
+                headers[name] = encode_value(value)
+
+    def middleware(self, call: Call, call_next: Send) -> Awaitable[Json]:
+        if call.method == CALL_TOOL:
+            return self._call_tool(call, call_next)
+        return self._list_tools(call, call_next) if call.method == LIST_TOOLS else call_next(call)
+
+    async def _list_tools(self, call: Call, call_next: Send) -> Json:
+        result, session = await call_next(call), call.client.session
+        if session is None or session.revision.handshake or type(result.get("tools")) is not list:
+            return result
+        return {**result, "tools": [tool for tool in result["tools"] if self._learn(tool)]}
+
+    def _learn(self, tool: Any) -> bool:
+        """False for a tool that must be left out. One that is malformed in other ways is for the reader to judge."""
+        if type(tool) is not dict or type(tool.get("name")) is not str or type(tool.get("inputSchema")) is not dict:
+            return True
+        self._tools.pop(tool["name"], None)
+        try:
+            if found := header_params(tool["inputSchema"]):
+                self._tools[tool["name"]] = found
+        except ValueError as error:
+            log.warning("Left out the tool %.200r: %s", tool["name"], error)
+            return False
+        return True
+
+    async def _call_tool(self, call: Call, call_next: Send) -> Json:
+        listings = self._listings
+        try:
+            return await call_next(call)
+        except RemoteError as error:
+            session = call.client.session
+            # Only in the stateless era does this code say that the tool did not run.
+            if error.code != HEADER_MISMATCH or session is None or session.revision.handshake:
+                raise
+            try:
+                await self._list_again(call, call_next, listings)
+            except McpError as failure:
+                raise error from failure
+        return await call_next(call)
+
+    async def _list_again(self, call: Call, call_next: Send, listings: int) -> None:
+        """Calls that were refused together share one listing."""
+        async with self._listing:
+            if listings != self._listings:
+                return
+            call.client.cache.clear("tools/")
+            params: Json = {}
+            cursors = set()
+            for _ in range(MAX_PAGES):
+                page = await self._list_tools(Call(call.client, LIST_TOOLS, params, {}), call_next)
+                cursor = page.get("nextCursor")
+                if type(cursor) is not str or cursor in cursors:
+                    break
+                cursors.add(cursor)
+                params = {"cursor": cursor}
+            self._listings += 1

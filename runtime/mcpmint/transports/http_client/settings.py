@@ -1,0 +1,84 @@
+"""Where requests go and what each one carries, checked once. No message here quotes a value: it may be secret."""
+
+from __future__ import annotations
+
+import os
+import re
+from base64 import b64encode
+from ssl import SSLContext, create_default_context
+from typing import TYPE_CHECKING
+
+from yarl import URL
+
+from mcpmint.mirrors import HEADER_NAME
+from mcpmint.transports import headers as names
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from mcpmint.auth import ClientAuth
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_OWN_HEADERS = ("content-length", "transfer-encoding", names.SESSION, names.VERSION, names.LAST_EVENT_ID)
+
+
+def http_url(text: str, base: URL | None = None) -> URL | None:
+    """None unless it is an http or https URL. Escapes stay as they were written, since a signature may cover them."""
+    try:
+        url = URL(text)
+        if text.isascii() and text.isprintable() and " " not in text:
+            written = URL(text, encoded=True)
+            url = URL.build(
+                scheme=url.scheme,
+                authority=url.raw_authority,
+                path=written.raw_path if url.absolute or text[:1] not in "?#" else "",
+                query_string=written.raw_query_string,
+                encoded=True,
+            )
+        url = (url if base is None else base.join(url)).with_fragment(None)
+        return url if url.scheme in ("http", "https") and url.host and url.port else None
+    except ValueError:
+        return None
+
+
+class Settings:
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        auth: str | ClientAuth | None,
+        proxy: str | None,
+        ssl: bool | SSLContext | str | os.PathLike[str],
+        connect_timeout: float,
+    ) -> None:
+        address = http_url(url.strip())
+        if address is None:
+            raise ValueError("The server's address is not a valid http or https URL")
+        if proxy is not None and http_url(proxy) is None:
+            raise ValueError("The proxy is not a valid http or https URL")
+        self.url = address.with_user(None)
+        self.proxy = proxy
+        self.ssl = ssl if isinstance(ssl, bool | SSLContext) else create_default_context(cafile=os.fspath(ssl))
+        self.connect_timeout = connect_timeout
+        self.headers = {name.lower(): _checked(name, value) for name, value in headers.items()}
+        """For the server's own origin only."""
+        if isinstance(auth, str):
+            if not auth.strip():
+                raise ValueError("The bearer token is empty")
+            self.headers["authorization"] = _checked("Authorization", f"Bearer {auth.strip()}")
+        elif address.user or address.password:
+            login = f"{address.user or ''}:{address.password or ''}"
+            self.headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")
+        self.authorizer = (
+            None if auth is None or isinstance(auth, str) else auth.authorizer(str(self.url), ssl=self.ssl, proxy=proxy)
+        )
+
+
+def _checked(name: str, value: str) -> str:
+    if not HEADER_NAME.fullmatch(name):
+        raise ValueError("A header's name may hold only letters, digits and marks such as '-'")
+    if name.lower() in _OWN_HEADERS:
+        raise ValueError(f"The header {name} is set by the transport")
+    if not isinstance(value, str) or _CONTROL.search(value.strip()):
+        raise ValueError(f"The value of the header {name} must be one line of text")
+    return value.strip()

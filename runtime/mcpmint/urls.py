@@ -1,0 +1,58 @@
+"""What every outgoing HTTP request asks of its URL: its origin, how far inside it lies, and its proxy."""
+
+import socket
+import urllib.request
+from enum import IntEnum
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+
+from yarl import URL
+
+_NAT64 = IPv6Network("64:ff9b::/96")
+
+
+class Zone(IntEnum):
+    """How far inside an address lies. A server may send the client to its own zone or outwards, never inwards."""
+
+    PUBLIC = 0
+    PRIVATE = 1
+    LOOPBACK = 2
+    LINK_LOCAL = 3
+
+
+def zone_of(host: str) -> Zone:
+    """The zone of an address. A name counts as public until it is resolved."""
+    host = host.lower().rstrip(".")
+    address = _address(host)
+    if address is None:
+        return Zone.LOOPBACK if host.rpartition(".")[2] == "localhost" else Zone.PUBLIC
+    if address.is_loopback or address.is_unspecified:
+        return Zone.LOOPBACK
+    if address.is_link_local:
+        return Zone.LINK_LOCAL
+    return Zone.PUBLIC if address.is_global and not address.is_multicast else Zone.PRIVATE
+
+
+def _address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        # inet_aton also reads the octal, hexadecimal and short spellings, as resolvers and browsers do.
+        address = ip_address(host if ":" in host else socket.inet_aton(host))
+    except (OSError, ValueError):
+        return None
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+def same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
+
+
+def proxy_from_environment(url: URL) -> str | None:
+    """aiohttp's `trust_env` would look it up for each request, and would also send passwords from .netrc."""
+    if zone_of(url.raw_host or "") == Zone.LOOPBACK or urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
