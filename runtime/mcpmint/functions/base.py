@@ -40,6 +40,10 @@ class Offered:
         self._icons = None if icons is None else [checked("Icon", icon) for icon in icons]
         self._meta = None if meta is None else dict(meta)
 
+    @property
+    def takes_context(self) -> bool:
+        return self._signature.takes_context
+
     def choices(self, argument: str) -> list[str]:
         """The values of a Literal, Enum or bool parameter, for completion."""
         return self._signature.choices(argument)

@@ -84,6 +84,10 @@ class Signature:
     def _context_names(self) -> list[str]:
         return [name for name, hint in self._hints.items() if any(map(_is_context, arms(hint)))]
 
+    @property
+    def takes_context(self) -> bool:
+        return bool(self._context_names)
+
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         """Those that the client fills, by their names on the wire."""

@@ -65,7 +65,8 @@ class Server:
 
     `lifespan(server)` is an async context manager, and what it yields is `ctx.state`. `cache` is the hint on lists and
     discovery. `capabilities` adds to those that follow from what is registered. `secret` (or MCPMINT_SECRET) seals
-    `requestState`: several, separated by commas, all open it and the first seals.
+    `requestState`: several, separated by commas, all open it and the first seals. `store` (or MCPMINT_STORE) is the
+    URL of a Redis or Valkey that the server's replicas share.
     """
 
     def __init__(
@@ -95,7 +96,9 @@ class Server:
         self.table = Table(extensions)
         self.extra_capabilities = to_wire(capabilities or {})
         self.state: Any = None
-        self._backend = store
+        self._backend = _backend(os.environ.get("MCPMINT_STORE", "") if store is None else store, self.limits)
+        self.replicated = self._backend is not None
+        """Whether it has a store that other replicas may share."""
         self.recorder: Recorder | None = None
         self.catalog = Catalog(self._list_changed, page_size, cache)
         self.changes = Changes(self.limits)
@@ -299,6 +302,16 @@ def _decorate(register: Callable[[F], F], function: Any) -> Any:
     if function is not None and not callable(function):
         raise TypeError(f"Expected a function, got {function!r}; a name is given as name=...")
     return register if function is None else register(function)
+
+
+def _backend(store: str | Backend, limits: Limits) -> Backend | None:
+    if not isinstance(store, str):
+        return store
+    if not store:
+        return None
+    from mcpmint.store.urls import backend_at
+
+    return backend_at(store, limits.store)
 
 
 def _secrets(text: str) -> list[str]:

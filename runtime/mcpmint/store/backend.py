@@ -34,7 +34,7 @@ class Backend(ABC):
     async def put(self, key: str, value: bytes, ttl: float) -> None: ...
 
     @abstractmethod
-    async def swap(self, key: str, old: bytes | None, new: bytes, ttl: float | None) -> bool:
+    async def swap(self, key: str, old: bytes, new: bytes, ttl: float | None) -> bool:
         """Write `new` only if the value is still `old`. With no `ttl`, the expiry stays as it is."""
 
     @abstractmethod

@@ -50,7 +50,7 @@ class MemoryBackend(Backend):
         self._values[key] = value
         self._expire((key,), ttl)
 
-    async def swap(self, key: str, old: bytes | None, new: bytes, ttl: float | None) -> bool:
+    async def swap(self, key: str, old: bytes, new: bytes, ttl: float | None) -> bool:
         if await self.get(key) != old:
             return False
         self._values[key] = new

@@ -1,25 +1,24 @@
-"""This process among a server's replicas: its identity, who else is alive, and messages to one of them or to all."""
+"""This process among a server's replicas, with messages to one of them or to all."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
 import inspect
+import itertools
 import logging
-import os
 import time
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import McpError
 from mcpmint.inbound import public_error
 from mcpmint.store.backend import ReplicaLost, StoreError
+from mcpmint.store.presence import RETRY_SECONDS, Presence
 from mcpmint.store.records import stamp, unstamp
 from mcpmint.wire import encode, parse
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Coroutine
+    from collections.abc import Awaitable, Callable
 
     from mcpmint.limits import Limits
     from mcpmint.store.records import Store
@@ -27,55 +26,24 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-REPLY = "reply"
-BEATS_PER_LEASE = 5
-RECONNECT_SECONDS = 0.25
+REPLY, PROBE = "reply", "probe"
 
 
-class Replica:
-    """Messages arrive at most once, in the order sent, and the sender's own count too. Nothing runs until `join`."""
+class Replica(Presence):
+    """Messages arrive at most once and in the order sent, and a replica can be its own receiver."""
 
     def __init__(self, store: Store, limits: Limits) -> None:
-        self._store = store
-        self._limits = limits
-        self._handlers: dict[str, Callable[[Json], Any]] = {REPLY: self._replied}
-        self._tasks: set[asyncio.Task[None]] = set()
+        super().__init__(store, limits.lease, self._receive)
+        self._handlers: dict[str, Callable[[Json], Any]] = {REPLY: self._replied, PROBE: self._probed}
         self._outbox: list[tuple[str, bytes, asyncio.Future[bool | None] | None]] = []
-        self._flushing = False
+        self._flusher: asyncio.Task[None] | None = None
+        self._numbers = itertools.count()
         self._asked: dict[int, asyncio.Future[Json]] = {}
-        self._last_asked = 0
-        self._attempt: asyncio.Event | None = None
-        self._joined_at: float | None = None
-
-    @cached_property
-    def id(self) -> str:
-        """New for each run of the server. Others can reach it after `join`."""
-        return os.urandom(9).hex()
+        self._answering: set[tuple[str, int]] = set()
 
     def on(self, kind: str, handler: Callable[[Json], Any]) -> None:
         """Call `handler(body)` for each message of a kind. A plain function runs at once, an async one in a task."""
         self._handlers[kind] = handler
-
-    async def join(self) -> str:
-        """Become reachable and alive to the others, and return `id`. Free once joined; StoreError while it cannot."""
-        if self._joined_at is None:
-            if self._attempt is None:
-                self._attempt = asyncio.Event()
-                self._spawn(self._stay_joined())
-            await self._attempt.wait()
-            if self._joined_at is None:
-                raise StoreError
-        return self.id
-
-    async def leave(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._attempt, self._flushing = None, False
-        vars(self).pop("id", None)
-        await self._store.backend.close()
-
-    # Messages
 
     def post(self, to: str | None, kind: str, body: Json) -> None:
         """Send to one replica, or with None to all, without waiting. If the store is down, the message is lost."""
@@ -86,77 +54,37 @@ class Replica:
         return await self._send(to, {"kind": kind, "body": body})
 
     async def ask(self, to: str, kind: str, body: Json) -> Any:
-        """Send, and return what the handler there returns or raise its McpError. ReplicaLost if that replica stops."""
-        sender = await self.join()
-        number = self._last_asked = self._last_asked + 1
+        """Send, and return what the handler there returns or raise its McpError, however long it takes.
+
+        Raises ReplicaLost if that replica stops, and StoreError if the message or its answer is lost.
+        """
+        asker = {"replica": await self.join(), "number": (number := next(self._numbers))}
         answer = self._asked[number] = asyncio.get_running_loop().create_future()
         try:
-            if not await self._send(to, {"kind": kind, "body": body, "sender": sender, "number": number}):
-                raise ReplicaLost
-            while not (await asyncio.wait([answer], timeout=self._beat))[0]:
-                if not await self.alive(to):
+            await self._deliver(to, {"kind": kind, "body": body, "asker": asker}, answer)
+            while not (await asyncio.wait([answer], timeout=self.beat))[0]:
+                if not await self.alive(to) and not answer.done():
                     raise ReplicaLost
+                await self._deliver(to, {"kind": PROBE, "body": asker}, answer)
         finally:
             del self._asked[number]
         reply = answer.result()
-        if "error" in reply:
-            raise McpError(**reply["error"])
+        if "result" not in reply:
+            raise McpError(**reply["error"]) if "error" in reply else StoreError()
         return reply["result"]
 
-    # Liveness
+    async def leave(self) -> None:
+        if self._flusher is not None:
+            await asyncio.wait([self._flusher])
+        await super().leave()
 
-    async def alive(self, replica: str) -> bool:
-        """False only when it is certain: within `limits.lease` of that replica's death."""
-        if replica == self.id or not self._store.shared:
-            return replica == self.id
-        await self.join()
-        if await self._store.get(f"replica:{replica}") is not None:
-            return True
-        # After an outage every lease is missing, until its holder has had the time to renew it.
-        return self._joined_at is None or time.monotonic() - self._joined_at < self._limits.lease
-
-    async def gone(self, replica: str) -> None:
-        """Return when that replica is no longer alive."""
-        while await self.alive(replica):
-            await asyncio.sleep(self._beat)
-
-    @property
-    def _beat(self) -> float:
-        return self._limits.lease / BEATS_PER_LEASE
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def _channel(self, to: str | None) -> str:
-        return f"{self._store.prefix}to:{to or 'all'}"
-
-    async def _stay_joined(self) -> None:
-        while self._attempt is not None:
-            subscribed = asyncio.Event()
-            channels = [self._channel(self.id), self._channel(None)]
-            try:
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._store.backend.listen(channels, subscribed.set, self._receive))
-                    await subscribed.wait()
-                    while True:
-                        await self._store.put(f"replica:{self.id}", {}, self._limits.lease)
-                        self._joined_at = self._joined_at or time.monotonic()
-                        self._attempt.set()
-                        await asyncio.sleep(self._beat)
-            except* StoreError:
-                pass
-            finally:
-                self._joined_at = None
-                self._attempt.set()
-            await asyncio.sleep(RECONNECT_SECONDS)
-
-    def _queue(self, to: str | None, message: Json, heard: asyncio.Future[bool | None] | None) -> None:
-        self._outbox.append((self._channel(to), stamp(encode(message)), heard))
-        if not self._flushing:
-            self._flushing = True
-            self._spawn(self._flush())
+    async def _deliver(self, to: str, message: Json, answer: asyncio.Future[Json]) -> None:
+        """What no one heard is safe to send again, and a replica that is reconnecting is back within a beat."""
+        deadline = time.monotonic() + self.beat
+        while not answer.done() and not await self._send(to, message) and not answer.done():
+            if time.monotonic() > deadline:
+                raise ReplicaLost
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def _send(self, to: str | None, message: Json) -> bool:
         future: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
@@ -165,44 +93,58 @@ class Replica:
             raise StoreError
         return heard
 
+    def _queue(self, to: str | None, message: Json, heard: asyncio.Future[bool | None] | None) -> None:
+        self._outbox.append((self.address(to), stamp(encode(message)), heard))
+        if self._flusher is None or self._flusher.done():
+            self._flusher = self.spawn(self._flush())
+
     async def _flush(self) -> None:
         while self._outbox:
             batch, self._outbox = self._outbox, []
             outcomes: list[Any] = [None] * len(batch)
-            with contextlib.suppress(StoreError):
-                outcomes = await self._store.backend.publish([(channel, data) for channel, data, _ in batch])
-            for (_, _, heard), outcome in zip(batch, outcomes, strict=True):
-                if heard is not None and not heard.done():
-                    heard.set_result(outcome)
-        self._flushing = False
+            try:
+                with contextlib.suppress(StoreError):
+                    outcomes = await self.store.backend.publish([(address, data) for address, data, _ in batch])
+            finally:
+                for (_, _, heard), outcome in zip(batch, outcomes, strict=True):
+                    if heard is not None and not heard.done():
+                        heard.set_result(outcome)
 
     def _receive(self, data: bytes) -> None:
         try:
             message = parse(unstamp(data))
         except McpError:
             return log.warning("Ignored a message from another replica: this version cannot read its format")
+        if asker := message.get("asker"):
+            self._answering.add((asker["replica"], asker["number"]))
         try:
             handler = self._handlers.get(message["kind"])
             outcome = None if handler is None else handler(message["body"])
+            if inspect.isawaitable(outcome):
+                self.spawn(self._answer_later(message, outcome))
+            else:
+                self._answer(message, {"result": outcome})
         except Exception as error:
-            outcome = error
-        if inspect.isawaitable(outcome):
-            self._spawn(self._answer_later(message, outcome))
-        else:
-            self._answer(message, outcome)
+            self._refuse(message, error)
 
-    async def _answer_later(self, message: Json, work: Any) -> None:
+    async def _answer_later(self, message: Json, work: Awaitable[Any]) -> None:
         try:
-            outcome = await work
-        except Exception as error:
-            outcome = error
-        self._answer(message, outcome)
+            self._answer(message, {"result": await work})
+        except (Exception, asyncio.CancelledError) as error:
+            self._refuse(message, error if isinstance(error, Exception) else ReplicaLost())
 
-    def _answer(self, message: Json, outcome: Any) -> None:
-        failed = isinstance(outcome, Exception)
-        reply = {"error": public_error(outcome, message["kind"]).to_wire()} if failed else {"result": outcome}
-        if "sender" in message:
-            self.post(message["sender"], REPLY, {"number": message["number"], **reply})
+    def _refuse(self, message: Json, error: Exception) -> None:
+        self._answer(message, {"error": public_error(error, message["kind"]).to_wire()})
+
+    def _answer(self, message: Json, reply: Json) -> None:
+        if asker := message.get("asker"):
+            self._answering.discard((asker["replica"], asker["number"]))
+            self.post(asker["replica"], REPLY, {"number": asker["number"], **reply})
+
+    def _probed(self, asker: Json) -> None:
+        """An empty reply. It follows the real one, so it counts only if that, or the question, was lost."""
+        if (asker["replica"], asker["number"]) not in self._answering:
+            self.post(asker["replica"], REPLY, {"number": asker["number"]})
 
     def _replied(self, reply: Json) -> None:
         answer = self._asked.get(reply["number"])

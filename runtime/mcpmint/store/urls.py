@@ -1,0 +1,42 @@
+"""From a store's URL to its backend. A URL may hold a password, so no message repeats it."""
+
+import re
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+from mcpmint.store.backend import Backend
+from mcpmint.store.redis import RedisBackend
+
+MEMORY = "memory"
+SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
+
+
+def backend_at(url: str, timeout: float) -> Backend | None:
+    """None for this process's own memory. Nothing is connected yet."""
+    scheme, _, rest = url.strip().partition("://")
+    if scheme.lower() == MEMORY and not rest:
+        return None
+    if scheme.lower() not in SCHEMES or not rest:
+        raise ValueError(f"A store is {MEMORY!r}, or a URL that starts with {' or '.join(f'{s}://' for s in SCHEMES)}")
+    url = f"{SCHEMES[scheme.lower()]}://{rest}"
+    if not _well_formed(url):
+        raise ValueError(
+            "The store's URL must look like redis://[[user]:password@]host[:port][/database] or unix:///path, "
+            "with any of / ? # @ % in the password percent-encoded"
+        )
+    if find_spec("redis") is None:
+        raise ImportError("A Redis or Valkey store needs the redis extra: pip install 'mcpmint[redis]'")
+    return RedisBackend(url, timeout)
+
+
+def _well_formed(url: str) -> bool:
+    """A stray character in a password would make part of it the host."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "unix":
+            return bool(parts.path) and not parts.hostname and not parts.fragment
+        if not parts.hostname or parts.port == 0 or not re.fullmatch(r"(/[0-9]*)?", parts.path):
+            return False
+    except ValueError:
+        return False
+    return not parts.fragment and "@" not in parts.query
