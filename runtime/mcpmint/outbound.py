@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import inspect
 import math
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import RequestTimeout
 from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Coroutine
+    from collections.abc import Callable, Coroutine, Iterator
 
     from mcpmint.inbound import Incoming
     from mcpmint.peer import Peer
@@ -42,7 +43,7 @@ async def gather_answers(asks: dict[str, Coroutine[Any, Any, Json]]) -> Json:
 class Pending:
     """`timeout` bounds the silence: progress starts it again, as does this side's answer to a question."""
 
-    __slots__ = ("_due", "_last_call", "_method", "_peer", "_started", "_timeout", "_timer", "future", "on_progress")
+    __slots__ = ("_last_call", "_method", "_peer", "_since", "_started", "_timeout", "_timer", "future", "on_progress")
 
     def __init__(
         self,
@@ -67,7 +68,23 @@ class Pending:
         self.stop_clock()
         self._count_from(self.future.get_loop().time())
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The clock stands still in here: this side is busy with something of its own, such as a login."""
+        loop = self.future.get_loop()
+        began = loop.time()
+        self.stop_clock()
+        try:
+            yield
+        finally:
+            now = loop.time()
+            self._last_call += now - began
+            self.stop_clock()
+            if not self.future.done():
+                self._count_from(min(self._since + now - began, now))
+
     def _count_from(self, start: float) -> None:
+        self._since = start
         due = min(start + self._timeout, self._last_call)
         if due < math.inf:
             self._timer = self.future.get_loop().call_at(due, self._expire, start, due == self._last_call)

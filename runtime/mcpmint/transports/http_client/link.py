@@ -168,8 +168,8 @@ class Link(Channel):
         """`request_id` is that of the POST that this came back on. An error that names no request is about that one."""
         try:
             message = parse(frame)
-        except McpError as error:
-            raise ProtocolError(f"The server's message is not JSON. {error}") from None
+        except McpError:
+            return self.peer.feed(frame, self)  # which reports it, and fails the call that it was meant for
         if request_id is not None and type(message) is dict and "error" in message and message.get("id") is None:
             message["id"] = request_id
         self.peer.receive(message, self)

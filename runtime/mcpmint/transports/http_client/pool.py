@@ -33,7 +33,7 @@ class Pool(aiohttp.TCPConnector):
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         while True:
             connection = await super().connect(*arguments, **options)
-            sock = connection.transport and connection.transport.get_extra_info("socket")
+            sock = None if connection.transport is None else connection.transport.get_extra_info("socket")
             if sock is None:
                 return connection  # already lost, which aiohttp reports
             if connection.protocol not in self._used:

@@ -71,10 +71,7 @@ class Stream:
     def deliver(self, events: list[sse.Event], request_id: RequestId | None = None) -> None:
         for event in events:
             if event.name == sse.MESSAGE:
-                try:
-                    self.link.deliver(event.data, request_id)
-                except ProtocolError as error:
-                    log.warning("Ignored an event: %s", error)
+                self.link.deliver(event.data, request_id)
 
     async def pause(self) -> None:
         """As long as the server asked for, and longer with each try that brings nothing."""
