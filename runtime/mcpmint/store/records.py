@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import TYPE_CHECKING
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 from mcpmint.store.backend import StoreError
 from mcpmint.store.memory import MemoryBackend
@@ -28,6 +30,10 @@ def unstamp(stored: bytes) -> bytes:
     return stored[len(FORMAT) :]
 
 
+class Turn(asyncio.Lock):
+    outages = 0
+
+
 class Store:
     """Every method may raise StoreError. A `ttl` is in seconds. What is read is a copy."""
 
@@ -36,6 +42,7 @@ class Store:
         """Whether there may be other replicas."""
         self.backend = MemoryBackend() if backend is None else backend
         self.prefix = f"mcpmint:{quote(name, safe='')}:"
+        self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
 
     # Records
 
@@ -51,6 +58,19 @@ class Store:
         `change` returns the new record, or None to leave it. It is called again if another change came first.
         """
         key = self.prefix + key
+        # Taking turns here keeps n updates from making n * n attempts.
+        turn = self._turns.setdefault(key, Turn())
+        outages = turn.outages
+        async with turn:
+            if turn.outages != outages:  # else each would wait out a timeout of its own
+                raise StoreError
+            try:
+                return await self._update(key, change, ttl)
+            except StoreError:
+                turn.outages += 1
+                raise
+
+    async def _update(self, key: str, change: Callable[[Json], Json | None], ttl: float | None) -> Json | None:
         while (stored := await self.backend.get(key)) is not None:
             record = change(parse(unstamp(stored)))
             if record is None:

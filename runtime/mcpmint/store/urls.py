@@ -34,7 +34,12 @@ def _well_formed(url: str) -> bool:
     try:
         parts = urlsplit(url)
         if parts.scheme == "unix":
-            return bool(parts.path) and not parts.hostname and not parts.fragment
+            return (
+                bool(parts.path)
+                and not parts.netloc.rpartition("@")[2]
+                and not parts.fragment
+                and "@" not in parts.path
+            )
         if not parts.hostname or parts.port == 0 or not re.fullmatch(r"(/[0-9]*)?", parts.path):
             return False
     except ValueError:

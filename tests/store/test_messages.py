@@ -1,0 +1,158 @@
+"""Messages between replicas and their liveness, alike in memory and in Redis."""
+
+import asyncio
+import contextvars
+
+import pytest
+
+from mcpmint import InvalidParams, Limits, McpError, Server
+from mcpmint.store import MemoryBackend, ReplicaLost, StoreError
+from tests.replicas.support import eventually
+
+QUICK = Limits(lease=1)
+
+
+@pytest.fixture
+async def pair(shared, name):
+    one, two = (Server(name, store=shared, limits=QUICK) for _ in range(2))
+    async with one.running(), two.running():
+        await one.replica.join()
+        await two.replica.join()
+        yield one.replica, two.replica
+
+
+def inbox(replica):
+    received = []
+    replica.on("note", received.append)
+    return received
+
+
+async def test_messages_of_any_size_reach_one_replica_in_order(pair):
+    one, two = pair
+    mine, theirs = inbox(one), inbox(two)
+    notes = [{"n": n, "text": "x" * (40_000_000 if n == 3 else 100_000 if n % 50 == 0 else 1)} for n in range(200)]
+    for note in notes:
+        one.post(two.id, "note", note)
+    await eventually(lambda: len(theirs) == len(notes))
+    assert theirs == notes and mine == []
+
+
+async def test_a_message_to_all_reaches_its_sender_too(pair):
+    inboxes = [inbox(replica) for replica in pair]
+    assert await pair[0].send(None, "note", {"a": 1})
+    await eventually(lambda: inboxes == [[{"a": 1}]] * 2)
+    assert not await pair[0].send("nobody", "note", {})
+
+
+async def test_a_server_with_no_store_talks_to_itself():
+    server = Server("x")
+    async with server.running():
+        replica = server.replica
+        replica.on("echo", lambda body: body)
+        assert await replica.ask(await replica.join(), "echo", {"a": 1}) == {"a": 1}
+        assert await replica.alive(first := replica.id)
+        assert len(server.store.backend) == 0
+    async with server.running():
+        assert await replica.ask(await replica.join(), "echo", {}) == {}
+        assert not await replica.alive(first)
+
+
+async def test_ask_outlasts_the_lease_while_the_handler_works(pair):
+    one, two = pair
+
+    async def slow(body):
+        await asyncio.sleep(1.2 * QUICK.lease)
+        return body["n"] + 1
+
+    two.on("slow", slow)
+    assert await one.ask(two.id, "slow", {"n": 1}) == 2
+
+
+@pytest.mark.parametrize(
+    ("outcome", "text"),
+    [
+        (InvalidParams("No such thing"), "No such thing"),
+        (KeyError("private"), "Internal error"),
+        (object(), "Internal"),
+    ],
+)
+async def test_a_handler_s_failure_comes_back_and_harms_nothing_else(pair, outcome, text):
+    one, two = pair
+
+    def handler(body):
+        if body and isinstance(outcome, Exception):
+            raise outcome
+        return outcome if body else "fine"
+
+    two.on("try", handler)
+    with pytest.raises(McpError, match=text):
+        await one.ask(two.id, "try", {"fail": True})
+    assert await one.ask(two.id, "try", {}) == "fine"
+
+
+async def test_asking_a_replica_that_leaves_fails(pair):
+    one, two = pair
+    begun, was = asyncio.Event(), two.id
+
+    async def forever(body):
+        begun.set()
+        await asyncio.Event().wait()
+
+    two.on("forever", forever)
+    asking = asyncio.create_task(one.ask(was, "forever", {}))
+    await begun.wait()
+    assert await one.alive(was)
+    await two.leave()
+    assert not await one.alive(was)
+    for attempt in (asking, one.ask(was, "forever", {})):
+        with pytest.raises(McpError, match="has stopped"):
+            await attempt
+
+
+async def test_a_replica_with_no_lease_is_gone_but_not_right_after_joining(pair):
+    assert await Server("x", store=MemoryBackend()).replica.alive("unknown")
+    await pair[0].gone("unknown")
+    assert await pair[0].alive(pair[1].id)
+    with pytest.raises(ReplicaLost):
+        await pair[0].ask("unknown", "note", {})
+
+
+class Lossy(MemoryBackend):
+    """Loses the first message that holds a given text."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.text = text
+
+    async def publish(self, messages):
+        if self.text is not None and self.text in messages[0][1]:
+            self.text = None
+            return [True]
+        return await super().publish(messages)
+
+
+@pytest.mark.parametrize(("lost", "runs"), [(b'"note"', 0), (b'"reply"', 1)])
+async def test_a_lost_question_or_answer_is_noticed_and_not_sent_again(lost, runs):
+    server = Server("x", store=Lossy(lost), limits=QUICK)
+    async with server.running():
+        received = inbox(server.replica)
+        with pytest.raises(StoreError):
+            await server.replica.ask(await server.replica.join(), "note", {})
+        assert len(received) == runs
+
+
+async def test_a_message_in_another_format_costs_only_itself(pair, caplog):
+    one, two = pair
+    received = inbox(two)
+    await one.store.backend.publish([(one.address(two.id), b"2:something new")])
+    one.post(two.id, "note", {})
+    await eventually(lambda: received)
+    assert "cannot read its format" in caplog.text
+
+
+async def test_handlers_do_not_inherit_the_context_of_the_request_that_joined(shared, name):
+    user, server = contextvars.ContextVar("user", default=None), Server(name, store=shared)
+    async with server.running():
+        user.set("alice")
+        server.replica.on("who", lambda body: user.get())
+        assert await server.replica.ask(await server.replica.join(), "who", {}) is None
