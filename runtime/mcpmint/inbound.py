@@ -64,10 +64,14 @@ class Incoming:
         try:
             if not self.settled:
                 self.task = asyncio.current_task()
+                if self.channel.congested and self.id is not None:
+                    await self.channel.drain()  # or the answers to all that was already read would pile up
                 result = await self.handle(self)
                 if result is not None:
                     self.reply(result)
-        except (Exception, asyncio.CancelledError, SystemExit) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             # A cancellation that the caller did not ask for is a failure like any other: the caller still waits.
             if not (self.settled and isinstance(error, asyncio.CancelledError)):
                 self.fail(error)
@@ -149,14 +153,28 @@ class Jobs:
 
     A full queue pauses reading. But answers and cancellations come in the same way as requests, and the handlers may
     be waiting for them: so when one does, or none ends for a while, reading goes on and the overflow is refused.
+    And the other side's answers may hang on requests in the queue: so if all the handlers stay waiting, it is refused.
     """
 
-    __slots__ = ("_ended", "_limits", "_paused", "_queue", "_runner", "_shedding", "_timer", "active")
+    __slots__ = (
+        "_ended",
+        "_first",
+        "_limits",
+        "_paused",
+        "_places",
+        "_queue",
+        "_runner",
+        "_shedding",
+        "_timer",
+        "active",
+    )
 
     def __init__(self, limits: Limits, runner: Runner) -> None:
         self.active: set[Incoming] = set()
         self._limits = limits
         self._runner = runner
+        self._places = limits.in_flight
+        self._first: Incoming | None = None
         self._queue: deque[Incoming] | None = None
         self._paused: Channel | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -164,35 +182,44 @@ class Jobs:
         self._shedding = False
 
     def admit(self, incoming: Incoming) -> None:
-        if len(self.active) < self._limits.in_flight:
+        if len(self.active) < self._places:
             self.active.add(incoming)
             return self._runner.start(incoming.run(), incoming.context)
         if self._queue is None:
             self._queue = deque()
         if len(self._queue) >= self._limits.queued and self._paused is None:
             if self._shedding or incoming.peer.pending or not incoming.channel.pause_input(True):
-                return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
+                return _turn_away(incoming)
             self._paused = incoming.channel
-            self._watch()
         self._queue.append(incoming)
+        if self._timer is None:
+            self._watch()
+
+    def hold_for(self, incoming: Incoming) -> None:
+        """Start nothing else until this job has ended: what is piped in behind it depends on it."""
+        if incoming in self.active:
+            self._first, self._places = incoming, 0
 
     def release(self, incoming: Incoming) -> None:
         """Give up the job's place: it has ended, or it waits for long under a bound of its own."""
         self.active.discard(incoming)
-        if self._queue and len(self.active) < self._limits.in_flight:
+        if incoming is self._first:
+            self._first, self._places = None, self._limits.in_flight
+        while self._queue and len(self.active) < self._places:
             self._ended, self._shedding = True, False
             self.admit(self._queue.popleft())
             if len(self._queue) <= self._limits.queued // 2:
                 self.read_on()
 
     def read_on(self) -> None:
-        if self._paused is not None and self._timer is not None:
+        if self._paused is not None:
             channel, self._paused = self._paused, None
-            self._timer.cancel()
             channel.pause_input(False)
 
     def clear(self) -> None:
         self._queue = None
+        if self._timer is not None:
+            self._timer.cancel()
         self.read_on()
 
     def _watch(self) -> None:
@@ -200,7 +227,18 @@ class Jobs:
         self._timer = asyncio.get_running_loop().call_later(self._limits.stall, self._check)
 
     def _check(self) -> None:
-        if self._ended:
-            return self._watch()
-        self._shedding = True
-        self.read_on()
+        self._timer = None
+        if not self._queue:
+            return
+        # A reader that is merely slow is no stall: the handlers go on when it does.
+        if not self._ended and not self._queue[0].channel.congested:
+            self._shedding = True
+            self.read_on()
+            if len(self._queue[0].peer.pending) >= len(self.active):
+                while self._queue:
+                    _turn_away(self._queue.popleft())
+        self._watch()
+
+
+def _turn_away(incoming: Incoming) -> None:
+    incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mcpmint.client.cache import Key
 from mcpmint.client.call import Call
 from mcpmint.client.connecting import DISCOVER
-from mcpmint.errors import ProtocolError
+from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError
 from mcpmint.outbound import gather_answers
 from mcpmint.tables import INPUT_REQUIRED
 from mcpmint.wire import encode
@@ -35,7 +35,12 @@ async def serve(call: Call) -> Json:
         key, generation = Key(call.method, encode(call.params), client.transport.identity), client.cache.generation
         if call.options.get("cache", True) and (kept := client.cache.get(key)) is not None:
             return kept
-    result = await client.exchange(call)
+    try:
+        result = await client.exchange(call)
+    except RemoteError:
+        if key is not None and "cursor" in call.params:
+            client.cache.clear(call.method)  # or the kept pages would lead to this cursor again
+        raise
     if result.get("resultType") == INPUT_REQUIRED and client.answer_questions:
         return await _further_rounds(call, result)
     if key is not None:
@@ -65,6 +70,8 @@ async def answer_all(session: ClientSession, questions: Json) -> Json:
     """Answers to `inputRequests`, by key. Closing the client cancels the callbacks."""
     if type(questions) is not dict or not all(map(_is_question, questions.values())):
         raise ProtocolError("The server's inputRequests are not requests")
+    if len(questions) > session.limits.in_flight:
+        raise ProtocolError(f"The server asks over {session.limits.in_flight} questions at once (Limits.in_flight)")
     answer = session.client.answers.answer
     work = asyncio.ensure_future(
         gather_answers(
@@ -75,7 +82,7 @@ async def answer_all(session: ClientSession, questions: Json) -> Json:
     try:
         await asyncio.wait([work, closing], return_when=asyncio.FIRST_COMPLETED)
         if not work.done():
-            await session.client.connected()  # raises: the client is closed
+            raise ConnectionClosed("The connection was closed")
         return work.result()
     finally:
         work.cancel()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import owner_of, prepare
 from mcpmint.errors import McpError, MethodNotFound
-from mcpmint.peer import Peer
+from mcpmint.peer import CANCELLED, Peer
 from mcpmint.shaping import shape_type
 from mcpmint.wire import with_meta
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL, META_PROTOCOL_VERSION
@@ -42,6 +43,9 @@ class ClientSession(Peer):
         self.client = client
         self.agreement: Agreement | None = None
         self.ended = asyncio.Event()
+        self._questions: dict[Incoming, float] = {}
+        """When each open question came, oldest first."""
+        self._answered = -math.inf
         self.speak(revision)
         if client.recorder is not None:
             client.recorder.watch(self, "client")
@@ -77,16 +81,39 @@ class ClientSession(Peer):
         # A gateway may speak for others, with their capabilities or log level; but the version is this connection's.
         return with_meta(params, {**self._terms, **own, META_PROTOCOL_VERSION: revision.name} if own else self._terms)
 
+    def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
+        self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
+        super()._receive_notification(method, params, channel)
+
     async def handle(self, incoming: Incoming) -> Json | None:
         client, name, params = self.client, incoming.method, incoming.params
         if incoming.id is None:
-            client.cache.invalidate(name)
             if client.subscriptions.notice(name, params):
                 await client.answers.notified(name, params, self)
             return None
         if not self.revision.handshake:
             raise MethodNotFound(f"A {self.revision.name} server may not send requests")
-        return await client.answers.answer(name, params, self)
+        if name == "ping":
+            return await client.answers.answer(name, params, self)
+        clock = asyncio.get_running_loop().time
+        self._questions[incoming] = clock()
+        try:
+            return await client.answers.answer(name, params, self)
+        finally:
+            del self._questions[incoming]
+            self._answered = clock()
+
+    def owed_until(self, since: float) -> float:
+        # A question does not say which call it is for, but it is for none that began after it.
+        if next(reversed(self._questions.values()), -math.inf) >= since:
+            return asyncio.get_running_loop().time()
+        return self._answered
+
+    def abandon_calls(self) -> None:
+        """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""
+        if self.closed is None:
+            for request_id in list(self.pending):
+                self.notify(CANCELLED, {"requestId": request_id, "reason": "the client is closing"})
 
     def cancelled(self, request_id: RequestId) -> None:
         # With no requests of its own to cancel, a stateless server says this of a listen stream that it ends.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import threading
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mcpmint.capabilities import has
+from mcpmint.capabilities import has, lacking
 from mcpmint.errors import McpError
 from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED
 from mcpmint.shaping import shaper
@@ -30,7 +31,7 @@ Topic: TypeAlias = tuple[str, str | None]
 class Listener:
     """One receiver of changes. While its channel is congested, only the latest message of each topic is kept."""
 
-    __slots__ = ("_backlog", "_changes", "_channel", "_flusher", "_revision", "_tag", "topics")
+    __slots__ = ("_backlog", "_changes", "_channel", "_flusher", "_revision", "_tag", "declared", "topics")
 
     def __init__(self, changes: Changes, channel: Channel, revision: Revision, tag: RequestId | None = None) -> None:
         self._changes = changes
@@ -40,6 +41,8 @@ class Listener:
         self._backlog: dict[Topic, Json] = {}
         self._flusher: asyncio.Task[None] | None = None
         self.topics: set[Topic] = set()
+        self.declared: Json | None = None
+        """For a session: the capabilities that its handshake named. It hears of no others."""
 
     def watch(self, topic: Topic) -> None:
         if len(self.topics) >= self._changes.limits.subscriptions and topic not in self.topics:
@@ -70,8 +73,10 @@ class Listener:
 
     def deliver(self, topic: Topic, params: Json) -> None:
         method = topic[0]
-        if method in METHODS and method not in self._revision.methods:
-            return
+        if method in METHODS:
+            row = self._revision.methods.get(method)
+            if row is None or (self.declared is not None and lacking(row, params, self.declared, self._revision)):
+                return
         if self._channel.congested or self._backlog:
             self._backlog[topic] = params
             self._flusher = self._flusher or asyncio.create_task(self._flush())
@@ -105,6 +110,7 @@ class Changes:
         """Set while the server runs."""
         self._streams: dict[asyncio.Event, Peer] = {}
         self._due: dict[Topic, Json] = {}
+        self._due_lock = threading.Lock()
         self.steps: dict[str, Step] = {
             LISTEN: self._listen,
             "resources/subscribe": self._subscribe,
@@ -113,15 +119,18 @@ class Changes:
 
     def announce(self, topic: Topic, params: Json) -> None:
         """From any thread. Changes to one topic within one turn of the loop go out as one."""
-        if self.loop is not None:
-            already_due = topic in self._due
-            self._due[topic] = params
+        if (loop := self.loop) is not None:
+            with self._due_lock:
+                already_due = topic in self._due
+                self._due[topic] = params
             if not already_due:
                 with contextlib.suppress(RuntimeError):  # the loop has just closed
-                    self.loop.call_soon_threadsafe(self._publish, topic)
+                    loop.call_soon_threadsafe(self._publish, topic)
 
     def _publish(self, topic: Topic) -> None:
-        if (params := self._due.pop(topic, None)) is not None:
+        with self._due_lock:
+            params = self._due.pop(topic, None)
+        if params is not None:
             self.deliver(topic, params)
 
     def deliver(self, topic: Topic, params: Json) -> None:

@@ -1,9 +1,12 @@
 """One run of a server's lifespan, shared by all who use the server at a time."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
+
+log = logging.getLogger("mcpmint")
 
 
 class Lifespan:
@@ -36,6 +39,8 @@ class Lifespan:
         self._users -= 1
         if self._users == 0:
             self._leave.set()
+            if self._task is not None and not self._entered.done():
+                self._task.cancel()  # no one waits for it to start any more
         return self._users == 0
 
     async def _run(self, entered: asyncio.Future[None], leave: asyncio.Event) -> None:
@@ -44,6 +49,10 @@ class Lifespan:
                 entered.set_result(None)
                 await leave.wait()
         except Exception as error:
-            if entered.done():
-                raise
-            entered.set_exception(error)
+            if not entered.done():
+                return entered.set_exception(error)
+            if not leave.is_set():
+                log.error("The lifespan failed while the server was running", exc_info=error)
+            raise
+        finally:
+            entered.cancel()

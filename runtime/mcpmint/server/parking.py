@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from mcpmint.errors import InvalidParams, McpError, explain
+from mcpmint.errors import ConnectionClosed, InvalidParams, McpError, explain
 from mcpmint.tables import INPUT_REQUIRED
+from mcpmint.wire import encode
 from mcpmint_types import INTERNAL_ERROR, METHODS
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class Parking:
 
     async def resume(self, ctx: Context) -> bool:
         """Open a retry's state. True if a parked call took the request over; else the handler gets its own state."""
+        if not ctx.route.method.asks:
+            # A handler trusts its state in every revision, so one that cannot have been sealed must not reach it.
+            if ctx.method in METHODS and METHODS[ctx.method].asks:
+                raise InvalidParams(f"Revision {ctx.revision} has no requestState")
+            return False
         content = self._sealer.open(ctx.request.params["requestState"], _binding(ctx))
         if "state" in content:
             ctx.request_state = ctx.params.request_state = content["state"]
@@ -86,6 +92,9 @@ class ParkedCall:
         parking.calls.add(self)
 
     async def ask(self, question: Json) -> Json:
+        if self._outcome is not None or (self._ticket is None and self._ctx.request.settled):
+            raise self._too_late()
+        encode(question)  # what cannot be sent fails here, in the handler, as it does in the other era
         loop = asyncio.get_running_loop()
         self._asked += 1
         key = f"question-{self._asked}"
@@ -96,6 +105,9 @@ class ParkedCall:
             return await answer
         finally:
             self._questions.pop(key, None)
+
+    def _too_late(self) -> ConnectionClosed:
+        return ConnectionClosed(f"{self._ctx.method} has ended, so no answer will come")
 
     def _park(self) -> None:
         ctx, parking = self._ctx, self._parking
@@ -134,12 +146,15 @@ class ParkedCall:
 
     def end(self, outcome: Json | BaseException) -> None:
         """The handler is done. If it stopped waiting by itself, the outcome is kept for the retry."""
+        for _, answer in self._questions.values():  # of tasks that the handler left behind
+            if not answer.done():
+                answer.set_exception(self._too_late())
         if self._ticket is not None:
             self._outcome = outcome
             return
         self._parking.calls.discard(self)
         request = self._ctx.request
-        if not request.settled:
+        if not request.settled or isinstance(outcome, Exception):
             request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
 
     def abandon(self) -> asyncio.Task[Any]:

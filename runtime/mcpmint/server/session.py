@@ -50,7 +50,7 @@ class ServerSession(Peer):
         offer = server.offers.get(terms.revision) or server.offer(terms.revision)
         route = offer.requests.get(name) or offer.route(name)
         ctx = Context(self, incoming, terms, route, decode(route.method, params))
-        if route.method.asks and params.get("requestState") is not None and await server.parking.resume(ctx):
+        if params.get("requestState") is not None and await server.parking.resume(ctx):
             return None
         try:
             result = await route.serve(ctx)
@@ -86,6 +86,7 @@ class ServerSession(Peer):
         """Take on the terms of a handshake."""
         self.terms, self.revision = terms, terms.revision
         self.listener = Listener(self.server.changes, self.channel, terms.revision)
+        self.listener.declared = self.server.offer(terms.revision).declared
         return self.listener
 
     def confirm(self) -> None:
@@ -95,13 +96,13 @@ class ServerSession(Peer):
         self.listener.watch_lists()
         log.debug("Handshake open")
 
-    async def finish(self) -> None:
-        """No more input will come: end the streams, and let calls in flight finish for a bounded time."""
-        for request_id in list(self.pending):
-            self.fail(request_id, ConnectionClosed("The client closed its output before it answered"))
+    async def finish(self, hurry: asyncio.Event | None = None) -> None:
+        """No more input will come: end the streams, and let handlers finish for a bounded time, or until `hurry`."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.limits.drain):
-                while self.running:
+                while (self.running or self.jobs.active) and not (hurry and hurry.is_set()):
+                    for request_id in list(self.pending):
+                        self.fail(request_id, ConnectionClosed("The connection is closing, so no answer will come"))
                     self.server.changes.end_streams(self)
                     await asyncio.sleep(0.002)
         for incoming in list(self.running.values()):

@@ -118,7 +118,7 @@ class Child(Writing, asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
         if fd == 1:
-            return self.channel.splitter.feed(data)
+            return self.channel.feed(data)
         self._tail = (self._tail + data)[-STDERR_TAIL:]
         if self._stderr is not None:
             self._stderr(data)
@@ -139,6 +139,7 @@ class Child(Writing, asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._gone.set()
+        self._group.alive()  # an empty group is forgotten now, before its number can go to someone else
         self._report()
 
     def _report(self) -> None:

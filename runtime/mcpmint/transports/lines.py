@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import re
+from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json
-
 from mcpmint.channel import Channel
-from mcpmint.errors import InvalidRequest, ProtocolError
-from mcpmint.wire import RequestId, is_request_id
+from mcpmint.unreadable import EDGE
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -19,7 +16,6 @@ if TYPE_CHECKING:
     from mcpmint.peer import Peer
 
 BOM = b"\xef\xbb\xbf"
-EDGE = 512
 EAGER_FLUSH = 16
 """Frames to gather for one write. Writing before a whole burst is served lets the other side work meanwhile."""
 
@@ -35,18 +31,17 @@ class LineSplitter:
         self._size = 0
 
     def feed(self, data: bytes) -> None:
-        *lines, rest = data.split(b"\n")
+        *lines, rest = data.replace(b"\r", b"\n").split(b"\n")
         for line in lines:
             if self._size or len(line) > self._limit:
                 self._hold(line)
-                self.finish()
+                self._finish()
             elif line and not line.isspace():
                 self._on_line(line.removeprefix(BOM))
         if rest:
             self._hold(rest)
 
-    def finish(self) -> None:
-        """The line ends here, with or without a newline."""
+    def _finish(self) -> None:
         parts, size = self._parts, self._size
         self._parts, self._size = [], 0
         if size > self._limit:
@@ -66,21 +61,6 @@ class LineSplitter:
             self._parts = [head, b"".join(piece[-EDGE:] for piece in self._parts[-EDGE:])[-EDGE:]]
 
 
-def skim(head: bytes, tail: bytes) -> tuple[RequestId | None, bool]:
-    """The id of a message too large to read, if it stands first or last; and whether it is a response."""
-    start: Any = {}
-    with contextlib.suppress(ValueError):
-        start = from_json(head, allow_partial=True)
-    if type(start) is not dict:
-        return None, False
-    request_id = start.get("id")
-    last = re.search(rb',\s*"id"\s*:\s*(-?\d{1,20}|"[\w-]*")\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$', tail)
-    if request_id is None and last:
-        with contextlib.suppress(ValueError):
-            request_id = from_json(last[1])
-    return request_id if is_request_id(request_id) else None, "result" in start or "error" in start
-
-
 class LineChannel(Channel):
     """Feeds a peer from one pipe, and writes to another. The owner connects `Reading` and `Writing` to the pipes."""
 
@@ -88,6 +68,7 @@ class LineChannel(Channel):
         # One of the two ends must always read, or two full pipes would wait for each other.
         self._reads_when_congested = reads_when_congested
         self._loop = asyncio.get_running_loop()
+        self._context = copy_context()
         self._frames: list[bytes] = []
         self._writable = asyncio.Event()
         self._writable.set()
@@ -99,15 +80,13 @@ class LineChannel(Channel):
 
     def attach(self, peer: Peer) -> None:
         self.peer = peer
-        self.splitter = LineSplitter(peer.limits.message_bytes, lambda line: peer.feed(line, self), self._oversize)
+        self._splitter = LineSplitter(
+            peer.limits.message_bytes, lambda line: peer.feed(line, self), partial(peer.oversize, channel=self)
+        )
 
-    def _oversize(self, head: bytes, tail: bytes) -> None:
-        problem = f"The message is over the limit of {self.peer.limits.message_bytes} bytes (Limits.message_bytes)"
-        request_id, is_response = skim(head, tail)
-        if is_response and request_id is not None:
-            self.peer.fail(request_id, ProtocolError(problem))
-        else:
-            self.peer.refuse(InvalidRequest(problem), self, request_id)
+    def feed(self, data: bytes) -> None:
+        # The loop calls a reader in the context of whoever last resumed it, which may be a handler with its secrets.
+        self._context.run(self._splitter.feed, data)
 
     def send(self, message: Any, frame: bytes) -> None:
         frames = self._frames
@@ -145,7 +124,7 @@ class LineChannel(Channel):
         return True
 
     def end_input(self) -> None:
-        self.splitter.finish()
+        self.feed(b"\n")
         self.input_ended.set()
 
     def end_output(self) -> None:
@@ -167,7 +146,7 @@ class Reading(asyncio.Protocol):
         self._channel.reader = transport
 
     def data_received(self, data: bytes) -> None:
-        self._channel.splitter.feed(data)
+        self._channel.feed(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._channel.end_input()

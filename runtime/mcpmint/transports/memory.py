@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.channel import Channel, Transport
 from mcpmint.server.session import ServerSession
+from mcpmint.unreadable import EDGE
 
 if TYPE_CHECKING:
     from mcpmint.peer import Peer
@@ -39,7 +40,10 @@ class Wire(Channel):
     def _deliver(self) -> None:
         frames, self._frames, self.congested = self._frames, [], False
         for frame in frames:
-            self.peer.feed(frame, self.back)
+            if len(frame) > self.peer.limits.message_bytes:
+                self.peer.oversize(frame[:EDGE], frame[-EDGE:], self.back)
+            else:
+                self.peer.feed(frame, self.back)
 
 
 class Memory(Transport):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import io
 import os
 import signal
 import socket
@@ -16,6 +17,8 @@ from mcpmint.server.session import ServerSession
 from mcpmint.transports.lines import LineChannel, Reading, Writing
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
     from mcpmint.server.app import Server
 
 CHUNK = 256 * 1024
@@ -30,39 +33,60 @@ def claim_stdio() -> tuple[int, int]:
     os.dup2(2, 1)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # as stderr is, so that a print shows when it happens
     return source, sink
 
 
 async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None) -> None:
-    """Serve until input ends or SIGTERM comes, let calls in flight finish, and return."""
+    """Serve until input ends or SIGTERM comes, let calls in flight finish, and return. SIGTERM cuts that short."""
     source, sink = descriptors or claim_stdio()
-    loop = asyncio.get_running_loop()
-    channel = LineChannel(reads_when_congested=False)
-    session = ServerSession(server, channel)
-    channel.attach(session)
-    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
-        loop.add_signal_handler(signal.SIGTERM, channel.input_ended.set)
-
-    async with server.running():
-        copier = await _connect(channel, source, sink)
-        try:
-            await channel.input_ended.wait()
-            await session.finish()
-        finally:
-            await session.aclose()
-            channel.close_output()
-        await _written(channel, server.limits.drain)
+    hurry = asyncio.Event()
+    with contextlib.ExitStack() as signals:
+        async with server.running():
+            channel = LineChannel(reads_when_congested=False)
+            session = ServerSession(server, channel)
+            channel.attach(session)
+            signals.enter_context(
+                _on_sigterm(lambda: (hurry if channel.input_ended.is_set() else channel.input_ended).set())
+            )
+            copier = await _connect(channel, source, sink)
+            assert channel.reader is not None
+            try:
+                await channel.input_ended.wait()
+                await session.finish(hurry)
+            finally:
+                await session.aclose()
+                channel.close_output()
+                channel.reader.close()
+            await _written(channel, server.limits.drain)
     if copier is not None:
         copier.join(server.limits.drain)
+
+
+@contextlib.contextmanager
+def _on_sigterm(callback: Callable[[], None]) -> Iterator[None]:
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, callback)
+    try:
+        yield
+    finally:
+        loop.remove_signal_handler(signal.SIGTERM)
 
 
 async def _written(channel: LineChannel, patience: float) -> None:
     """Wait for the last replies to be read, for as long as the reader makes headway."""
     assert channel.writer is not None
     left = None
-    while not channel.output_ended.is_set() and left != (left := channel.writer.get_write_buffer_size()):
+    while not channel.output_ended.is_set():
+        if left == (left := channel.writer.get_write_buffer_size()):
+            return channel.writer.abort()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(channel.output_ended.wait(), patience)
+            async with asyncio.timeout(patience):
+                await channel.output_ended.wait()
 
 
 async def _connect(channel: LineChannel, source: int, sink: int) -> threading.Thread | None:
