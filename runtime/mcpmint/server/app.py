@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import os
 import sys
 from functools import cached_property
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from mcpmint.transcripts.recorder import Recorder
     from mcpmint.wire import Json
     from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
+
+log = logging.getLogger("mcpmint")
 
 F = TypeVar("F", bound="Callable[..., Any]")
 
@@ -103,7 +106,7 @@ class Server:
         self.catalog = Catalog(self._list_changed, page_size, cache)
         self.changes = Changes(self.limits)
         self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
-        self.parking = Parking(self.limits, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
+        self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
         self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}
         """What the server answers by itself, where it has the method's capability and no handler takes it."""
         self.handlers: dict[str, Handler] = {}
@@ -254,14 +257,23 @@ class Server:
     async def _live(self) -> AsyncIterator[None]:
         async with self._user_lifespan(self) if self._user_lifespan else contextlib.nullcontext() as self.state:
             self.changes.loop = asyncio.get_running_loop()
+            if self.replicated:
+                self._replicate()
             try:
                 yield
             finally:
-                self.changes.stop()
+                await self.changes.stop()
                 if parked := self.parking.cancel_all():
                     await asyncio.wait(parked, timeout=self.limits.drain)
                 if "store" in vars(self):
                     await self.replica.leave()
+
+    def _replicate(self) -> None:
+        from mcpmint.server.spreading import Spread
+
+        self.changes.spread = Spread(self.replica, self.limits, self.changes.deliver)
+        if not self.parking.secrets:
+            log.warning("With a shared store, set MCPMINT_SECRET: without it no other replica takes a requestState")
 
     async def start(self) -> None:
         """Enter the lifespan, unless another transport has. Pair it with `stop`."""

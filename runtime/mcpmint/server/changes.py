@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mcpmint.limits import Limits
     from mcpmint.peer import Peer
     from mcpmint.server.routing import Step
+    from mcpmint.server.spreading import Spread
     from mcpmint_types import Revision
 
 Topic: TypeAlias = tuple[str, str | None]
@@ -51,10 +52,12 @@ class Listener:
             )
         self.topics.add(topic)
         self._changes.listeners.setdefault(topic, set()).add(self)
+        self._changes.follow()
 
     def watch_lists(self) -> None:
         """A session hears of every change that is about no one thing."""
         self._changes.sessions.add(self)
+        self._changes.follow()
 
     def unwatch(self, topic: Topic) -> None:
         if topic in self.topics:
@@ -108,6 +111,8 @@ class Changes:
         self.sessions: set[Listener] = set()
         self.loop: asyncio.AbstractEventLoop | None = None
         """Set while the server runs."""
+        self.spread: Spread | None = None
+        """Set while it runs with a shared store."""
         self._streams: dict[asyncio.Event, Peer] = {}
         self._due: dict[Topic, Json] = {}
         self._due_lock = threading.Lock()
@@ -132,6 +137,17 @@ class Changes:
             params = self._due.pop(topic, None)
         if params is not None:
             self.deliver(topic, params)
+            if self.spread is not None:
+                self.spread.send(topic, params)
+
+    def follow(self) -> None:
+        if self.spread is not None:
+            self.spread.follow()
+
+    async def join(self) -> None:
+        """Return once this replica hears what the others announce. StoreError while it cannot."""
+        if self.spread is not None:
+            await self.spread.join()
 
     def deliver(self, topic: Topic, params: Json) -> None:
         for listener in (*self.listeners.get(topic, ()), *(self.sessions if topic[1] is None else ())):
@@ -143,15 +159,19 @@ class Changes:
             if peer is None or owner is peer:
                 ended.set()
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         self.loop = None
         self._due.clear()
         self.end_streams()
+        spread, self.spread = self.spread, None
+        if spread is not None:
+            await spread.stop()
 
     async def _allowed(self, ctx: Context, method: str, subject: str) -> bool:
         return method not in self.guards or await self.guards[method](ctx, subject)
 
     async def _listen(self, ctx: Context) -> Json:
+        await self.join()
         if len(self._streams) >= self.limits.subscriptions:
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
         request, revision = ctx.request, ctx.terms.revision
@@ -190,6 +210,7 @@ class Changes:
 
     async def _subscribe(self, ctx: Context) -> Json:
         assert ctx.session.listener is not None
+        await self.join()
         if await self._allowed(ctx, RESOURCE_UPDATED, ctx.params.uri):
             ctx.session.listener.watch((RESOURCE_UPDATED, ctx.params.uri))
         return {}

@@ -19,31 +19,46 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from mcpmint.context import Context
-    from mcpmint.limits import Limits
+    from mcpmint.server.app import Server
+    from mcpmint.server.relaying import Relays
     from mcpmint.server.sealing import Sealer
     from mcpmint.wire import Json
 
 # A retry is the same request but for these.
 UNBOUND = ("_meta", "inputResponses", "requestState")
 
+NO_SECRET = ". If it came from another replica, they need to share MCPMINT_SECRET"
+NO_STORE = ". If it is held by another replica, they need to share MCPMINT_STORE"
+
 
 class Parking:
     """A server's parked calls, and the seal on every `requestState`."""
 
-    def __init__(self, limits: Limits, secrets: Sequence[str]) -> None:
-        self.limits = limits
+    def __init__(self, server: Server, secrets: Sequence[str]) -> None:
+        self._server = server
+        self.limits = server.limits
         self.secrets = secrets
         self.calls: set[ParkedCall] = set()
         self.tickets: dict[str, ParkedCall] = {}
 
     @cached_property
-    def _sealer(self) -> Sealer:
+    def sealer(self) -> Sealer:
         from mcpmint.server.sealing import Sealer
 
-        return Sealer(self.secrets)
+        return Sealer(self.secrets, NO_SECRET if self._server.replicated and not self.secrets else "")
+
+    @cached_property
+    def _relays(self) -> Relays:
+        from mcpmint.server.relaying import Relays
+
+        return Relays(self._server)
+
+    async def address(self) -> str | None:
+        """Where other replicas find the calls that are parked here; None if there can be no others."""
+        return await self._relays.open() if self._server.replicated and self.secrets else None
 
     def seal(self, ctx: Context, content: Json) -> str:
-        return self._sealer.seal(content, _binding(ctx), self.limits.question)
+        return self.sealer.seal(content, _binding(ctx), self.limits.question)
 
     async def resume(self, ctx: Context) -> bool:
         """Open a retry's state. True if a parked call took the request over; else the handler gets its own state."""
@@ -52,17 +67,24 @@ class Parking:
             if ctx.method in METHODS and METHODS[ctx.method].asks:
                 raise InvalidParams(f"Revision {ctx.revision} has no requestState")
             return False
-        content = self._sealer.open(ctx.request.params["requestState"], _binding(ctx))
+        content = self.sealer.open(ctx.request.params["requestState"], _binding(ctx))
         if "state" in content:
             ctx.request_state = ctx.params.request_state = content["state"]
             return False
-        call = self.tickets.get(content["ticket"])
-        if call is None:
-            raise InvalidParams(
-                "The call that this requestState continues has ended, or has gone on; it is not run again"
-            )
-        call.resume(ctx)
+        ticket, owner = content["ticket"], content["owner"]
+        if owner is not None and self._server.replicated and owner != self._server.replica.id:
+            await self._relays.forward(ctx, owner, ticket)
+        else:
+            self.find(ticket).resume(ctx)
         return True
+
+    def find(self, ticket: str) -> ParkedCall:
+        if ticket not in self.tickets:
+            hint = NO_STORE if self.secrets and not self._server.replicated else ""
+            raise InvalidParams(
+                f"The call that this requestState continues has ended, or has gone on; it is not run again{hint}"
+            )
+        return self.tickets[ticket]
 
     def cancel_all(self) -> list[asyncio.Task[Any]]:
         return [call.abandon() for call in list(self.calls)]
@@ -71,7 +93,7 @@ class Parking:
 def _binding(ctx: Context) -> bytes:
     params = {key: value for key, value in ctx.request.params.items() if key not in UNBOUND and value not in (None, {})}
     principal = ctx.principal
-    return json.dumps([ctx.method, principal and principal.key, params], sort_keys=True).encode()
+    return json.dumps([ctx.server.name, ctx.method, principal and principal.key, params], sort_keys=True).encode()
 
 
 class ParkedCall:
@@ -82,17 +104,19 @@ class ParkedCall:
         if len(parking.calls) >= parking.limits.parked:
             raise McpError(INTERNAL_ERROR, "Too many calls are waiting for an answer; try again later")
         assert ctx.request.task is not None
-        self._ctx = ctx
+        self.ctx = ctx
         self._task = ctx.request.task
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._asked = 0
+        self._owner: str | None = None
         self._ticket: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
         parking.calls.add(self)
 
     async def ask(self, question: Json) -> Json:
-        if self._outcome is not None or (self._ticket is None and self._ctx.request.settled):
+        self._owner = await self._parking.address()
+        if self._outcome is not None or (self._ticket is None and self.ctx.request.settled):
             raise self._too_late()
         encode(question)  # what cannot be sent fails here, in the handler, as it does in the other era
         loop = asyncio.get_running_loop()
@@ -107,10 +131,10 @@ class ParkedCall:
             self._questions.pop(key, None)
 
     def _too_late(self) -> ConnectionClosed:
-        return ConnectionClosed(f"{self._ctx.method} has ended, so no answer will come")
+        return ConnectionClosed(f"{self.ctx.method} has ended, so no answer will come")
 
     def _park(self) -> None:
-        ctx, parking = self._ctx, self._parking
+        ctx, parking = self.ctx, self._parking
         request = ctx.request
         if request.settled or not self._questions:
             return
@@ -120,7 +144,7 @@ class ParkedCall:
         result = {
             "resultType": INPUT_REQUIRED,
             "inputRequests": {key: question for key, (question, _) in self._questions.items()},
-            "requestState": parking.seal(ctx, {"ticket": self._ticket}),
+            "requestState": parking.seal(ctx, {"ticket": self._ticket, "owner": self._owner}),
         }
         request.reply(ctx.shaped(result))
         request.peer.jobs.release(request)
@@ -134,7 +158,7 @@ class ParkedCall:
             except ValidationError as error:
                 raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None
         self._void_ticket()
-        self._ctx.request, self._ctx.terms = retry.request, retry.terms
+        self.ctx.request, self.ctx.terms = retry.request, retry.terms
         if self._outcome is not None:
             return self.end(self._outcome)
         retry.request.task = self._task
@@ -153,7 +177,7 @@ class ParkedCall:
             self._outcome = outcome
             return
         self._parking.calls.discard(self)
-        request = self._ctx.request
+        request = self.ctx.request
         if not request.settled or isinstance(outcome, Exception):
             request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
 

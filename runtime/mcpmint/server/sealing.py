@@ -20,7 +20,8 @@ NONCE = 12
 class Sealer:
     """The first secret seals and all of them open, so that one can be replaced. With none, a random key is used."""
 
-    def __init__(self, secrets: Sequence[str]) -> None:
+    def __init__(self, secrets: Sequence[str], hint: str = "") -> None:
+        self._hint = hint
         keys = [hmac.digest(secret.encode(), b"mcpmint sealed state", "sha256") for secret in secrets]
         self._ciphers = [AESGCM(key) for key in keys or [os.urandom(32)]]
 
@@ -39,7 +40,7 @@ class Sealer:
                 if content["expires"] < time.time():
                     raise InvalidParams("The requestState has expired; start the call again")
                 return content
-        raise InvalidParams("The requestState was not issued for this request")
+        raise InvalidParams(f"The requestState was not issued for this request{self._hint}")
 
 
 def _spell(raw: bytes) -> str:

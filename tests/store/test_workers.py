@@ -1,0 +1,60 @@
+"""Which set-ups may run as several workers."""
+
+import pytest
+
+from mcpmint import Context, Server
+from mcpmint.store import MemoryBackend
+from mcpmint.store.workers import why_one_worker
+from mcpmint_types import LATEST
+
+STORE, SECRET = "redis://cache.invalid", "s" * 16
+
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+async def refund(ctx: Context) -> bool:
+    return bool(await ctx.elicit("Sure?"))
+
+
+def reason(tool=add, **options):
+    server = Server("x", **options)
+    server.tool(tool)
+    return why_one_worker(server)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"revisions": LATEST}, {"store": STORE}, {"tool": refund, "store": STORE, "secret": SECRET}],
+)
+def test_nothing_would_be_lost(options):
+    assert reason(**options) is None
+
+
+@pytest.mark.parametrize("store", [None, MemoryBackend()])
+def test_sessions_need_a_store_outside_the_process(store):
+    why = reason(store=store, secret=SECRET)
+    assert "sessions" in why and "MCPMINT_STORE" in why and "MCPMINT_SECRET" not in why
+
+
+def test_a_function_that_can_ask_needs_both():
+    why = reason(refund, revisions=LATEST)
+    assert "'refund'" in why and "MCPMINT_STORE" in why and "MCPMINT_SECRET" in why
+    assert "MCPMINT_STORE" not in reason(refund, store=STORE)
+    assert "MCPMINT_SECRET" not in reason(refund, revisions=LATEST, secret=SECRET)
+
+
+@pytest.mark.parametrize(
+    ("register", "named"),
+    [
+        (lambda server: server.resource("a://b", name="b")(lambda: ""), "resource updates"),
+        (lambda server: server.prompt(refund), "the prompt 'refund'"),
+        (lambda server: server.on("tools/call")(lambda params, ctx: {}), "'tools/call'"),
+        (lambda server: server.middleware(lambda ctx, call_next: call_next(ctx)), "middleware"),
+    ],
+)
+def test_other_state_is_named(register, named):
+    server = Server("x", revisions=LATEST)
+    register(server)
+    assert named in why_one_worker(server)
