@@ -12,7 +12,7 @@ from mcpmint.capabilities import has, missing, owner_of, prepare
 from mcpmint.errors import ConnectionClosed, InvalidParams, MissingCapability, explain
 from mcpmint.peer import PROGRESS
 from mcpmint.server.parking import ParkedCall
-from mcpmint.tables import params_to_wire
+from mcpmint.tables import params_to_wire, to_wire
 from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import METHODS
 
@@ -129,12 +129,14 @@ class Context:
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, if the client asked for it. A value that is no more than the last is not sent."""
-        token = self.meta.get("progressToken")
-        if token is not None and progress > self._progress:
-            self._progress = progress
-            await self.notify(
-                PROGRESS, {"progressToken": token, "progress": progress, "total": total, "message": message}
-            )
+        await self.report({"progress": progress, "total": total, "message": message})
+
+    async def report(self, params: Any) -> None:
+        """`progress`, given a whole notification's params, such as those of a call to a further server."""
+        token, params = self.meta.get("progressToken"), to_wire(params)
+        if token is not None and params["progress"] > self._progress:
+            self._progress = params["progress"]
+            await self.notify(PROGRESS, {**params, "progressToken": token})
 
     async def log(self, level: LoggingLevel, data: Any, logger: str | None = None) -> None:
         """Send a log message, if the client wants that level."""

@@ -66,10 +66,13 @@ class Answers:
             needed = gate.param not in IGNORABLE and applies(gate, params)
             if needed and not has(session.declared, gate.capability, revision):
                 raise InvalidParams(f"This client did not declare the capability {gate.capability!r}")
-        result = self.table.result_to_wire(method, await self._call(method, decoded, params))
-        if name == ELICIT:
-            result = _with_defaults(params, result)
+        result = self.finish(method, params, await self._call(method, decoded, params))
         return shaper(revision, name, "result")(result, None)
+
+    def finish(self, method: Method[Any, Any], params: Json, returned: Any) -> Json:
+        """What a callback returned, as JSON that is valid for the merged type."""
+        result = self.table.result_to_wire(method, returned)
+        return _with_defaults(params, result) if method.name == ELICIT else result
 
     async def _call(self, method: Method[Any, Any], decoded: Any, params: Json) -> Any:
         handler = self.handlers.get(method.name)

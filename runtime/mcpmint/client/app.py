@@ -21,7 +21,7 @@ from mcpmint.client.targets import transport_for
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired, explain
 from mcpmint.limits import Limits
 from mcpmint.reading import read_result
-from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, newest, params_to_wire, to_wire
 from mcpmint_types import revision
 from mcpmint_types.calls import CallOptions, Calls
 
@@ -105,6 +105,8 @@ class Client(Calls):
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
         callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}
         self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
+        self.expect_handshake = False
+        """Whether to offer the handshake first, and probe only if it is refused."""
         self.cache = Cache()
         self.recorder: Recorder | None = None
         self.subscriptions: Subscriptions = Subscriptions(self)
@@ -274,8 +276,9 @@ class Client(Calls):
         raise ConnectionClosed("The client is not connected; use `async with Client(...) as client`")
 
     async def _negotiate(self) -> ClientSession:
-        was_handshake = self.session is not None and self.session.revision.handshake
-        session = await Negotiation(self, self.revisions).run(was_handshake)
+        handshake = self.expect_handshake if self.session is None else self.session.revision.handshake
+        handshake = handshake and newest(self.revisions, handshake=True) is not None
+        session = await Negotiation(self, self.revisions).run(handshake)
         self.cache.clear()
         assert session.agreement is not None
         logs = has(session.agreement.capabilities, "logging", session.revision)

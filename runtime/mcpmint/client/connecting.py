@@ -165,6 +165,7 @@ class Negotiation:
         if chosen is not stateless:
             return await self._discover(session, retry=False)
         info = meta_of(result).get(META_SERVER_INFO)
+        session.introduction = result
         return Agreement(chosen.name, result["capabilities"], info, result.get("instructions"))
 
     async def _handshake_first(self, session: ClientSession) -> Agreement:
@@ -199,4 +200,5 @@ class Negotiation:
         session.notify("notifications/initialized")
         log.debug("Handshake confirmed")
         log.debug("Handshake open")
+        session.introduction = result
         return Agreement(answered, result["capabilities"], result["serverInfo"], result.get("instructions"))

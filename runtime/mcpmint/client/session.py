@@ -42,6 +42,8 @@ class ClientSession(Peer):
         super().__init__(client.transport, client.limits)
         self.client = client
         self.agreement: Agreement | None = None
+        self.introduction: Json = {}
+        """The whole result of the handshake or of discovery."""
         self.ended = asyncio.Event()
         self._questions: dict[Incoming, float] = {}
         """When each open question came, oldest first."""

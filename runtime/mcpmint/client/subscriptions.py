@@ -16,6 +16,8 @@ from mcpmint.wire import is_request_id, meta_of
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
 
 if TYPE_CHECKING:
+    from collections.abc import Container
+
     from mcpmint.client.app import Client
     from mcpmint.client.session import ClientSession
     from mcpmint.wire import Json, RequestId
@@ -221,11 +223,11 @@ class Subscriptions:
             await subscription.__aexit__()
         return {}
 
-    async def watch_lists(self, session: ClientSession) -> None:
+    async def watch_lists(self, session: ClientSession, methods: Container[str] = ()) -> None:
         """A session hears of list changes unasked. To match that, a callback for one opens a stream."""
         if session.revision.handshake or session.agreement is None:
             return
-        handlers, declared = self._client.answers.handlers, session.agreement.capabilities
+        handlers, declared = methods or self._client.answers.handlers, session.agreement.capabilities
         wanted = {
             key: True
             for key, (method, capability) in FILTERS.items()

@@ -109,6 +109,8 @@ class Server:
         self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
         self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}
         """What the server answers by itself, where it has the method's capability and no handler takes it."""
+        self.fallback: Step | None = None
+        """The step for all other methods."""
         self.handlers: dict[str, Handler] = {}
         self.middlewares: list[Middleware] = []
         self.offers: dict[Revision, Offer] = {}

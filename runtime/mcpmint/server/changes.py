@@ -172,15 +172,20 @@ class Changes:
 
     async def _listen(self, ctx: Context) -> Json:
         await self.join()
+        accepted, topics = await self._choose(ctx)
+        return await self.stream(ctx, accepted, lambda listener: [*map(listener.watch, topics)], asyncio.Event())
+
+    async def stream(
+        self, ctx: Context, accepted: Json, attach: Callable[[Listener], object], ended: asyncio.Event
+    ) -> Json:
+        """Answer a listen request: `attach` gives its listener something to hear, until `ended` is set."""
         if len(self._streams) >= self.limits.subscriptions:
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
         request, revision = ctx.request, ctx.terms.revision
-        accepted, topics = await self._choose(ctx)
-        listener, ended = Listener(self, request.channel, revision, request.id), asyncio.Event()
+        listener = Listener(self, request.channel, revision, request.id)
         try:
             self._streams[ended] = request.peer
-            for topic in topics:
-                listener.watch(topic)
+            attach(listener)
             listener.send(ACKNOWLEDGED, {"notifications": accepted})
             request.peer.jobs.release(request)
             await ended.wait()

@@ -81,10 +81,12 @@ class Offer:
         elif method.capability is None or has(self.declared, method.capability, self.revision):
             step = server.steps.get(name)
         known = step is not None
-        if step is None:
-            if ANY_METHOD not in server.handlers:
-                raise MethodNotFound(f"Method not found: {name[:200]}")
+        if step is None and ANY_METHOD in server.handlers:
             step = partial(self._run_handler, server.handlers[ANY_METHOD])
+        elif step is None:
+            if server.fallback is None:
+                raise MethodNotFound(f"Method not found: {name[:200]}")
+            step, known = server.fallback, name in self.revision.methods
         if kind == "notification":
             return Route(method, self.revision, step)
         for middleware in reversed(server.middlewares):

@@ -17,6 +17,8 @@ from mcpmint.tables import INPUT_REQUIRED, decode, newest
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from mcpmint.channel import Channel
     from mcpmint.inbound import Incoming
     from mcpmint.runner import Runner
@@ -29,7 +31,7 @@ INITIALIZED = "notifications/initialized"
 
 
 class ServerSession(Peer):
-    __slots__ = ("listener", "server", "terms")
+    __slots__ = ("listener", "on_close", "server", "terms")
 
     def __init__(self, server: Server, channel: Channel, runner: Runner | None = None) -> None:
         super().__init__(channel, server.limits, runner)
@@ -37,6 +39,7 @@ class ServerSession(Peer):
         self.terms: Terms | None = None
         """Set by the handshake. Requests that bring their own terms are served beside it."""
         self.listener: Listener | None = None
+        self.on_close: list[Callable[[], object]] = []
         if server.recorder is not None:
             server.recorder.watch(self, "server")
 
@@ -112,4 +115,6 @@ class ServerSession(Peer):
     def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
         if self.listener is not None:
             self.listener.close()
+        while self.on_close:
+            self.on_close.pop()()
         return super().close(reason)
