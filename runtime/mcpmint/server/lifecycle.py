@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mcpmint.errors import InvalidRequest
 from mcpmint.peer import INITIALIZE
+from mcpmint.server.catalog import CacheHint
 from mcpmint.server.terms import Terms
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 DEFAULT_LOG_LEVEL = "info"
+UNCACHED = CacheHint(0).to_wire()
 
 
 def _introduction(ctx: Context) -> Json:
@@ -38,7 +40,7 @@ async def initialize(ctx: Context) -> Json:
 
 
 async def discover(ctx: Context) -> Json:
-    return {"supportedVersions": ctx.server.revisions, **_introduction(ctx), **ctx.server.catalog.hint}
+    return {"supportedVersions": ctx.server.revisions, **_introduction(ctx), **(ctx.server.catalog.hint or UNCACHED)}
 
 
 async def ping(ctx: Context) -> Json:
