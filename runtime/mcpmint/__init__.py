@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mcpmint.bridge.app import Bridge as Bridge
     from mcpmint.client.app import Client as Client
     from mcpmint.client.call import Call as Call
     from mcpmint.context import Answer as Answer
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from mcpmint.transports.http_client import Http as Http
 
 _HOMES = {
+    "bridge.app": ("Bridge",),
     "client.app": ("Client",),
     "client.call": ("Call",),
     "context": ("Answer", "Context"),
