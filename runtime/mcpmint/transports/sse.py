@@ -10,7 +10,7 @@ MESSAGE = "message"
 ENDPOINT = "endpoint"
 """The first event of the HTTP+SSE transport: its data is the address for the client's messages."""
 
-_FIELD_BYTES = len(BOM_UTF8 + b"data: ")
+_FIELD_BYTES = 1024  # room for a field's name, or for an id after data that fills the limit
 _RETRY_DIGITS = 15
 
 
@@ -32,7 +32,10 @@ class Event(NamedTuple):
 
 
 class EventTooLarge(ValueError):
-    pass
+    def __init__(self, before: list[Event]) -> None:
+        super().__init__("An event is over the limit")
+        self.before = before
+        """The events that the same piece completed first."""
 
 
 class Parser:
@@ -64,7 +67,7 @@ class Parser:
                 continue
             line = piece.rstrip(b"\r\n")
             if len(self._data) + len(self._line) + len(line) > self.limit + _FIELD_BYTES:
-                raise EventTooLarge
+                raise EventTooLarge(events)
             if len(line) == len(piece):
                 self._line += line
                 continue
@@ -77,6 +80,8 @@ class Parser:
                 self._field(line)
             else:
                 self._dispatch(events)
+            if len(self._data) > self.limit + len(b"\n"):
+                raise EventTooLarge(events)
         return events
 
     def _field(self, line: bytes) -> None:
@@ -84,8 +89,6 @@ class Parser:
         value = value.removeprefix(b" ")
         if field == b"data":
             self._data += value
-            if len(self._data) > self.limit:
-                raise EventTooLarge
             self._data += b"\n"
         elif field == b"event":
             self._name = value

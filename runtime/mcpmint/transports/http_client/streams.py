@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0
-MAX_FRUITLESS = 4
+MAX_FRUITLESS = 5
 """Tries in a row that bring nothing, after which a reply counts as lost."""
 LINGER = 1.0
 """Seconds to wait for a stream's end after its reply, so that its connection can be used again."""
@@ -65,7 +65,8 @@ class Stream:
         chunk = await read_chunk(response)
         try:
             return self.parser.feed(chunk) if chunk else None
-        except sse.EventTooLarge:
+        except sse.EventTooLarge as error:
+            self.deliver(error.before)
             raise too_large(self.parser.limit) from None
 
     def deliver(self, events: list[sse.Event], request_id: RequestId | None = None) -> None:

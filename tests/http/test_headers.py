@@ -1,0 +1,75 @@
+import random
+
+import pytest
+
+from mcpmint.tables import Table
+from mcpmint.transports.headers import agrees, decode_value, encode_value, mirrored
+from mcpmint_types import ext_tasks
+
+
+@pytest.mark.parametrize(
+    ("value", "header"),
+    [
+        ("eu west", "eu west"),
+        ("", ""),
+        (-7, "-7"),
+        (3.0, "3"),
+        (False, "false"),
+        ("é", "=?base64?w6k=?="),
+        ("a ", "=?base64?YSA=?="),
+        ("a\r\nb", "=?base64?YQ0KYg==?="),
+        ("=?base64??=", "=?base64?PT9iYXNlNjQ/Pz0=?="),
+        ("=?BASE64?YQ==?=", "=?BASE64?YQ==?="),
+    ],
+)
+def test_values_as_headers(value, header):
+    assert encode_value(value) == header
+    assert agrees(header, value)
+
+
+def test_any_text_survives():
+    chance = random.Random(1)
+    for _ in range(1000):
+        text = "".join(
+            chance.choices(["=?base64?", "?=", "=", " ", "\t", "\n", "a", "é", "\x7f"], k=chance.randint(0, 4))
+        )
+        header = encode_value(text)
+        assert header.isascii() and header.isprintable() and header == header.strip()
+        assert decode_value(header) == text
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "expected"),
+    [
+        ("42.0", 42, True),
+        ("42.5", 42, False),
+        ("9007199254740993", 9007199254740992, False),
+        ("1" * 5000, 1, False),
+        ("1", True, False),
+        ("true", 1, False),
+        ("True", True, False),
+        ("42.0", "42", False),
+        ("é", "é", False),
+        ("=?base64?YQ?=", "a", False),
+        ("=?base64?/w==?=", "\ufffd", False),
+        (None, None, True),
+        (None, "a", False),
+        ("a", None, False),
+    ],
+)
+def test_agreement(header, value, expected):
+    assert agrees(header, value) is expected
+
+
+def test_what_is_mirrored():
+    params = {"name": "t", "arguments": {"at": {"zone": "eu"}, "n": None, "flat": 1}}
+    wanted = {"Zone": ("at", "zone"), "N": ("n",), "Deep": ("flat", "deep")}
+    assert dict(mirrored(Table(), "tools/call", params, wanted)) == {
+        "mcp-method": "tools/call",
+        "mcp-name": "t",
+        "mcp-param-zone": "eu",
+        "mcp-param-n": None,
+        "mcp-param-deep": None,
+    }
+    assert dict(mirrored(Table([ext_tasks.EXTENSION]), "tasks/get", {"taskId": "7"}, {}))["mcp-name"] == "7"
+    assert dict(mirrored(Table(), "vendor/thing", {"name": "x"}, {})) == {"mcp-method": "vendor/thing"}

@@ -1,0 +1,74 @@
+import random
+
+import pytest
+
+from mcpmint.transports.sse import KEEP_ALIVE, Event, EventTooLarge, Parser, event
+
+
+def read(stream, size):
+    parser = Parser(1000)
+    return [found for at in range(0, len(stream), size) for found in parser.feed(stream[at : at + size])], parser
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 1000])
+@pytest.mark.parametrize(
+    ("stream", "data"),
+    [
+        (b"data: a\n\ndata:b\r\rdata:  c\r\n\r\n", [b"a", b"b", b" c"]),
+        (b"data: a\r\ndata\r\ndata: b\r\n\r\n", [b"a\n\nb"]),
+        (b"\xef\xbb\xbfdata: a\n\n\xef\xbb\xbfdata: b\n\n", [b"a"]),
+        (KEEP_ALIVE + b": data: no\nunknown: x\nData: no\ndata: a: b\n\n", [b"a: b"]),
+        (b"id: 1\n\nid: 2\ndata: \n\ndata: unfinished\n", []),
+        ("data: a\u2028b\x85c\x0b\x0c\x1cd\n\n".encode(), ["a\u2028b\x85c\x0b\x0c\x1cd".encode()]),
+        (b"data: \xff\n\n", [b"\xff"]),
+    ],
+)
+def test_streams_read_alike_however_they_are_cut(stream, data, size):
+    assert read(stream, size)[0] == [Event("message", item) for item in data]
+
+
+def test_a_name_holds_for_one_event():
+    events, _ = read(b"event: lost\n\ndata: a\n\nevent: endpoint\ndata: b\n\ndata: c\n\n", 5)
+    assert [found.name for found in events] == ["message", "endpoint", "message"]
+
+
+@pytest.mark.parametrize(
+    ("stream", "last_id", "retry_ms"),
+    [
+        (b"id: 1\nretry: 50\n\ndata: a\n\n", "1", 50),
+        (b"id: 1\n\nid: 2\ndata: cut off\n", "1", None),
+        (b"id: 1\n\nid\n\n", "", None),
+        (b"id: 1\n\nid: a\0b\n\n", "1", None),
+        (b"retry: 5\nretry: -1\nretry: 1.5\nretry:\nretry: " + b"9" * 400 + b"\n", "", 5),
+    ],
+)
+def test_ids_and_pauses(stream, last_id, retry_ms):
+    _, parser = read(stream, 3)
+    assert (parser.last_id, parser.retry_ms) == (last_id, retry_ms)
+
+
+def test_a_new_connection_drops_the_unfinished_event():
+    _, parser = read(b"id: 1\n\nid: 2\ndata: half\ndata: more", 4)
+    parser.restart()
+    assert parser.feed(b"data: whole\n\n") == [Event("message", b"whole")]
+    assert parser.last_id == "1"
+
+
+@pytest.mark.parametrize("stream", [b"data: " + b"x" * 1001 + b"\n", b"data: x\n" * 600, b":" + b"x" * 3000])
+@pytest.mark.parametrize("size", [7, 10_000])
+def test_the_limit_holds_before_the_event_ends(stream, size):
+    with pytest.raises(EventTooLarge):
+        read(stream, size)
+
+
+def test_the_limit_is_on_each_events_data():
+    stream = b"data: " + b"x" * 1000 + b"\nid: an-id-that-follows-the-data\n\n"
+    assert len(read(stream * 3 + KEEP_ALIVE * 1000, 64)[0]) == 3
+
+
+def test_what_is_written_is_read():
+    chance = random.Random(5)
+    for _ in range(300):
+        data = b"".join(chance.choices([b"a", b" ", b":", b"\n", b"data: ", b"\xc3\xa9"], k=chance.randint(1, 12)))
+        events, parser = read(event(data, name="n", event_id="7", retry_ms=0), chance.randint(1, 9))
+        assert (events, parser.last_id, parser.retry_ms) == ([Event("n", data)], "7", 0)
