@@ -1,6 +1,5 @@
 """Content blocks, and the wire form of what users hand over."""
 
-import base64
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -66,7 +65,9 @@ class Audio(Media):
 
 
 def _base64(data: bytes | bytearray | memoryview) -> str:
-    return base64.b64encode(data).decode()
+    from pybase64 import b64encode_as_string  # ten times as fast as the standard library's
+
+    return b64encode_as_string(data)
 
 
 def blob(uri: str, data: bytes | bytearray | memoryview, mime_type: str | None) -> Wire:
