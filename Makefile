@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help regen test lint drift history install-check
+.PHONY: help regen test lint drift bench history install-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -23,6 +23,9 @@ lint: $(READY) ## Check style and types
 drift: $(READY) ## Pull the pinned files, then run the drift test with no skip allowed
 	$(BIN)/python -m mcpmint_codegen pull
 	MCPMINT_NO_SKIP=1 $(BIN)/python -m pytest tests/drift
+
+bench: $(READY) ## Measure against the official SDKs and FastMCP, and write the figures into the docs
+	$(BIN)/python -m benchmarks $(ARGS)
 
 history: $(READY) ## Generate and import every version of the spec's draft (needs its git history)
 	$(BIN)/python tests/codegen/history.py $(ARGS)

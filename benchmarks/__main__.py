@@ -54,6 +54,7 @@ if not arguments.only and not arguments.peer:
     for name, group in results.items():
         report.splice(page, name, report.table(group))
     report.splice(page, "machine", machine())
+    report.splice(peers.ROOT / "README.md", "headline", report.headline(results["main"]))
     (page.parent / "images" / "performance.svg").write_text(report.chart(results["main"]))
 
 missed = [

@@ -20,7 +20,7 @@ EVERYONE = (*LIBRARIES, BARE)
 # Unbuffered output and missing byte code would both distort the figures.
 ENVIRONMENT = {
     name: value for name, value in os.environ.items() if name not in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
-} | {"FASTMCP_CHECK_FOR_UPDATES": "off"}
+} | {"FASTMCP_CHECK_FOR_UPDATES": "off", "NODE_NO_WARNINGS": "1"}
 
 
 def install():

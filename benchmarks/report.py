@@ -34,6 +34,15 @@ def table(results):
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
+def headline(results):
+    lines = ["| Work | mcpmint | Times the official Python SDK | Times the TypeScript SDK |", "|---|---:|---:|---:|"]
+    for row, figures in results.items():
+        if row.headline:
+            ratios = " | ".join(f"{advantage(row, figures, peer):.1f}" for peer in (OFFICIAL, TYPESCRIPT))
+            lines.append(f"| {row.title} | {figure(figures[OURS], row.unit)} | {ratios} |")
+    return "\n".join(lines)
+
+
 def chart(results):
     """Bars for the rates, each group scaled to its fastest."""
     parts, y = [], 10

@@ -27,6 +27,7 @@ class Row(NamedTuple):
     peers: tuple[str, ...] = EVERYONE
     floor: float | None = None
     """The least that this project promises, as times the Python SDK."""
+    headline: bool = False
 
 
 def echoed(result):
@@ -122,12 +123,12 @@ def read(result):
 PYTHON_CLIENTS = (OURS, OFFICIAL, FASTMCP)
 MAIN = [
     Row("stdio `tools/call`, one at a time", "/s", load(ECHO, echoed, in_flight=1), floor=8),
-    Row("stdio `tools/call`, 32 in flight", "/s", load(ECHO, echoed), floor=25),
+    Row("stdio `tools/call`, 32 in flight", "/s", load(ECHO, echoed), floor=25, headline=True),
     Row("the same, handshake era", "/s", load(ECHO, echoed, name=HANDSHAKE), floor=20),
     Row("a sync tool, 32 in flight", "/s", load({**ECHO, "name": "echo_sync"}, echoed), floor=10),
     Row("a result of 200 structured rows", "/s", load({"name": "rows", "arguments": {}}, has_rows), floor=6),
-    Row("HTTP, one worker, 32 connections", "/s", over_http, floor=4),
-    Row("start to first answered call", "ms", first_answer(), floor=3),
+    Row("HTTP, one worker, 32 connections", "/s", over_http, floor=4, headline=True),
+    Row("start to first answered call", "ms", first_answer(), floor=3, headline=True),
     Row("resident memory then", "MiB", memory, floor=1.7),
     Row("client over stdio, 16 in flight", "/s", lambda peer: client(peer, peers.server(OURS)), PYTHON_CLIENTS, 4),
     Row("client over HTTP, 16 in flight", "/s", client_over_http, PYTHON_CLIENTS, 4),
