@@ -70,7 +70,7 @@ def text_of(result):
 
 
 class Mock:
-    """`on[what]` (or `on["*"]`) is an async function of a `Seen`; it returns a response, JSON, or None for the usual."""
+    """`on[what]` (or `on["*"]`) is an async function from a `Seen` to a response, JSON, or None for the usual."""
 
     def __init__(self, revision=HANDSHAKE, ssl=None):
         self.revision, self.ssl = revision, ssl

@@ -7,7 +7,6 @@ import pytest
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.streamable_http import EventMessage, EventStore
 from pydantic import BaseModel, Field
-from sse_starlette.sse import AppStatus
 
 from mcpmint import Client, Http, RemoteError
 from mcpmint_types import LATEST, REVISIONS, ElicitResult, revision
@@ -87,7 +86,6 @@ class Official:
     async def serving(self, kind="streams", port=0, **options):
         options |= {"json_response": kind == "json", "stateless_http": kind == "sessionless"}
         app = self.server.sse_app(sse_path="/mcp") if kind == "old" else self.server.streamable_http_app(**options)
-        AppStatus.should_exit = False  # a global that the last server to stop has set
         async with listening(app, port) as origin:
             yield f"{origin}/mcp"
 

@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from mcpmint import Client, ConnectionClosed, Http, Limits
+from mcpmint import Client, ConnectionClosed, Http, HttpError, Limits
 from mcpmint.errors import SessionExpired
 from mcpmint.transports.sse import event
 from tests.http.mocks import HANDSHAKE, STATELESS, Mock, forever, hang_up, notice, sse, status, text_of
@@ -150,6 +150,39 @@ async def test_a_server_that_forgets_every_session_is_tried_twice():
         with pytest.raises(SessionExpired):
             await client.call_tool("t")
         assert len(mock.all("tools/call")) == 2
+
+
+async def test_a_server_that_says_400_to_a_forgotten_session():
+    async with Mock() as mock, Client(mock.url) as client:
+
+        @mock.handles("*")
+        async def forget(seen):
+            return seen.error(-32000, id=None) if seen.headers.get("mcp-session-id") == "session-1" else None
+
+        assert text_of(await client.call_tool("t")) == "done"
+        assert client.transport.session_id == "session-2"
+
+
+@pytest.mark.parametrize("revision", [STATELESS, HANDSHAKE])
+async def test_a_400_for_one_message_ends_nothing(revision):
+    async with Mock(revision) as mock, Client(mock.url) as client:
+        mock.on["tools/call"] = status(400, "Header too large")
+        with pytest.raises(HttpError, match="Header too large"):
+            await client.call_tool("t")
+        await client.ping()
+        assert len(mock.all("tools/call")) == 1 and len(mock.all("initialize")) == (revision == HANDSHAKE)
+
+
+async def test_a_server_that_changes_its_era():
+    async with Mock(STATELESS) as mock, Client(mock.url) as client:
+
+        @mock.handles("*")
+        async def only_stateless(seen):
+            return seen.error(-32020) if mock.revision == STATELESS and "mcp-method" not in seen.headers else None
+
+        for mock.revision in (HANDSHAKE, STATELESS):
+            assert text_of(await client.call_tool("t")) == "done"
+            assert client.revision == mock.revision
 
 
 async def test_a_subscription_outlives_a_restart():

@@ -8,6 +8,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.channel import Channel
+from mcpmint.client.connecting import DISCOVER
 from mcpmint.errors import ConnectionClosed, HttpError, McpError, ProtocolError, SessionExpired, TransportError
 from mcpmint.peer import CANCELLED, INITIALIZE
 from mcpmint.transports import headers as names
@@ -16,8 +17,8 @@ from mcpmint.transports.http_client.settings import http_url
 from mcpmint.transports.http_client.streams import Listener, OldStream, Reply
 from mcpmint.transports.http_client.web import Request, Web, read_body
 from mcpmint.urls import same_origin
-from mcpmint.wire import parse
-from mcpmint_types import HEADER_MISMATCH, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION
+from mcpmint.wire import encode, parse
+from mcpmint_types import HEADER_MISMATCH, JSONRPC_VERSION, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -190,11 +191,14 @@ class Link(Channel):
         """Settle a call that got an error status. True if it is to be sent again, by the HTTP+SSE transport."""
         failure, body = await self.web.refusal(response, self.peer.limits.message_bytes)
         status, answer = response.status, _error_in(body)
-        if not initializing and self._is_session_gone(response, answer):
+        addressed = answer is not None and answer.get("id") == request_id
+        unexplained = status == 400 and (self.peer.revision.handshake or not addressed)
+        if self.peer.agreement is not None and (
+            self._is_session_gone(response, answer) or (unexplained and await self._refuses_everything(call))
+        ):
             self._not_run.add(request_id)
             self.expire()
             return False
-        addressed = answer is not None and answer.get("id") == request_id
         if initializing and status in REJECTIONS and self.endpoint is None and not addressed:
             is_stateless = answer is not None and answer["error"]["code"] in STATELESS_ERRORS
             if not is_stateless and await self._open_old_stream(call):
@@ -245,6 +249,22 @@ class Link(Channel):
         has_session = self.peer.revision.handshake and (self.session_id is not None or self.endpoint is not None)
         return response.status == 404 and has_session and not (answer and answer["error"]["code"] == METHOD_NOT_FOUND)
 
+    async def _refuses_everything(self, call: Pending) -> bool:
+        """Many servers say 400 to a session that they do not know, as does a successor that speaks the other era.
+
+        A harmless request tells that from a fault in one message.
+        """
+        peer = self.peer
+        method = "ping" if peer.revision.handshake else DISCOVER
+        message = {
+            "jsonrpc": JSONRPC_VERSION,
+            "id": peer.new_id(),
+            "method": method,
+            "params": peer.outgoing(method, {}),
+        }
+        async with await self.web.send(self._post(message, encode(message)), call=call) as response:
+            return response.status in (400, 404)
+
     def expire(self) -> None:
         if self._expiry is None:
             self._expiry = self._start(self._end_expired())
@@ -261,6 +281,7 @@ class Link(Channel):
         peer.close(SessionExpired("The server no longer knows the session"))
 
     async def close(self) -> None:
+        self.peer.close()
         try:
             for task in self._calls.values():
                 task.cancel()
