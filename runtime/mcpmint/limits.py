@@ -28,3 +28,27 @@ class Limits(NamedTuple):
     """How long one operation on a shared store may take."""
     lease: float = 10.0
     """How long a silent replica counts as alive. Then its calls and tasks have failed."""
+    tasks: int = 1000
+    """Tasks running at once, per replica."""
+    tasks_per_principal: int = 100
+    """Tasks running at once for one principal, per replica."""
+    tasks_kept: int = 100_000
+    """Tasks that a replica has started and that have not yet expired, running or ended."""
+    task_bytes: int = 256 * 1024 * 1024
+    """Size of a replica's unexpired task results at which it starts no more tasks."""
+    calls: int = 10_000
+    """Stateless HTTP requests being handled at once, per replica. More are refused."""
+    transfer: float = 60.0
+    """How long an HTTP request's body may take to arrive, and how long a client may leave its stream unread."""
+    keep_alive: float = 15.0
+    """Silence after which an HTTP response gets a keep-alive. A call that takes this long becomes a stream."""
+    sessions: int = 20_000
+    """HTTP sessions per replica. For one more, the session that has been idle for longest is ended."""
+    idle: float = 1800.0
+    """How long an HTTP session lasts with no call and no open stream."""
+    handshake_bytes: int = 64 * 1024
+    """The largest params of `initialize` that an HTTP session keeps."""
+    replay: float = 300.0
+    """How long after its last event a session's broken streams can be resumed."""
+    replay_bytes: int = 1024 * 1024
+    """Events kept for resuming, per session. The newest is kept whatever its size."""

@@ -47,11 +47,11 @@ class Runner:
             while ready:
                 other, its_context = ready.popleft()
                 task.get_loop().create_task(other, context=its_context)
-        await _finish(work, awaited, context)
+        await finish(work, awaited, context)
 
 
 @types.coroutine
-def _finish(work: Work, awaited: Any, context: Context) -> Generator[Any, None, None]:
+def finish(work: Work, awaited: Any, context: Context) -> Generator[Any, None, None]:
     """`await work`, for a coroutine that has begun, with each step in its own context."""
     while True:
         thrown = None

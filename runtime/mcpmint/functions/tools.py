@@ -59,6 +59,10 @@ class FunctionTool(Offered):
             annotations=self._annotations,
         )
 
+    @cached_property
+    def header_params(self) -> dict[str, tuple[str, ...]]:
+        return header_params(self.listing["inputSchema"])
+
     async def call(self, arguments: dict[str, Any], ctx: Any) -> Wire:
         """The wire result. Only McpError and cancellation are raised; other failures are results with `isError`."""
         try:

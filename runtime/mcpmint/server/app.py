@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 import mcpmint_types
 from mcpmint.capabilities import keys_of
@@ -28,9 +28,12 @@ if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
     from contextlib import AbstractAsyncContextManager
 
+    from mcpmint.auth.server import ServerAuth, Verify
+    from mcpmint.server.apps import Apps
     from mcpmint.server.routing import Handler, Middleware, Step
     from mcpmint.store import Backend, Replica, Store
     from mcpmint.tables import Extensions
+    from mcpmint.tasks.server import Tasks
     from mcpmint.transcripts.recorder import Recorder
     from mcpmint.wire import Json
     from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
@@ -54,6 +57,12 @@ class ToolOptions(Described, total=False):
     input_schema: Mapping[str, Any]
     output_schema: Mapping[str, Any]
     annotations: ToolAnnotations | Mapping[str, Any]
+    task: bool | Literal["required"]
+    task_ttl: float
+    task_poll: float
+    task_start: Literal["auto", "manual"]
+    ui: str
+    visibility: Collection[Literal["model", "app"]]
 
 
 class ResourceOptions(Described, total=False):
@@ -88,6 +97,7 @@ class Server:
         extensions: Extensions = (),
         page_size: int | None = None,
         cache: CacheHint | None = None,
+        auth: ServerAuth | Verify | None = None,
         store: str | Backend | None = None,
         secret: str | None = None,
         limits: Limits | None = None,
@@ -99,6 +109,8 @@ class Server:
         self.table = Table(extensions)
         self.extra_capabilities = to_wire(capabilities or {})
         self.state: Any = None
+        self.auth = auth
+        """What checks the token of each HTTP request."""
         self._backend = _backend(os.environ.get("MCPMINT_STORE", "") if store is None else store, self.limits)
         self.replicated = self._backend is not None
         """Whether it has a store that other replicas may share."""
@@ -142,6 +154,19 @@ class Server:
 
         return Replica(self.store, self.limits)
 
+    @cached_property
+    def tasks(self) -> Tasks:
+        """Made when the first tool that can be a task is registered."""
+        from mcpmint.tasks.server import Tasks
+
+        return Tasks(self)
+
+    @cached_property
+    def _apps(self) -> Apps:
+        from mcpmint.server.apps import Apps
+
+        return Apps(self)
+
     def offer(self, revision: Revision) -> Offer:
         offers = self.offers
         if revision not in offers:
@@ -158,11 +183,22 @@ class Server:
         """Register a function as a tool. Its hints give the schemas, and its docstring the description."""
 
         def register(function: F) -> F:
-            tool = FunctionTool(function, **options)
+            tool = self._make_tool(function, **options)
             self.catalog.tools.add(tool.name, Entry(tool, scopes))
             return function
 
         return _decorate(register, function)
+
+    def _make_tool(
+        self, function: Any, task: Any = False, ui: str | None = None, visibility: Any = None, **options: Any
+    ) -> FunctionTool:
+        if ui is not None or visibility is not None:
+            options["meta"] = self._apps.tool_meta(options.get("meta"), ui, visibility)
+        if task is not False:
+            return self.tasks.tool(function, task=task, **options)
+        if stray := next((key for key in options if key.startswith("task_")), None):
+            raise TypeError(f'{stray} needs task=True or task="required"')
+        return FunctionTool(function, **options)
 
     @overload
     def prompt(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[Described]) -> F: ...
@@ -189,6 +225,8 @@ class Server:
         """Register a function as the resource at a URI, or as all that match a URI template."""
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @server.resource("scheme://path")')
+        if uri.startswith("ui://"):
+            options.setdefault("mime_type", self._apps.mime_type)
 
         def register(function: F) -> F:
             self.catalog.add_resource(Entry(FunctionResource(function, uri, **options), scopes, cache))
@@ -264,6 +302,8 @@ class Server:
             try:
                 yield
             finally:
+                if "tasks" in vars(self):
+                    await self.tasks.stop()
                 await self.changes.stop()
                 if parked := self.parking.cancel_all():
                     await asyncio.wait(parked, timeout=self.limits.drain)

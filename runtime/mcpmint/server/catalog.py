@@ -58,8 +58,10 @@ class Entry(Generic[F]):
             return None
 
     def allows(self, ctx: Context) -> bool:
-        """Scopes are a token's. Where no token is asked for, as on stdio, there are none to check."""
-        return ctx.principal is None or self.scopes <= ctx.principal.scopes
+        """Scopes are a token's. On stdio and in memory none is asked for; over HTTP, a caller without one has none."""
+        if ctx.principal is None:
+            return not (self.scopes and ctx.headers)
+        return self.scopes <= ctx.principal.scopes
 
     def admit(self, ctx: Context) -> None:
         if self.scopes and not self.allows(ctx):

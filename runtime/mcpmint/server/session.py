@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.capabilities import has, mutual
 from mcpmint.context import Context
 from mcpmint.errors import ConnectionClosed, McpError, MethodNotFound
 from mcpmint.peer import Peer
@@ -31,7 +33,7 @@ INITIALIZED = "notifications/initialized"
 
 
 class ServerSession(Peer):
-    __slots__ = ("listener", "on_close", "server", "terms")
+    __slots__ = ("_key", "listener", "on_close", "server", "terms")
 
     def __init__(self, server: Server, channel: Channel, runner: Runner | None = None) -> None:
         super().__init__(channel, server.limits, runner)
@@ -39,9 +41,16 @@ class ServerSession(Peer):
         self.terms: Terms | None = None
         """Set by the handshake. Requests that bring their own terms are served beside it."""
         self.listener: Listener | None = None
+        self._key: str | None = None
         self.on_close: list[Callable[[], object]] = []
         if server.recorder is not None:
             server.recorder.watch(self, "server")
+
+    @property
+    def key(self) -> str:
+        """Names this connection in the store."""
+        self._key = self._key or os.urandom(16).hex()
+        return self._key
 
     async def handle(self, incoming: Incoming) -> Json | None:
         if incoming.id is None:
@@ -90,6 +99,11 @@ class ServerSession(Peer):
         self.terms, self.revision = terms, terms.revision
         self.listener = Listener(self.server.changes, self.channel, terms.revision)
         self.listener.declared = self.server.offer(terms.revision).declared
+        self.listener.muted = tuple(
+            name
+            for name, row in self.server.table.methods.items()
+            if (capability := mutual(row)) and not has(terms.capabilities, capability, terms.revision)
+        )
         return self.listener
 
     def confirm(self) -> None:
@@ -108,9 +122,15 @@ class ServerSession(Peer):
                         self.fail(request_id, ConnectionClosed("The connection is closing, so no answer will come"))
                     self.server.changes.end_streams(self)
                     await asyncio.sleep(0.002)
-        for incoming in list(self.running.values()):
-            incoming.fail(McpError(INTERNAL_ERROR, "The server stopped before this call ended"))
+        self.interrupt()
+
+    def interrupt(self, reason: str = "The server stopped before this call ended") -> list[asyncio.Task[Any]]:
+        """Answer each call in flight with an error, and cancel it. Returns the handlers' tasks."""
+        calls = list(self.running.values())
+        for incoming in calls:
+            incoming.fail(McpError(INTERNAL_ERROR, reason))
             incoming.cancel()
+        return [incoming.task for incoming in calls if incoming.task is not None]
 
     def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
         if self.listener is not None:

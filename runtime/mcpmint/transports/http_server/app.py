@@ -1,0 +1,194 @@
+"""The ASGI app: its addresses, the checks that every request passes, and the choice of era."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from mcpmint.errors import McpError
+from mcpmint.peer import INITIALIZE
+from mcpmint.principal import Principal
+from mcpmint.store import StoreError
+from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
+from mcpmint.transports.http_server.handshake import old_session_id
+from mcpmint.transports.http_server.life import Life
+from mcpmint.transports.http_server.origins import Origins, preflight
+from mcpmint.transports.http_server.request import RETRY_SOON, Refused, Request, is_request, params_of
+from mcpmint.wire import meta_of
+from mcpmint_types import INTERNAL_ERROR, META_PROTOCOL_VERSION, revision
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Awaitable, Iterable
+
+    from mcpmint.auth import ServerAuth
+    from mcpmint.server.app import Server
+    from mcpmint.transports.http_server.request import Receive, Scope, Send
+
+log = logging.getLogger("mcpmint")
+
+OLD_PATH = "/sse"
+"""Where clients of the HTTP+SSE transport are used to finding a server."""
+
+
+class HttpApp:
+    """Serves `path`, below wherever it is mounted. It starts the server when the first request comes, if no sooner."""
+
+    def __init__(
+        self,
+        server: Server,
+        *,
+        path: str = "/mcp",
+        allowed_hosts: str | Iterable[str] = (),
+        allowed_origins: str | Iterable[str] = (),
+    ) -> None:
+        if not path.startswith("/"):
+            raise ValueError(f"path must start with a slash; got {path!r}")
+        self.server = server
+        self.path = path
+        self._paths = {path.rstrip("/"), OLD_PATH}
+        self._guard: ServerAuth | None = None
+        hosts = _names(allowed_hosts)
+        if server.auth is not None:
+            from mcpmint.auth import server_auth
+
+            self._guard = server_auth(server.auth)
+            if self._guard.resource is not None:
+                hosts.append(urlsplit(self._guard.resource).netloc)
+        self._origins = Origins(hosts, _names(allowed_origins))
+        self._handshakes = {name for name in server.revisions if revision(name).handshake}
+        self._stateless = set(server.revisions) - self._handshakes
+        self._methods = b"GET, POST, DELETE, OPTIONS" if self._handshakes else b"POST, OPTIONS"
+        self._life: Life | None = None
+
+    def add_to(self, app: Any, path: str | None = None) -> None:
+        """Serve exactly `path` in a Starlette or FastAPI app, and the OAuth metadata where clients look for it."""
+        path = (path or self.path).rstrip("/")
+        self._paths.add(path)
+        for route in (path, path + "/", *(self._guard.metadata_paths if self._guard else ())):
+            if route:
+                app.add_route(route, self, include_in_schema=False)
+
+    # Starting and stopping
+
+    async def start(self) -> Life:
+        while (life := self._life) is not None and life.started.done() and not life.serving:
+            if not life.task.done():
+                await asyncio.wait([life.task])
+            if self._life is life:
+                self._life = None
+        life = self._life = life or Life(self.server)
+        await asyncio.shield(life.started)
+        return life
+
+    async def stop(self) -> None:
+        """End the streams, let calls in flight finish for `limits.drain` seconds, and leave the server's lifespan."""
+        if (life := self._life) is not None:
+            life.stopping.set()
+            await asyncio.shield(life.task)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For the `lifespan=` of a host app, which then starts the server with itself and waits for it to stop."""
+        await self.start()
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
+        for phase, step in (("startup", self.start), ("shutdown", self.stop)):
+            await receive()
+            try:
+                await step()
+            except Exception as error:
+                log.exception("The server's %s failed", phase)
+                return await send({"type": f"lifespan.{phase}.failed", "message": repr(error)})
+            await send({"type": f"lifespan.{phase}.complete"})
+
+    # Requests
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._follow_lifespan(receive, send)
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"})
+        guard = self._guard
+        request = Request(scope, receive, send, self.server.limits, guard)
+        try:
+            if scope["path"] not in self._paths and not self._is_endpoint(scope):
+                return await self._serve_metadata(request)
+            self._origins.check(request)
+            method = scope["method"]
+            if method != "POST" and not (self._handshakes and method in ("GET", "DELETE")):
+                if method != "OPTIONS":
+                    raise Refused(405, f"This endpoint takes {self._methods.decode()}", ((b"allow", self._methods),))
+                return await request.respond(204, preflight(request, self._methods))
+            if guard is not None:
+                who = await guard.authenticate(scope["headers"])
+                if not isinstance(who, Principal):
+                    return await request.respond(who.status, who.headers, who.body)
+                request.principal = who
+            if method == "POST":
+                await request.read_message()
+            life = self._life
+            if life is None or not life.serving:
+                life = await self._start_late()
+            await (self._post(request, life) if method == "POST" else self._get_or_delete(request, life))
+        except Refused as refusal:
+            await request.refuse(refusal)
+        except StoreError as error:
+            await request.refuse(Refused(503, error, RETRY_SOON))
+
+    def _is_endpoint(self, scope: Scope) -> bool:
+        """A mount's own root counts too, so the app can be mounted where the endpoint is wanted."""
+        root = scope.get("root_path", "")
+        below = scope["path"].removeprefix(root).rstrip("/")
+        return below in self._paths or bool(root and not below)
+
+    async def _serve_metadata(self, request: Request) -> None:
+        guard, method = self._guard, request.scope["method"]
+        if guard is None or request.scope["path"] not in guard.metadata_paths or method not in ("GET", "OPTIONS"):
+            raise Refused(404, f"Not found: the endpoint is {request.scope.get('root_path', '')}{self.path}")
+        request.added = ((b"access-control-allow-origin", b"*"),)
+        if method == "OPTIONS":
+            return await request.respond(204, preflight(request, b"GET, OPTIONS"))
+        await request.respond_json(200, guard.metadata)
+
+    async def _start_late(self) -> Life:
+        try:
+            return await self.start()
+        except Exception:
+            log.exception("The server's startup failed")
+            raise Refused(500, McpError(INTERNAL_ERROR, "The server could not start; see its log")) from None
+
+    def _post(self, request: Request, life: Life) -> Awaitable[None]:
+        message, headers = request.message, request.headers
+        named = meta_of(params_of(message)).get(META_PROTOCOL_VERSION)
+        has_terms = named is not None and not (type(named) is str and named in self._handshakes)
+        if (session_id := old_session_id(request)) is not None and not has_terms:
+            return life.handshake.post_old(request, session_id)
+        if not self._handshakes or (has_terms and self._stateless):
+            return life.stateless.post(request)
+        if is_request(message) and message["method"] == INITIALIZE and SESSION not in headers:
+            return life.handshake.initialize(request)
+        if headers.get(VERSION) in self._stateless:
+            return life.stateless.post(request)
+        return life.handshake.post(request)
+
+    def _get_or_delete(self, request: Request, life: Life) -> Awaitable[None]:
+        headers = request.headers
+        if request.scope["method"] == "DELETE":
+            return life.handshake.delete(request)
+        if life.stopping.is_set() and LAST_EVENT_ID not in headers:
+            raise Refused(503, "The server is stopping", RETRY_SOON)
+        # A page can make a browser send a GET with no Origin, but not one that asks for this type by name.
+        if SESSION not in headers and LAST_EVENT_ID not in headers and EVENT_STREAM in headers.get("accept", ""):
+            return life.handshake.open_old_stream(request)
+        return life.handshake.get(request)
+
+
+def _names(setting: str | Iterable[str]) -> list[str]:
+    return [name.strip() for name in (setting.split(",") if isinstance(setting, str) else setting) if name.strip()]

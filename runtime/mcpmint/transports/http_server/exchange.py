@@ -1,0 +1,129 @@
+"""The channel of one POST. Its reply is plain JSON, unless something has to stream first."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.channel import Channel
+from mcpmint.errors import InsufficientScope
+from mcpmint.transports import sse
+from mcpmint.transports.headers import EVENT_STREAM, JSON
+from mcpmint.transports.http_server.outlet import Outlet
+from mcpmint.transports.http_server.request import Refused
+
+if TYPE_CHECKING:
+    from mcpmint.errors import McpError
+    from mcpmint.transports.http_server.request import Request
+    from mcpmint.wire import RequestId
+
+
+class Posted(Channel):
+    """The channel that a POST's messages come with."""
+
+    error: McpError | None = None
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.principal, self.headers = request.principal, request.headers
+
+    def failing(self, error: McpError) -> None:
+        self.error = error
+
+    async def forbid(self, error: InsufficientScope) -> None:
+        request = self.request
+        if request.guard is None:
+            raise Refused(403, f"{error.message}, and this server has no `auth` to check a token with")
+        refusal = request.guard.insufficient_scope(error.scopes)
+        await request.respond(refusal.status, refusal.headers, refusal.body)
+
+
+class Exchange(Posted):
+    frame: bytes | None = None
+    """The reply, if it goes as JSON."""
+    outlet: Outlet | None = None
+    streaming = False
+    finished = False
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._takes_json = request.accepts(JSON)
+        if not self._takes_json and not request.accepts(EVENT_STREAM):
+            raise Refused(406, f"Accept must allow {JSON} and {EVENT_STREAM}")
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        return self.outlet is not None and self.outlet.congested
+
+    async def drain(self) -> None:
+        if self.outlet is not None:
+            await self.outlet.drain()
+
+    def send(self, message: Any, frame: bytes) -> None:
+        last = type(message) is list or "method" not in message
+        if self.finished:
+            self.divert(message, frame)
+        elif last and not self.streaming and self._takes_json:
+            self.frame, self.finished = frame, True
+            if self.outlet is not None:
+                self.outlet.end()
+        elif self.stream():
+            self.finished = last
+            self.emit(frame, last)
+        else:
+            self.divert(message, frame)
+
+    def unanswered(self, request_id: RequestId) -> None:
+        self.finished = True
+        if self.streaming:
+            self.emit(b"", True)
+        elif self.outlet is not None:
+            self.outlet.end()
+
+    def stream(self) -> bool:
+        """Make the reply an event stream, if the client takes one."""
+        if not self.streaming and self.request.accepts(EVENT_STREAM):
+            self.streaming = True
+            self.outlet = self.outlet or Outlet(self.request)
+            self.begin()
+        return self.streaming
+
+    def begin(self) -> None:
+        """The stream starts."""
+
+    def emit(self, frame: bytes, last: bool) -> None:
+        """Put a message on the stream. An empty last one only ends it."""
+        assert self.outlet is not None
+        if frame:
+            self.outlet.write(sse.event(frame))
+        if last:
+            self.outlet.end()
+
+    def divert(self, message: Any, frame: bytes) -> None:
+        """Deal with a message that this response cannot carry."""
+
+    def status(self, error: McpError) -> int:
+        """The HTTP status that goes with an error."""
+        return 200
+
+    async def respond(self, *, endless: bool = False) -> None:
+        """Returns when the reply has gone out, or the client has gone."""
+        await asyncio.sleep(0)  # the handler's turn: most need no other, and so no timer and no watcher
+        if self.frame is None:
+            outlet = self.outlet = self.outlet or Outlet(self.request)
+            if self.streaming or not self.finished:
+                await outlet.pump(endless=endless, quiet=lambda: self._keep_alive(outlet))
+            if outlet.started:
+                return
+            if self.frame is None:
+                return await outlet.send_empty()
+        frame, self.frame = self.frame, None
+        if isinstance(self.error, InsufficientScope):
+            await self.forbid(self.error)
+        else:
+            await self.request.respond_json(200 if self.error is None else self.status(self.error), frame)
+
+    def _keep_alive(self, outlet: Outlet) -> None:
+        """Proxies give up on a response that stays silent, so a long call becomes a stream."""
+        if self.stream():
+            outlet.write(sse.KEEP_ALIVE)

@@ -1,0 +1,190 @@
+"""The requests of the handshake era: Streamable HTTP with sessions, and the HTTP+SSE transport before it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs, quote
+
+from mcpmint.errors import McpError
+from mcpmint.store import StoreError
+from mcpmint.transports import sse
+from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
+from mcpmint.transports.http_server.events import ENDED, STANDALONE, Event
+from mcpmint.transports.http_server.outlet import Outlet
+from mcpmint.transports.http_server.request import Refused, is_request
+from mcpmint.transports.http_server.streams import Call, Opening, Resumed, Sideways
+from mcpmint.wire import is_request_id
+from mcpmint_types import INTERNAL_ERROR, revision
+
+if TYPE_CHECKING:
+    from mcpmint.transports.http_server.request import Request
+    from mcpmint.transports.http_server.session import HttpSession
+    from mcpmint.transports.http_server.sessions import Sessions
+    from mcpmint.wire import RequestId
+
+QUERY_KEY = "mcp_session"
+"""Where a POST of the HTTP+SSE transport names its session."""
+CHECKS_PER_LEASE = 5
+LOST = "The reply is lost: its server stopped, or it is no longer kept. The call may have run; it is not run again"
+
+
+class Handshake:
+    def __init__(self, sessions: Sessions) -> None:
+        self.sessions = sessions
+        self.server = sessions.server
+
+    async def initialize(self, request: Request) -> None:
+        session = await self.sessions.open(request)
+        opened = False
+        try:
+            with session.visited():
+                call = Opening(request, session, _request_ids(request.message))
+                await self._serve(call, session)
+                opened = call.finished and call.error is None
+        finally:
+            if not opened:
+                with contextlib.suppress(StoreError):
+                    await self.sessions.end(session)
+
+    async def post(self, request: Request) -> None:
+        session = await self._find(request)
+        with session.visited():
+            await self._pass_on(session, request.message)
+            await self._serve(Call(request, session, _request_ids(request.message)), session)
+
+    async def _serve(self, call: Call, session: HttpSession) -> None:
+        message = call.request.message
+        if session.closed is not None:
+            raise Refused(404, "The session has ended")
+        session.receive(message, call)
+        call.admitted = not call.finished
+        if call.finished or _request_ids(message):
+            await call.respond()
+        else:
+            call.finished = True
+            await call.request.accepted()
+
+    async def _pass_on(self, session: HttpSession, message: Any) -> None:
+        """Give the other replicas what concerns a call that is not here."""
+        if self.server.store.shared:
+            for item in _items(message)[: self.server.limits.queued]:
+                if session.awaits(item) is False:
+                    await session.share("message", message=item)
+
+    async def delete(self, request: Request) -> None:
+        await self.sessions.end(await self._find(request))
+        await request.respond(204)
+
+    async def _find(self, request: Request) -> HttpSession:
+        """The session's own revision holds, so the version header may be missing, as it is before it was defined."""
+        session_id, version = request.headers.get(SESSION), request.headers.get(VERSION)
+        if session_id is None:
+            raise Refused(400, f"The {SESSION} header is missing; send initialize to get one")
+        if version is not None and (version not in self.server.revisions or not revision(version).handshake):
+            raise Refused(400, f"Unsupported {VERSION} for a session: {version[:100]!r}")
+        return await self.sessions.find(session_id, request)
+
+    # GET
+
+    async def get(self, request: Request) -> None:
+        if not request.accepts(EVENT_STREAM):
+            raise Refused(406, f"A GET needs Accept to allow {EVENT_STREAM}")
+        session = await self._find(request)
+        seen = Event.named(event_id) if (event_id := request.headers.get(LAST_EVENT_ID)) else None
+        with session.visited():
+            if seen is None or seen.owed == STANDALONE:
+                await self._listen(request, session, seen)
+            elif seen.owed == ENDED:
+                await request.respond(204)  # which tells an SSE client not to come back
+            else:
+                await self._resume(request, session, seen)
+
+    async def _listen(self, request: Request, session: HttpSession, seen: Event | None) -> None:
+        await self.sessions.load_watched(session)
+        lost = [] if seen is None else await session.log.after(seen)
+        outlet = Outlet(request)
+        session.standalone.attach(outlet, lost)
+        try:
+            session.tell("held")
+            if session.listener is not None and session.closed is None:
+                session.listener.watch_lists()
+            else:
+                outlet.end()
+            await outlet.pump(endless=True)
+        finally:
+            if session.standalone.outlet is outlet:
+                session.standalone.detach()
+
+    async def _resume(self, request: Request, session: HttpSession, seen: Event) -> None:
+        resumed = Resumed(Outlet(request), seen)
+        if (earlier := session.resumed.get(seen.stream)) is not None:
+            earlier.outlet.end()
+        session.resumed[seen.stream] = resumed
+        minder = None
+        try:
+            runs = await self.sessions.follow(session, seen, take=True)
+            events = await session.log.after(seen)
+            resumed.outlet.write(sse.KEEP_ALIVE)
+            resumed.replay(events)
+            minder = asyncio.create_task(self._mind(session, resumed, runs))
+            await resumed.outlet.pump()
+        finally:
+            resumed.outlet.end()
+            if minder is not None:
+                minder.cancel()
+            if session.resumed.get(seen.stream) is resumed:
+                del session.resumed[seen.stream]
+
+    async def _mind(self, session: HttpSession, resumed: Resumed, runs: bool) -> None:
+        """See to it that a resumed stream ends in a reply, even if the replica that owes it dies."""
+        try:
+            while runs:
+                await asyncio.sleep(self.server.limits.lease / CHECKS_PER_LEASE)
+                runs = await self.sessions.follow(session, resumed.seen, take=False)
+            resumed.replay(await session.log.after(resumed.seen))
+            for request_id in resumed.seen.waiting():
+                session.send_error(McpError(INTERNAL_ERROR, LOST), resumed, request_id, session.revision)
+        except StoreError:
+            pass  # the client comes back, and is told then
+        finally:
+            resumed.outlet.end()
+
+    # HTTP+SSE
+
+    async def open_old_stream(self, request: Request) -> None:
+        """The session lasts as long as this response."""
+        session, outlet = await self.sessions.open(request, anchored=True), Outlet(request)
+        address = f"{quote(request.scope['path'])}?{QUERY_KEY}={session.id}"
+        outlet.write(sse.event(address.encode(), name=sse.ENDPOINT))
+        session.standalone.attach(outlet)
+        try:
+            with session.visited():
+                await outlet.pump(endless=True)
+        finally:
+            with contextlib.suppress(StoreError):
+                await self.sessions.end(session)
+
+    async def post_old(self, request: Request, session_id: str) -> None:
+        session = await self.sessions.find(session_id, request, anchored=True)
+        with session.visited():
+            channel = Sideways(request, session)
+            await self._pass_on(session, request.message)
+            if _request_ids(request.message):
+                await channel.drain()
+            session.receive(request.message, channel)
+            await channel.respond()
+
+
+def old_session_id(request: Request) -> str | None:
+    query = request.scope.get("query_string")
+    return parse_qs(query.decode("latin-1")).get(QUERY_KEY, [None])[0] if query else None
+
+
+def _items(message: Any) -> list[Any]:
+    return message if type(message) is list else [message]
+
+
+def _request_ids(message: Any) -> list[RequestId]:
+    return [item["id"] for item in _items(message) if is_request(item) and is_request_id(item["id"])]

@@ -1,0 +1,107 @@
+"""One run of an HTTP app, from the server's start to its graceful stop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import signal
+import threading
+from typing import TYPE_CHECKING
+
+from mcpmint.runner import Runner
+from mcpmint.transports.http_server.handshake import Handshake
+from mcpmint.transports.http_server.sessions import Sessions
+from mcpmint.transports.http_server.stateless import Stateless
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from types import FrameType
+
+    from mcpmint.server.app import Server
+
+POLL_SECONDS = 0.02
+
+
+class Life:
+    """It has a task of its own, so it can begin with any request, and it ends at the latest with its event loop."""
+
+    def __init__(self, server: Server) -> None:
+        runner, loop = Runner(), asyncio.get_running_loop()
+        self.server = server
+        self.stateless = Stateless(server, runner)
+        self.sessions = Sessions(server, runner)
+        self.handshake = Handshake(self.sessions)
+        self.serving = False
+        self.stopping = asyncio.Event()
+        self.started: asyncio.Future[None] = loop.create_future()
+        self.task = loop.create_task(self._run(), context=contextvars.Context())
+
+    async def _run(self) -> None:
+        try:
+            await self.server.start()
+        except Exception as error:
+            return self.started.set_exception(error)
+        self.serving = True
+        self.started.set_result(None)
+        sweeper = asyncio.create_task(self._sweep())
+        try:
+            with _told_of_shutdown(self.stopping.set):
+                await self.stopping.wait()
+                await self._drain()
+        finally:
+            self.serving = False
+            sweeper.cancel()
+            try:
+                await self._close()
+            finally:
+                await self.server.stop()
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(self.sessions.sweep_seconds)
+            await self.sessions.sweep()
+
+    async def _drain(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.server.limits.drain):
+                while True:
+                    self.server.changes.end_streams()
+                    self.sessions.end_streams()
+                    if not any(peer.running for peer in (*self.stateless.peers, *self.sessions.local.values())):
+                        return
+                    await asyncio.sleep(POLL_SECONDS)
+
+    async def _close(self) -> None:
+        peers = (*self.stateless.peers, *self.sessions.local.values())
+        tasks = [task for peer in peers for task in peer.interrupt("The server stopped before this call ended")]
+        await self.sessions.close()
+        if tasks:
+            await asyncio.wait(tasks, timeout=self.server.limits.drain)
+
+
+@contextlib.contextmanager
+def _told_of_shutdown(stop: Callable[[], None]) -> Iterator[None]:
+    """Hear the signals that the ASGI server handles, and pass them on.
+
+    ASGI's own shutdown event comes only once every response has ended, which a stream that listens never does.
+    """
+    loop = asyncio.get_running_loop()
+    hosted = threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGTERM))
+    theirs = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT) if hosted}
+
+    def ours(number: int, frame: FrameType | None) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop)
+        if callable(handler := theirs[signal.Signals(number)]):
+            handler(number, frame)
+
+    for number, handler in theirs.items():
+        if callable(handler):
+            signal.signal(number, ours)
+    try:
+        yield
+    finally:
+        for number, handler in theirs.items():
+            if signal.getsignal(number) is ours:
+                signal.signal(number, handler)

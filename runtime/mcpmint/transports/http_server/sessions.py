@@ -1,0 +1,208 @@
+"""The sessions that one replica knows: opening, finding and ending them, their bound and their expiry."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+import secrets
+import time
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from mcpmint.store import ReplicaLost, StoreError
+from mcpmint.transports.http_server.events import log_key
+from mcpmint.transports.http_server.request import RETRY_SOON, Refused
+from mcpmint.transports.http_server.session import NEWS, HttpSession, record_key, watched_key
+
+if TYPE_CHECKING:
+    from mcpmint.runner import Runner
+    from mcpmint.server.app import Server
+    from mcpmint.transports.http_server.events import Event
+    from mcpmint.transports.http_server.request import Request
+    from mcpmint.wire import Json
+
+FOLLOW = "follow"
+MAX_SWEEP_SECONDS = 10.0
+_SESSION_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class Sessions:
+    """The record in the store decides whether a session exists. `local` only has this replica's parts."""
+
+    def __init__(self, server: Server, runner: Runner) -> None:
+        self.server = server
+        self.local: OrderedDict[str, HttpSession] = OrderedDict()
+        """The longest unused comes first."""
+        self.sweep_seconds = min(server.limits.idle / 8, MAX_SWEEP_SECONDS)
+        self._runner = runner
+        # A record is touched once a sweep at most, and the last time may be a sweep before a call ends.
+        self._ttl = server.limits.idle + 2 * self.sweep_seconds
+        server.replica.on(NEWS, self._hear)
+        server.replica.on(FOLLOW, self._followed)
+
+    async def open(self, request: Request, *, anchored: bool = False) -> HttpSession:
+        await self._prepare()
+        session_id, anchor = secrets.token_hex(16), self.server.replica.id if anchored else None
+        record = {"owner": _owner(request), "anchor": anchor, "terms": None}
+        await self.server.store.put(record_key(session_id), record, self._ttl)
+        session = self.local[session_id] = HttpSession(self.server, self._runner, session_id, anchor, held=True)
+        session.touched = session.used
+        return session
+
+    async def find(self, session_id: str, request: Request, *, anchored: bool = False) -> HttpSession:
+        """Raises Refused for a session that is unknown, has ended, or is someone else's."""
+        server = self.server
+        record = await server.store.get(record_key(session_id)) if _SESSION_ID.fullmatch(session_id) else None
+        if record is None:
+            self.drop(session_id)
+        if record is None or record["owner"] != _owner(request) or bool(record["anchor"]) != anchored:
+            raise _unknown()
+        if anchored and not await server.replica.alive(record["anchor"]):
+            raise _unknown()
+        session = self.local.get(session_id) or await self._take_up(session_id, record)
+        session.take_terms(record["terms"])
+        session.used = time.monotonic()
+        self.local.move_to_end(session_id)
+        if session.used - session.touched > self.sweep_seconds:
+            await self._touch(session)
+        if session.closed is not None:
+            raise _unknown()
+        return session
+
+    async def _take_up(self, session_id: str, record: Json) -> HttpSession:
+        await self._prepare()
+        if session_id not in self.local:
+            self.local[session_id] = HttpSession(self.server, self._runner, session_id, record["anchor"], held=False)
+        session = self.local[session_id]
+        session.take_terms(record["terms"])
+        try:
+            await self.load_watched(session)
+        except StoreError:
+            if not session.busy:
+                self.drop(session_id)
+            raise
+        if session.closed is not None:
+            raise _unknown()
+        return session
+
+    async def load_watched(self, session: HttpSession) -> None:
+        if self.server.store.shared:
+            for uri in await self.server.store.members(watched_key(session.id)):
+                session.watch(uri)
+
+    async def _prepare(self) -> None:
+        """Be in reach of the other replicas, and have room for one more session."""
+        if self.server.store.shared:
+            await self.server.changes.join()
+        if len(self.local) >= self.server.limits.sessions:
+            idle = next((session for session in self.local.values() if not session.busy), None)
+            if idle is None:
+                raise Refused(503, "Too many sessions are in use (limits.sessions)", RETRY_SOON)
+            await self.end(idle)
+
+    async def end(self, session: HttpSession) -> None:
+        """End a session on every replica."""
+        self.drop(session.id)
+        session.tell("ended")
+        await self.server.store.delete(record_key(session.id))
+        await session.flush()
+        await self.server.store.delete(log_key(session.id))
+
+    def drop(self, session_id: str) -> None:
+        """Let go of this replica's part."""
+        if (session := self.local.pop(session_id, None)) is not None:
+            session.interrupt("The session ended before this call did")
+            session.close()
+
+    # Expiry
+
+    async def sweep(self) -> None:
+        limits, now = self.server.limits, time.monotonic()
+        for session in list(self.local.values()):
+            if session.busy:
+                session.used = now
+                self.local.move_to_end(session.id)
+            elif now - session.used > limits.idle:
+                self.drop(session.id)
+        if not self.local:
+            self.local.clear()  # an emptied table keeps its size
+        with contextlib.suppress(StoreError):
+            for session in list(self.local.values()):
+                if session.busy:
+                    await self._touch(session)
+                if self.server.store.shared:
+                    await self._renew_watched(session)
+
+    async def _touch(self, session: HttpSession) -> None:
+        now = time.monotonic()
+        if await self.server.store.touch(record_key(session.id), self._ttl):
+            session.touched = now
+        else:
+            self.drop(session.id)
+
+    async def _renew_watched(self, session: HttpSession) -> None:
+        """Each subscription has an expiry of its own, well past the session's."""
+        now = time.monotonic()
+        if session.listener and session.used > session.renewed and now - session.renewed > self.server.limits.idle / 4:
+            for _, uri in list(session.listener.topics):
+                if uri is not None:
+                    await session.store_watch(uri)
+            session.renewed = now
+
+    # Other replicas
+
+    def _hear(self, news: Json) -> None:
+        session = self.local.get(news["session"])
+        if session is None or news["from"] == self.server.replica.id:
+            return
+        if news["what"] == "ended":
+            self.drop(session.id)
+        else:
+            session.hear(news)
+
+    async def follow(self, session: HttpSession, seen: Event, *, take: bool) -> bool:
+        """Whether the call behind an event still runs, on whichever replica. With `take`, its events come here."""
+        replica = self.server.replica
+        follower = replica.id if take else None
+        if seen.writer == replica.id or not self.server.store.shared:
+            return await session.follow(seen.stream, follower)
+        question = {"session": session.id, "stream": seen.stream, "follower": follower}
+        try:
+            return bool(await replica.ask(seen.writer, FOLLOW, question))
+        except ReplicaLost:
+            return False
+
+    async def _followed(self, question: Json) -> bool:
+        session = self.local.get(question["session"])
+        return session is not None and await session.follow(question["stream"], question["follower"])
+
+    # Stopping
+
+    def end_streams(self) -> None:
+        """End the GETs that wait for nothing of this replica's, so that their clients turn to another."""
+        for session in self.local.values():
+            if session.anchor is None:
+                session.standalone.detach()
+            for stream, resumed in session.resumed.items():
+                if stream not in session.calls:
+                    resumed.outlet.end()
+
+    async def close(self) -> None:
+        """The records stay, for the other replicas."""
+        sessions, tasks = list(self.local.values()), []
+        self.local.clear()
+        for session in sessions:
+            tasks += session.close()
+        for session in sessions:
+            await session.flush()
+        if tasks:
+            await asyncio.wait(tasks, timeout=self.server.limits.drain)
+
+
+def _owner(request: Request) -> str | None:
+    return None if request.principal is None else request.principal.key
+
+
+def _unknown() -> Refused:
+    return Refused(404, "Session not found: it has ended or expired. Send initialize to begin another")

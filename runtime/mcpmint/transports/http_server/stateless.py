@@ -1,0 +1,112 @@
+"""Requests that bring their own terms. Each is a connection of its own, and none touches the store."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.errors import InvalidParams, McpError
+from mcpmint.filters import LISTEN
+from mcpmint.inbound import Jobs
+from mcpmint.server.session import ServerSession
+from mcpmint.transports.headers import EVENT_STREAM, VERSION, agrees, mirrored
+from mcpmint.transports.http_server.exchange import Exchange
+from mcpmint.transports.http_server.request import Refused, is_request, params_of
+from mcpmint.wire import meta_of
+from mcpmint_types import (
+    HEADER_MISMATCH,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    META_CLIENT_CAPABILITIES,
+    META_PROTOCOL_VERSION,
+    METHOD_NOT_FOUND,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    UNSUPPORTED_PROTOCOL_VERSION,
+)
+
+if TYPE_CHECKING:
+    from mcpmint.runner import Runner
+    from mcpmint.server.app import Server
+    from mcpmint.transports.headers import HeaderParams
+    from mcpmint.transports.http_server.request import Request
+    from mcpmint.wire import Json
+
+STATUSES = {
+    INVALID_REQUEST: 400,
+    HEADER_MISMATCH: 400,
+    UNSUPPORTED_PROTOCOL_VERSION: 400,
+    MISSING_REQUIRED_CLIENT_CAPABILITY: 400,
+    METHOD_NOT_FOUND: 404,
+}
+
+
+class StatelessExchange(Exchange):
+    def status(self, error: McpError) -> int:
+        if error.code == INVALID_PARAMS and not _has_terms(self.request.message):
+            return 400
+        return STATUSES.get(error.code, 200)
+
+
+class Stateless:
+    def __init__(self, server: Server, runner: Runner) -> None:
+        self.server = server
+        self.peers: set[ServerSession] = set()
+        self._runner = runner
+        self._jobs = Jobs(server.limits._replace(in_flight=server.limits.calls, queued=0), runner)
+
+    async def post(self, request: Request) -> None:
+        message = request.message
+        exchange = StatelessExchange(request)
+        asks = is_request(message)
+        if asks:
+            self._check_headers(request, message["method"], params_of(message))
+        elif type(message) is dict and "method" not in message:
+            raise Refused(400, "Without a session, a POST holds one request or notification")
+        listens = asks and message["method"] == LISTEN
+        if listens and not request.accepts(EVENT_STREAM):
+            raise Refused(406, f"{LISTEN} needs Accept to allow {EVENT_STREAM}")
+
+        peer = ServerSession(self.server, exchange, self._runner)  # the ids of different clients collide
+        peer.jobs = self._jobs
+        peer.receive(message, exchange)
+        if not asks and not exchange.finished:
+            exchange.finished = True
+            return await request.accepted()
+        self.peers.add(peer)
+        try:
+            await exchange.respond(endless=listens)
+        finally:
+            self.peers.remove(peer)
+            if peer.running:  # a closed stream cancels its request
+                peer.running[message["id"]].cancel()
+
+    def _check_headers(self, request: Request, method: Any, params: Json) -> None:
+        headers, version = request.headers, meta_of(params).get(META_PROTOCOL_VERSION)
+        # What is malformed, or of a revision with other rules, gets its own error from the pipeline.
+        if type(method) is not str or version is None:
+            return
+        if type(version) is not str:
+            raise Refused(400, InvalidParams(f"{META_PROTOCOL_VERSION} must be a string"))
+        if headers.get(VERSION, "").strip() != version:
+            raise _mismatch(VERSION, VERSION in headers)
+        if version in self.server.revisions:
+            for name, value in mirrored(self.server.table, method, params, self._header_params(method, params)):
+                if not agrees(headers.get(name), value):
+                    raise _mismatch(name, name in headers)
+
+    def _header_params(self, method: str, params: Json) -> HeaderParams:
+        name = params.get("name")
+        if method == "tools/call" and type(name) is str and (entry := self.server.catalog.tools.entries.get(name)):
+            with contextlib.suppress(TypeError, ValueError):  # a tool without a usable schema fails when it is called
+                return entry.function.header_params
+        return {}
+
+
+def _has_terms(message: Any) -> bool:
+    meta = meta_of(params_of(message))
+    return type(meta.get(META_PROTOCOL_VERSION)) is str and type(meta.get(META_CLIENT_CAPABILITIES)) is dict
+
+
+def _mismatch(header: str, present: bool) -> Refused:
+    problem = "does not match the body" if present else "is missing"
+    return Refused(400, McpError(HEADER_MISMATCH, f"Header mismatch: {header} {problem}"))

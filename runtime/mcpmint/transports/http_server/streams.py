@@ -1,0 +1,224 @@
+"""A session's streams: one for each POST that has to stream, and the standalone one of the GET."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.channel import Channel
+from mcpmint.errors import InsufficientScope
+from mcpmint.transports import sse
+from mcpmint.transports.headers import SESSION
+from mcpmint.transports.http_server.events import ENDED, STANDALONE, Event, pack
+from mcpmint.transports.http_server.exchange import Exchange, Posted
+from mcpmint_types import INVALID_REQUEST
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from mcpmint.errors import McpError
+    from mcpmint.transports.http_server.outlet import Outlet
+    from mcpmint.transports.http_server.request import Request
+    from mcpmint.transports.http_server.session import HttpSession
+    from mcpmint.wire import RequestId
+
+
+def first_event(session: HttpSession, owed: str) -> Event:
+    return Event(f"{session.server.replica.id}-{os.urandom(6).hex()}", 0, owed)
+
+
+class Call(Exchange):
+    """A POST in a session. Its handlers outlive the connection, and the client can come back for the rest."""
+
+    follower: str | None = None
+    """The replica at which the client resumed the stream."""
+
+    def __init__(self, request: Request, session: HttpSession, request_ids: list[RequestId]) -> None:
+        super().__init__(request)
+        self._session = session
+        self._request_ids = request_ids
+        self.admitted = False
+        """Whether the session took the message as a request."""
+
+    def status(self, error: McpError) -> int:
+        return 400 if error.code == INVALID_REQUEST and not self.admitted else 200
+
+    def begin(self) -> None:
+        assert self.outlet is not None
+        self._latest = first_event(self._session, pack(self._request_ids))
+        self._session.calls[self._latest.stream] = self
+        if self._session.primes:
+            self.outlet.write(self._latest.priming())
+
+    def emit(self, frame: bytes, last: bool) -> None:
+        assert self.outlet is not None
+        session, (stream, number, owed, _) = self._session, self._latest
+        event = Event(stream, number + 1, ENDED if last else owed, frame)
+        self._latest = event._replace(frame=b"")
+        session.log.add(event)
+        if self.follower is None:
+            self.outlet.write(event.to_sse())
+        elif self.follower == session.server.replica.id:
+            session.relay(event)
+        else:
+            session.tell("event", to=self.follower, line=event.line().decode())
+        if last:
+            self.outlet.end()
+            del session.calls[stream]
+
+    def divert(self, message: Any, frame: bytes) -> None:
+        # A client that takes only JSON can do without progress and logs, but a question must reach it.
+        if self.finished or "id" in message:
+            self._session.standalone.send(message, frame)
+
+    def disconnect(self) -> None:
+        if self._session.primes and not self.finished and self.stream() and self.follower is None:
+            assert self.outlet is not None
+            self.outlet.end()
+
+    def hand_over(self, follower: str) -> None:
+        """The client has resumed the stream, so the first connection is dead even if it looks open."""
+        assert self.outlet is not None
+        self.follower = follower
+        self.outlet.end()
+        if (resumed := self._session.resumed.get(self._latest.stream)) is not None:
+            if follower == self._session.server.replica.id:
+                self.outlet = resumed.outlet  # its reader sets the pace now
+            else:
+                resumed.outlet.end()
+
+
+class Opening(Call):
+    """The POST of `initialize`. Its response names the session, unless it is a refusal."""
+
+    def __init__(self, request: Request, session: HttpSession, request_ids: list[RequestId]) -> None:
+        super().__init__(request, session, request_ids)
+        request.added = (*request.added, (SESSION.encode(), session.id.encode()))
+
+    def failing(self, error: McpError) -> None:
+        super().failing(error)
+        self.request.added = self.request.added[:-1]
+
+
+class Resumed(Channel):
+    """A GET that goes on with a call's stream. Live events are held back until the log has been replayed."""
+
+    def __init__(self, outlet: Outlet, seen: Event) -> None:
+        self.outlet = outlet
+        self.seen = seen
+        self._held: list[Event] | None = []
+
+    def send(self, message: Any, frame: bytes) -> None:
+        """Reply in the place of the stream's writer."""
+        self.outlet.write(self.seen._replace(number=self.seen.number + 1, owed=ENDED, frame=frame).to_sse())
+
+    def relay(self, event: Event) -> None:
+        if self._held is None:
+            self.replay([event])
+        else:
+            self._held.append(event)
+
+    def replay(self, events: Iterable[Event]) -> None:
+        held, self._held = self._held or [], None
+        for event in (*events, *held):
+            if event.number > self.seen.number:
+                self.seen = event._replace(frame=b"")
+                self.outlet.write(event.to_sse())
+                if event.owed == ENDED:
+                    self.outlet.end()
+
+
+class Standalone(Channel):
+    """What belongs to no request. Invariant: one replica holds it, the last that had the GET, and the rest pass to it.
+
+    Between two GETs the holder keeps what it could not send, each distinct message once.
+    """
+
+    __slots__ = ("_latest", "_missed", "_missed_bytes", "_session", "held", "outlet")
+
+    def __init__(self, session: HttpSession, held: bool) -> None:
+        self._session = session
+        self.held = held
+        self.outlet: Outlet | None = None
+        self._latest: Event | None = None
+        self._missed: dict[bytes, None] = {}
+        self._missed_bytes = 0
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        return self.outlet is not None and self.outlet.congested
+
+    async def drain(self) -> None:
+        if self.outlet is not None:
+            await self.outlet.drain()
+
+    def send(self, message: Any, frame: bytes) -> None:
+        session = self._session
+        if not self.held:
+            session.tell("send", to=session.anchor, frame=frame.decode())
+        elif self.outlet is None or self.outlet.ended:
+            self._keep(frame)
+        elif self._latest is None:
+            self.outlet.write(sse.event(frame))
+        else:
+            self._latest = self._latest._replace(number=self._latest.number + 1)
+            session.log.add(event := self._latest._replace(frame=frame))
+            self.outlet.write(event.to_sse())
+
+    def _keep(self, frame: bytes) -> None:
+        if frame not in self._missed and self._missed_bytes + len(frame) <= self._session.limits.replay_bytes:
+            self._missed[frame] = None
+            self._missed_bytes += len(frame)
+
+    def attach(self, outlet: Outlet, lost: Iterable[Event] = ()) -> None:
+        """A new GET takes the place of the last. `lost` are the events that the client says it did not get."""
+        self.detach()
+        self.held, self.outlet = True, outlet
+        if self._session.anchor is None:
+            self._latest = first_event(self._session, STANDALONE)
+            outlet.write(self._latest.priming() if self._session.primes else sse.KEEP_ALIVE)
+        self._catch_up(event.frame for event in lost)
+
+    def detach(self) -> None:
+        if self.outlet is not None:
+            self.outlet.end()
+            self.outlet = None
+
+    def give_up(self) -> None:
+        """Another replica has the GET now."""
+        self.detach()
+        self.held = False
+        self._catch_up(())
+
+    def _catch_up(self, frames: Iterable[bytes]) -> None:
+        missed, self._missed, self._missed_bytes = self._missed, {}, 0
+        for frame in (*frames, *missed):
+            self.send(None, frame)
+
+
+class Sideways(Posted):
+    """A POST of the HTTP+SSE transport. It is only acknowledged: the reply goes on the session's one stream."""
+
+    def __init__(self, request: Request, session: HttpSession) -> None:
+        super().__init__(request)
+        self._stream = session.standalone
+        self._acknowledged = False
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        return self._stream.congested
+
+    async def drain(self) -> None:
+        await self._stream.drain()
+
+    def send(self, message: Any, frame: bytes) -> None:
+        if self._acknowledged or not isinstance(self.error, InsufficientScope):
+            self._stream.send(message, frame)
+
+    async def respond(self) -> None:
+        # Scopes are checked in the handler's first step, which comes within two turns of the loop.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        self._acknowledged = True
+        await (self.forbid(self.error) if isinstance(self.error, InsufficientScope) else self.request.accepted())

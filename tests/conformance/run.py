@@ -1,0 +1,100 @@
+"""Runs the official conformance suite, and fails if any check does, in scored and unscored scenarios alike."""
+
+import argparse
+import contextlib
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PACKAGE, VERSION = "@modelcontextprotocol/conformance", "0.2.0-alpha.12"
+INSTALLED = HERE / "node_modules" / PACKAGE
+REQUIREMENTS = ("2025-11-25", "2026-07-28")
+MIN_NODE = 22
+CLIENT_TIMEOUT_MS = 180_000  # the suite starts all its clients at once
+
+
+def suite():
+    """The command that runs the suite, which is installed first if need be."""
+    found = subprocess.check_output(["node", "--version"], text=True).strip() if shutil.which("node") else "none"
+    if found == "none" or int(found[1:].split(".")[0]) < MIN_NODE:
+        sys.exit(f"The conformance suite needs Node {MIN_NODE} or later on the PATH; found {found}")
+    manifest = INSTALLED / "package.json"
+    if not manifest.exists() or json.loads(manifest.read_text())["version"] != VERSION:
+        flags = ["--no-save", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"]
+        subprocess.run(["npm", "install", "--prefix", HERE, *flags, f"{PACKAGE}@{VERSION}"], check=True)
+    return ["node", str(INSTALLED / json.loads(manifest.read_text())["bin"]["conformance"])]
+
+
+@contextlib.contextmanager
+def own_server(log):
+    """The URL of server.py, on a free port."""
+    with subprocess.Popen([sys.executable, HERE / "server.py", "0"], stderr=subprocess.PIPE, text=True) as process:
+        copier = None
+        try:
+            first = process.stderr.readline()
+            if not (url := re.search(r"http://\S+", first)):
+                sys.exit(f"server.py did not start:\n{first}{process.stderr.read()}")
+            with log.open("w") as sink:
+                copier = subprocess.Popen(["cat"], stdin=process.stderr, stdout=sink)
+            yield url[0]
+        finally:
+            process.terminate()
+            if copier is not None:
+                copier.wait()
+
+
+def run(command, side, revision, folder, url=None):
+    """Run one side's scenarios for one revision, print how they went, and return whether all passed."""
+    client = shlex.join([sys.executable, str(HERE / "client.py")])
+    target = ["--url", url] if side == "server" else ["--command", client, "--timeout", str(CLIENT_TIMEOUT_MS)]
+    results = folder / f"{side}-{revision}"
+    shutil.rmtree(results, ignore_errors=True)
+    arguments = [side, *target, "--requirements", revision, "--output-dir", results]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, cwd=HERE.parents[1])
+    (folder / f"{side}-{revision}.log").write_text(done.stdout + done.stderr)
+
+    reports = sorted(results.rglob("checks.json"))
+    announced = re.search(r"\((\d+) scenarios\)", done.stdout)
+    totals, problems = Counter(), []
+    for report in reports:
+        for check in json.loads(report.read_text()):
+            totals[check["status"].lower()] += 1
+            if check["status"] in ("FAILURE", "WARNING"):
+                reason = check.get("errorMessage") or check["description"]
+                problems.append(f"{check['status']} {report.parent.relative_to(results)} {check['id']}: {reason}")
+    if not announced or int(announced[1]) != len(reports):
+        problems.append(f"{len(reports)} scenarios left a report, of {announced[1] if announced else 'none announced'}")
+    if done.returncode and not problems:
+        problems.append(f"The suite exited with status {done.returncode}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+    counts = ", ".join(f"{totals[status]} {status}" for status in ("success", "failure", "warning", "skipped"))
+    print(f"{side} {revision}: {len(reports)} scenarios; checks: {counts}", *problems, sep="\n  ", flush=True)
+    return not problems
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--side", choices=("server", "client"), help="only this side's scenarios")
+    parser.add_argument("--revision", choices=REQUIREMENTS, help="only this revision's")
+    parser.add_argument("--url", help="test the server that runs there, in place of starting server.py")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the suite's reports and logs there")
+    options = parser.parse_args()
+    sides = [options.side] if options.side else ["server"] if options.url else ["server", "client"]
+    revisions = [options.revision] if options.revision else REQUIREMENTS
+    command = suite()
+    with contextlib.ExitStack() as stack:
+        folder = (options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        url = options.url or (stack.enter_context(own_server(folder / "server.log")) if "server" in sides else None)
+        passed = [run(command, side, revision, folder, url) for side in sides for revision in revisions]
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()
