@@ -20,6 +20,8 @@ logger = logging.getLogger("mcpmint")
 
 # A peer chooses how many items are malformed; it does not get to choose how long the log is.
 MAX_WARNINGS = 10
+NO_CACHING = {"ttlMs": 0, "cacheScope": "private"}
+HINT_PATHS = [(key,) for key in NO_CACHING]
 
 
 def read_params(method: Method[P, Any], value: Any) -> P:
@@ -28,10 +30,15 @@ def read_params(method: Method[P, Any], value: Any) -> P:
 
 
 def read_result(method: Method[Any, R], value: Any) -> R:
-    """A malformed item of a list result is left out, with a warning. Any other fault raises ValidationError."""
+    """A malformed item of a list result is left out, with a warning, and an unusable cache hint means "do not keep".
+
+    Any other fault raises ValidationError.
+    """
     try:
         return method.read_result(value)
     except ValidationError as error:
+        if method.cacheable and any(problem["loc"][:1] in HINT_PATHS for problem in error.errors()):
+            return read_result(method, {**value, **NO_CACHING})
         malformed = _malformed_items(error, method.items)
         if method.items is None or not malformed:
             raise

@@ -20,6 +20,7 @@ from mcpmint.errors import (
     explain,
 )
 from mcpmint.peer import INITIALIZE
+from mcpmint.reading import read_result
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
 from mcpmint_types import (
@@ -149,7 +150,7 @@ class Negotiation:
         try:
             params = session.outgoing(DISCOVER, {})
             result = await session.call(DISCOVER, params, timeout=self.client.timeout, cancellable=False)
-            METHODS[DISCOVER].read_result(result)
+            read_result(METHODS[DISCOVER], result)
         except (RemoteError, Rejected, ProtocolError, ValidationError) as error:
             if isinstance(error, RemoteError) and error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY):
                 raise  # only a stateless server says these
