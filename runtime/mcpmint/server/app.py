@@ -173,6 +173,14 @@ class Server:
             offers[revision] = Offer(self, revision)
         return offers[revision]
 
+    def header_params(self, tool: str) -> HeaderParams:
+        """The arguments of a tool that an HTTP request must mirror in headers."""
+        entry = self.catalog.tools.entries.get(tool)
+        try:
+            return {} if entry is None else entry.function.header_params
+        except (TypeError, ValueError):  # a tool without a usable schema fails when it is called
+            return {}
+
     # Registering, before or while it runs
 
     @overload
@@ -338,10 +346,31 @@ class Server:
 
         await serve_stdio(self)
 
-    def run(self) -> None:
-        """Serve on standard input and output until input ends."""
+    def http_app(
+        self, *, path: str = "/mcp", allowed_hosts: str | Iterable[str] = (), allowed_origins: str | Iterable[str] = ()
+    ) -> HttpApp:
+        """An ASGI app, to run by itself or to mount. `allowed_origins` are those of pages that may call it by CORS."""
+        from mcpmint.transports.http_server import HttpApp
+
+        return HttpApp(self, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
+
+    async def serve_http(self, **options: Any) -> None:
+        """`run("http")`, for a program that has its own event loop."""
+        from mcpmint.transports.http_server.hosting import serve_http
+
+        await serve_http(self, **options)
+
+    def run(self, transport: Literal["stdio", "http"] = "stdio", **options: Any) -> None:
+        """Serve on standard input and output until input ends, or over HTTP until SIGTERM or Ctrl-C.
+
+        HTTP takes `host` (127.0.0.1), `port` (8000), the keywords of `http_app`, and any other setting of uvicorn's.
+        """
+        if transport not in ("stdio", "http"):
+            raise ValueError(f'The transport is "stdio" or "http"; got {transport!r}')
+        if options and transport == "stdio":
+            raise TypeError(f'Only run("http") takes options; got {", ".join(options)}')
         with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(self.serve_stdio())
+            runner.run(self.serve_stdio() if transport == "stdio" else self.serve_http(**options))
 
 
 def new_loop() -> asyncio.AbstractEventLoop:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 QUERY_KEY = "mcp_session"
 """Where a POST of the HTTP+SSE transport names its session."""
-CHECKS_PER_LEASE = 5
 LOST = "The reply is lost: its server stopped, or it is no longer kept. The call may have run; it is not run again"
 
 
@@ -45,8 +43,7 @@ class Handshake:
                 opened = call.finished and call.error is None
         finally:
             if not opened:
-                with contextlib.suppress(StoreError):
-                    await self.sessions.end(session)
+                await self.sessions.discard(session)
 
     async def post(self, request: Request) -> None:
         session = await self._find(request)
@@ -141,7 +138,7 @@ class Handshake:
         """See to it that a resumed stream ends in a reply, even if the replica that owes it dies."""
         try:
             while runs:
-                await asyncio.sleep(self.server.limits.lease / CHECKS_PER_LEASE)
+                await asyncio.sleep(self.server.replica.beat)
                 runs = await self.sessions.follow(session, resumed.seen, take=False)
             resumed.replay(await session.log.after(resumed.seen))
             for request_id in resumed.seen.waiting():
@@ -163,8 +160,7 @@ class Handshake:
             with session.visited():
                 await outlet.pump(endless=True)
         finally:
-            with contextlib.suppress(StoreError):
-                await self.sessions.end(session)
+            await self.sessions.discard(session)
 
     async def post_old(self, request: Request, session_id: str) -> None:
         session = await self.sessions.find(session_id, request, anchored=True)

@@ -74,7 +74,7 @@ class Life:
 
     async def _close(self) -> None:
         peers = (*self.stateless.peers, *self.sessions.local.values())
-        tasks = [task for peer in peers for task in peer.interrupt("The server stopped before this call ended")]
+        tasks = [task for peer in peers for task in peer.interrupt()]
         await self.sessions.close()
         if tasks:
             await asyncio.wait(tasks, timeout=self.server.limits.drain)

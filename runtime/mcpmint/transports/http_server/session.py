@@ -93,9 +93,9 @@ class HttpSession(ServerSession):
     # The state that replicas share
 
     def begin(self, terms: Terms) -> Listener:
-        super().begin(terms)
+        declared = super().begin(terms).declared
         listener = self.listener = HolderListener(self.server.changes, self.channel, terms.revision)
-        listener.standalone = self.standalone
+        listener.declared, listener.standalone = declared, self.standalone
         return listener
 
     def stored_terms(self) -> Json:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 FOLLOW = "follow"
 MAX_SWEEP_SECONDS = 10.0
+ENDED_EARLY = "The session ended before this call did"
 _SESSION_ID = re.compile(r"[0-9a-f]{32}")
 
 
@@ -46,7 +47,7 @@ class Sessions:
         session_id, anchor = secrets.token_hex(16), self.server.replica.id if anchored else None
         record = {"owner": _owner(request), "anchor": anchor, "terms": None}
         await self.server.store.put(record_key(session_id), record, self._ttl)
-        session = self.local[session_id] = HttpSession(self.server, self._runner, session_id, anchor, held=True)
+        session = self._add(session_id, anchor, held=True)
         session.touched = session.used
         return session
 
@@ -72,9 +73,7 @@ class Sessions:
 
     async def _take_up(self, session_id: str, record: Json) -> HttpSession:
         await self._prepare()
-        if session_id not in self.local:
-            self.local[session_id] = HttpSession(self.server, self._runner, session_id, record["anchor"], held=False)
-        session = self.local[session_id]
+        session = self.local.get(session_id) or self._add(session_id, record["anchor"], held=False)
         session.take_terms(record["terms"])
         try:
             await self.load_watched(session)
@@ -85,6 +84,17 @@ class Sessions:
         if session.closed is not None:
             raise _unknown()
         return session
+
+    def _add(self, session_id: str, anchor: str | None, *, held: bool) -> HttpSession:
+        session = self.local[session_id] = HttpSession(self.server, self._runner, session_id, anchor, held=held)
+        session.on_close.append(lambda: self._closed(session))
+        return session
+
+    def _closed(self, session: HttpSession) -> None:
+        """A session that the server's own code closes is ended."""
+        if self.local.pop(session.id, None) is not None:
+            session.interrupt(ENDED_EARLY)
+            self.server.replica.spawn(self.discard(session))
 
     async def load_watched(self, session: HttpSession) -> None:
         if self.server.store.shared:
@@ -109,10 +119,15 @@ class Sessions:
         await session.flush()
         await self.server.store.delete(log_key(session.id))
 
+    async def discard(self, session: HttpSession) -> None:
+        """`end`, where no one waits to hear of it. If the store is down, the record expires by itself."""
+        with contextlib.suppress(StoreError):
+            await self.end(session)
+
     def drop(self, session_id: str) -> None:
         """Let go of this replica's part."""
         if (session := self.local.pop(session_id, None)) is not None:
-            session.interrupt("The session ended before this call did")
+            session.interrupt(ENDED_EARLY)
             session.close()
 
     # Expiry

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams, McpError
@@ -25,9 +24,9 @@ from mcpmint_types import (
 )
 
 if TYPE_CHECKING:
+    from mcpmint.inbound import Incoming
     from mcpmint.runner import Runner
     from mcpmint.server.app import Server
-    from mcpmint.transports.headers import HeaderParams
     from mcpmint.transports.http_server.request import Request
     from mcpmint.wire import Json
 
@@ -47,12 +46,19 @@ class StatelessExchange(Exchange):
         return STATUSES.get(error.code, 200)
 
 
+class SharedJobs(Jobs):
+    """One bound for the requests of all clients, none of which waits for another."""
+
+    def hold_for(self, incoming: Incoming) -> None:
+        return
+
+
 class Stateless:
     def __init__(self, server: Server, runner: Runner) -> None:
         self.server = server
         self.peers: set[ServerSession] = set()
         self._runner = runner
-        self._jobs = Jobs(server.limits._replace(in_flight=server.limits.calls, queued=0), runner)
+        self._jobs = SharedJobs(server.limits._replace(in_flight=server.limits.calls, queued=0), runner)
 
     async def post(self, request: Request) -> None:
         message = request.message
@@ -90,16 +96,11 @@ class Stateless:
         if headers.get(VERSION, "").strip() != version:
             raise _mismatch(VERSION, VERSION in headers)
         if version in self.server.revisions:
-            for name, value in mirrored(self.server.table, method, params, self._header_params(method, params)):
+            tool = params.get("name") if method == "tools/call" else None
+            header_params = self.server.header_params(tool) if type(tool) is str else {}
+            for name, value in mirrored(self.server.table, method, params, header_params):
                 if not agrees(headers.get(name), value):
                     raise _mismatch(name, name in headers)
-
-    def _header_params(self, method: str, params: Json) -> HeaderParams:
-        name = params.get("name")
-        if method == "tools/call" and type(name) is str and (entry := self.server.catalog.tools.entries.get(name)):
-            with contextlib.suppress(TypeError, ValueError):  # a tool without a usable schema fails when it is called
-                return entry.function.header_params
-        return {}
 
 
 def _has_terms(message: Any) -> bool:
