@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mcpmint.errors import RemoteError as RemoteError
     from mcpmint.errors import RequestTimeout as RequestTimeout
     from mcpmint.errors import ResourceNotFound as ResourceNotFound
+    from mcpmint.errors import TaskCancelled as TaskCancelled
     from mcpmint.errors import ToolError as ToolError
     from mcpmint.errors import TransportError as TransportError
     from mcpmint.functions import Audio as Audio
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from mcpmint.server.catalog import CacheHint as CacheHint
     from mcpmint.shaping import Loss as Loss
     from mcpmint.shaping import ShapeError as ShapeError
+    from mcpmint.tasks.handle import TaskHandle as TaskHandle
+    from mcpmint.transcripts.judge import check as check
     from mcpmint.transcripts.recorder import Recorder as Recorder
     from mcpmint.transports.child import Stdio as Stdio
     from mcpmint.transports.http_client import Http as Http
@@ -54,6 +57,7 @@ _HOMES = {
         "RemoteError",
         "RequestTimeout",
         "ResourceNotFound",
+        "TaskCancelled",
         "ToolError",
         "TransportError",
     ),
@@ -63,6 +67,8 @@ _HOMES = {
     "server.app": ("Server",),
     "server.catalog": ("CacheHint",),
     "shaping": ("Loss", "ShapeError"),
+    "tasks.handle": ("TaskHandle",),
+    "transcripts.judge": ("check",),
     "transcripts.recorder": ("Recorder",),
     "transports.child": ("Stdio",),
     "transports.http_client": ("Http",),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import MissingCapability
-from mcpmint.shaping import ShapeError, shaper
+from mcpmint.shaping import ShapeError, shape_type, shaper
 from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
     from mcpmint_types import Gate, Method, Revision
 
+EXTENSIONS = "extensions."
 OTHER_ROLE = {"client": "server", "server": "client"}
 
 
 def keys_of(capability: str) -> list[str]:
     # An extension's id is one key, dots and all.
-    return capability.split(".", 1 if capability.startswith("extensions.") else -1)
+    return capability.split(".", 1 if capability.startswith(EXTENSIONS) else -1)
 
 
 def has(declared: Mapping[str, Any], capability: str, revision: Revision) -> bool:
@@ -44,6 +45,23 @@ def declare(declared: Json, capability: str, revision: Revision) -> Json:
         parent = parent.setdefault(key, {})
     parent.setdefault(last, True if capability in revision.flags else {})
     return declared
+
+
+def shape_capabilities(revision: Revision, type_name: str, declared: Json) -> Json:
+    """Capabilities are an open set in every revision, and hosts do name their extensions in a handshake."""
+    shaped: Json = shape_type(revision, type_name, declared)
+    return {**shaped, "extensions": declared["extensions"]} if declared.get("extensions") else shaped
+
+
+def extension_settings(declared: Mapping[str, Any], extension_id: str) -> Json | None:
+    extensions = declared.get("extensions")
+    settings = extensions.get(extension_id) if isinstance(extensions, dict) else None
+    return settings if isinstance(settings, dict) else None
+
+
+def mutual(method: Method[Any, Any]) -> str | None:
+    """The capability of an extension's method, which both sides must have declared."""
+    return method.capability if method.capability and method.capability.startswith(EXTENSIONS) else None
 
 
 def owner_of(method: Method[Any, Any], sender: str) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 from pydantic_core import ValidationError
 
 import mcpmint_types
-from mcpmint.capabilities import has, missing, owner_of, prepare
+from mcpmint.capabilities import extension_settings, has, missing, mutual, owner_of, prepare
 from mcpmint.errors import ConnectionClosed, InvalidParams, MissingCapability, explain
 from mcpmint.peer import PROGRESS
 from mcpmint.server.parking import ParkedCall
@@ -17,7 +17,7 @@ from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Awaitable, Callable, Mapping, Sequence
 
     from mcpmint.inbound import Incoming
     from mcpmint.principal import Principal
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mcpmint.server.routing import Route
     from mcpmint.server.session import ServerSession
     from mcpmint.server.terms import Terms
+    from mcpmint.tasks.running import RunningTask
     from mcpmint.wire import Json
     from mcpmint_types import CreateMessageResult, Implementation, LoggingLevel, Method, Root, SamplingMessage
 
@@ -60,7 +61,11 @@ def severity(level: str) -> int:
 class Context:
     """One call. A tool, resource or prompt gets it by having a parameter of this type."""
 
-    parked: ParkedCall | None = None
+    parked: ParkedCall | RunningTask | None = None
+    """What takes the handler's questions and outcome, once it has outlived its request."""
+    task: RunningTask | None = None
+    starter: Callable[[], Awaitable[None]] | None = None
+    """Makes a task of this call, while that is possible."""
     request_state: str | None = None
     """What the handler put in the `InputRequiredResult` that this call follows."""
     _progress = -math.inf
@@ -120,6 +125,26 @@ class Context:
         """Whether the client declared a capability, such as "sampling", "elicitation.url" or "extensions.<id>"."""
         return has(self.terms.capabilities, capability, self.terms.revision)
 
+    def require(self, capability: str) -> None:
+        """Raise MissingCapability, which tells the client what to declare, unless it `supports` this."""
+        if not self.supports(capability):
+            raise missing(self.method, capability, "client", self.terms.revision)
+
+    def extension(self, extension_id: str) -> Json | None:
+        """The client's settings for an extension, which may be empty; None if it did not declare it."""
+        return extension_settings(self.terms.capabilities, extension_id)
+
+    @property
+    def task_id(self) -> str | None:
+        """None unless this call runs as a task."""
+        return None if self.task is None else self.task.id
+
+    async def start_task(self) -> None:
+        """In a tool with `task_start="manual"`: go on as a task from here, if the client can take one."""
+        starter, self.starter = self.starter, None
+        if starter is not None:
+            await starter()
+
     def shaped(self, result: Json) -> Json:
         """A result as it goes to this client."""
         result = self.shape(result, None)
@@ -134,9 +159,18 @@ class Context:
     async def report(self, params: Any) -> None:
         """`progress`, given a whole notification's params, such as those of a call to a further server."""
         token, params = self.meta.get("progressToken"), to_wire(params)
-        if token is not None and params["progress"] > self._progress:
+        if (token is not None or self.task is not None) and params["progress"] > self._progress:
             self._progress = params["progress"]
-            await self.notify(PROGRESS, {**params, "progressToken": token})
+            if self.task is not None:
+                step = {key: params[key] for key in ("progress", "total", "message") if params.get(key) is not None}
+                self.task.report(step.get("message"), step)
+            if token is not None:
+                await self.notify(PROGRESS, {**params, "progressToken": token})
+
+    async def status(self, message: str) -> None:
+        """Set the task's status message. In a call that is no task, nothing happens."""
+        if self.task is not None:
+            self.task.report(message)
 
     async def log(self, level: LoggingLevel, data: Any, logger: str | None = None) -> None:
         """Send a log message, if the client wants that level."""
@@ -161,7 +195,11 @@ class Context:
         row = self._row(self.server.table.learn(method), "notification")
         request = self.request
         shaped = self._prepare(row, params_to_wire(row, params))
-        if not request.settled:
+        if (capability := mutual(row)) and not self.supports(capability):
+            return
+        if self.task is not None:
+            await self.task.notify(row.name, shaped)
+        elif not request.settled:
             request.peer.notify(row.name, shaped, request.channel)
             if request.channel.congested:
                 await request.channel.drain()
@@ -220,6 +258,8 @@ class Context:
     async def put(self, question: Json) -> Json:
         """Put a `question` to the client, and return its answer as it came."""
         request = self.request
+        if self.task is not None:
+            return await self.task.ask(question)
         if request.settled and self.parked is None:
             raise ConnectionClosed(f"{self.method} has ended, so it can ask nothing more")
         if self.terms.revision.handshake:

@@ -81,6 +81,10 @@ class ToolError(Exception):
     """Raised by a tool for a failure that the model should read."""
 
 
+class TaskCancelled(Exception):
+    """The task was cancelled, so it has no result."""
+
+
 class ProtocolError(Exception):
     """The other side sent something that cannot be used, or shares no revision with this one."""
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+from collections import ChainMap
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from pydantic_core import ValidationError
 
 import mcpmint_types
+from mcpmint.capabilities import EXTENSIONS
 from mcpmint.errors import InvalidParams, explain
 from mcpmint_types import METHODS, REVISIONS, Method, revision
 
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     Extensions: TypeAlias = Iterable[Extension | str | tuple[Extension | str, Json]]
 
 INPUT_REQUIRED = "input_required"
+LABEL = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
+EXTENSION_ID = rf"{LABEL}(?:\.{LABEL})*/(?:[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?)?"
 
 
 def chosen_revisions(names: str | Iterable[str] | None) -> list[str]:
@@ -42,16 +47,32 @@ class Table:
         self.settings: dict[str, Json] = {}
         """What goes under `capabilities.extensions`."""
         self.methods: dict[str, Method[Any, Any]] = {}
-        self.results: dict[str, Any] = {}
+        self.results: Mapping[str, Any] = {}
+        """By `resultType`. A class is imported when it is looked up."""
+        self.result_needs: dict[str, str] = {}
+        """The capability of the extension that adds each of `results`."""
         for item in extensions:
             entry: Any = item if type(item) is tuple else (item,)
             self.add(*entry)
 
     def add(self, extension: Extension | str, settings: Json | None = None) -> None:
-        self.settings[extension if isinstance(extension, str) else extension.id] = settings or {}
+        name = extension if isinstance(extension, str) else extension.id
+        if not re.fullmatch(EXTENSION_ID, name):
+            raise ValueError(f"An extension's id has a prefix and a name, as in 'com.example/gears'; got {name!r}")
+        self.settings[name] = to_wire(settings or {})
         if not isinstance(extension, str):
             self.methods.update(extension.methods)
-            self.results.update(extension.results)
+            self.results = ChainMap(extension.results, self.results)  # type: ignore[arg-type]
+            self.result_needs.update(dict.fromkeys(extension.results, EXTENSIONS + name))
+
+    def usable(self, capability: str | None, revision: Revision) -> bool:
+        """A handshake revision has no `resultType`, so an extension that adds one does not exist there."""
+        return not (revision.handshake and capability in self.result_needs.values())
+
+    def declare(self, declared: Json, revision: Revision) -> None:
+        for name, settings in self.settings.items():
+            if self.usable(EXTENSIONS + name, revision):
+                declared.setdefault("extensions", {})[name] = settings
 
     def learn(self, method: str | Method[Any, Any]) -> str:
         """The method's name. A row that a user wrote is remembered."""
@@ -66,15 +87,19 @@ class Table:
         return self.methods.get(name) or METHODS.get(name) or vendor_method(name, kind)
 
     def rows(self, revision: Revision) -> Mapping[str, Method[Any, Any]]:
-        return {**self.methods, **revision.methods}
+        own = {name: row for name, row in self.methods.items() if self.usable(row.capability, revision)}
+        return {**own, **revision.methods}
 
     def find(
         self, name: str, revision: Revision, sender: str, kind: Literal["request", "notification"]
     ) -> Method[Any, Any] | None:
         """None for a method of the spec that this side may not send in this revision. Any other name is a vendor's."""
-        method = revision.methods.get(name) or self.methods.get(name)
+        method = revision.methods.get(name)
         if method is None:
-            return None if name in METHODS else vendor_method(name, kind)
+            if (method := self.methods.get(name)) is None:
+                return None if name in METHODS else vendor_method(name, kind)
+            if not self.usable(method.capability, revision):
+                return None
         return method if sender in method.senders and method.kind == kind else None
 
     def result_to_wire(self, method: Method[Any, Any], result: Any) -> Json:

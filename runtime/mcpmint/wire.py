@@ -10,6 +10,9 @@ from mcpmint_types import JSONRPC_VERSION, PARSE_ERROR
 Json: TypeAlias = dict[str, Any]
 RequestId: TypeAlias = str | int
 
+TRACE_KEYS = ("traceparent", "tracestate", "baggage")
+"""The keys of `_meta` that carry a trace's context."""
+
 
 def parse(frame: bytes | bytearray) -> Any:
     try:

@@ -37,8 +37,7 @@ class Answers:
 
     def capabilities(self, revision: Revision) -> Json:
         declared = copy.deepcopy(self.extra_capabilities)
-        for extension, settings in self.table.settings.items():
-            declared.setdefault("extensions", {})[extension] = settings
+        self.table.declare(declared, revision)
         for name, row in self.table.rows(revision).items():
             if row.capability is None:
                 continue

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from pydantic_core import ValidationError
 
 import mcpmint_types
-from mcpmint.capabilities import has
+from mcpmint.capabilities import extension_settings, has
 from mcpmint.client import requests
 from mcpmint.client.answers import Answers
 from mcpmint.client.cache import Cache
@@ -22,7 +22,7 @@ from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, Session
 from mcpmint.limits import Limits
 from mcpmint.reading import read_result
 from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, newest, params_to_wire, to_wire
-from mcpmint_types import revision
+from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls
 
 if TYPE_CHECKING:
@@ -34,20 +34,25 @@ if TYPE_CHECKING:
     from mcpmint.client.session import Agreement, ClientSession
     from mcpmint.client.targets import Target
     from mcpmint.tables import Extensions
+    from mcpmint.tasks.client import ClientTasks
+    from mcpmint.tasks.handle import TaskHandle
     from mcpmint.transcripts.recorder import Recorder
     from mcpmint.wire import Json
     from mcpmint_types import (
+        CancelTaskResult,
         ClientCapabilities,
         CreateMessageRequestParams,
         CreateMessageResult,
         ElicitRequestFormParams,
         ElicitRequestURLParams,
         ElicitResult,
+        GetTaskResult,
         Implementation,
         ListRootsResult,
         LoggingLevel,
         LoggingMessageNotificationParams,
         Method,
+        RequestMetaObject,
         ServerCapabilities,
     )
 
@@ -62,7 +67,8 @@ class Client(Calls):
     `target` is a Server, a URL, an argv list, an entry of an `mcpServers` file, or a transport such as `Stdio`.
     `revision` pins one revision, or limits the choice to several. Capabilities follow from the callbacks, and
     `capabilities` adds to them. `timeout` bounds a call's silence, and `max_timeout` a call that keeps reporting
-    progress. With `answer_questions=False`, `send` hands back `input_required` results as they are.
+    progress. With `answer_questions=False`, `send` hands back `input_required` results as they are. With
+    that or with `tasks=False`, the client neither declares, asks for nor follows tasks.
     """
 
     def __init__(
@@ -82,6 +88,7 @@ class Client(Calls):
         extensions: Extensions = (),
         check_capabilities: bool = True,
         answer_questions: bool = True,
+        tasks: bool = True,
         timeout: float | None = 60.0,
         max_timeout: float | None = 600.0,
         limits: Limits | None = None,
@@ -100,7 +107,9 @@ class Client(Calls):
         self.timeout = timeout
         self.max_timeout = max_timeout
         self.limits = limits or Limits()
-        self.table = Table([*self.transport.extensions, *extensions])
+        self.follows_tasks = tasks and answer_questions
+        built_in = [ext_tasks.EXTENSION] if self.follows_tasks else []
+        self.table = Table([*built_in, *self.transport.extensions, *extensions])
         self.answers = Answers(self.table, to_wire(capabilities or {}))
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
         callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}
@@ -150,6 +159,10 @@ class Client(Calls):
         """Whether the server declared a capability, such as "tools" or "resources.subscribe"."""
         return has(self.agreement.capabilities, capability, revision(self.revision))
 
+    def extension(self, extension_id: str) -> Json | None:
+        """The server's settings for an extension, which may be empty; None if it did not declare it."""
+        return extension_settings(self.agreement.capabilities, extension_id)
+
     # Registering
 
     def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
@@ -181,6 +194,10 @@ class Client(Calls):
     ) -> R:
         """Call any method of a table, with the generated model or JSON as its params."""
         result = await self._send(Call(self, self.table.learn(method), params_to_wire(method, params), options))
+        return self.read(method, result)
+
+    def read(self, method: Method[Any, R], result: Json) -> R:
+        """The model of a result that `send` gave."""
         try:
             kind = result.get("resultType")
             if kind is None or kind == "complete":
@@ -212,6 +229,41 @@ class Client(Calls):
     def listen(self, **wanted: bool | Sequence[str]) -> Subscription:
         """Changes, in either era, chosen by the fields of `SubscriptionFilter`: `tools_list_changed=True` and so on."""
         return Subscription(self, mcpmint_types.SubscriptionFilter(**wanted).to_wire())  # type: ignore[arg-type]
+
+    # Tasks
+
+    @cached_property
+    def tasks(self) -> ClientTasks:
+        from mcpmint.tasks.client import ClientTasks
+
+        return ClientTasks(self)
+
+    async def start_tool(
+        self,
+        name: str,
+        arguments: Json | None = None,
+        *,
+        meta: RequestMetaObject | Json | None = None,
+        **options: Unpack[CallOptions],
+    ) -> TaskHandle:
+        """Call a tool, and return as soon as it has become a task."""
+        return await self.tasks.start({"name": name, "arguments": arguments, "_meta": meta and to_wire(meta)}, options)
+
+    def task(self, task_id: str) -> TaskHandle:
+        """The handle of a task that this client or another has started."""
+        return self.tasks.handle(task_id)
+
+    async def get_task(
+        self, task_id: str, *, meta: RequestMetaObject | Json | None = None, **options: Unpack[CallOptions]
+    ) -> GetTaskResult:
+        """A task's state, as the same model in either era."""
+        return await self.tasks.get(task_id, meta and to_wire(meta), options)
+
+    async def cancel_task(
+        self, task_id: str, *, meta: RequestMetaObject | Json | None = None, **options: Unpack[CallOptions]
+    ) -> CancelTaskResult:
+        """Stop a task, and return its state. One that has ended stays as it is."""
+        return await self.tasks.cancel(task_id, meta and to_wire(meta), options)
 
     async def _exchange(self, call: Call) -> Json:
         options = call.options
@@ -296,6 +348,13 @@ class Client(Calls):
 
     async def close(self) -> None:
         """Fail every pending call, cancel the callbacks, and end the connection. From any task, any number of times."""
+        try:
+            if "tasks" in vars(self) and not self.closing.is_set():
+                await self.tasks.abandon_all()
+        finally:
+            await self._close()
+
+    async def _close(self) -> None:
         if not self.closing.is_set():
             self.closing.set()
             tasks: list[asyncio.Task[Any]] = [*self._chores, *filter(None, [self._connecting])]

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from mcpmint.capabilities import lacking
 from mcpmint.client.cache import Key
 from mcpmint.client.call import Call
 from mcpmint.client.connecting import DISCOVER
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError
 from mcpmint.outbound import gather_answers
 from mcpmint.tables import INPUT_REQUIRED
-from mcpmint.wire import encode
+from mcpmint.wire import TRACE_KEYS, encode, meta_of
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from mcpmint.client.session import ClientSession
     from mcpmint.wire import Json
+    from mcpmint_types import Method
 
 SET_LEVEL = "logging/setLevel"
 
@@ -32,20 +34,39 @@ async def serve(call: Call) -> Json:
     method = session.revision.methods.get(call.method)
     key = None
     if method is not None and method.cacheable and not call.params.keys() & {"inputResponses", "requestState"}:
-        key, generation = Key(call.method, encode(call.params), client.transport.identity), client.cache.generation
+        key, generation = _cache_key(call), client.cache.generation
         if call.options.get("cache", True) and (kept := client.cache.get(key)) is not None:
             return kept
+    elif method is not None and method.taskable and _offers_task(call, method, session):
+        return await client.tasks.call(call, session)
     try:
         result = await client.exchange(call)
     except RemoteError:
         if key is not None and "cursor" in call.params:
             client.cache.clear(call.method)  # or the kept pages would lead to this cursor again
         raise
-    if result.get("resultType") == INPUT_REQUIRED and client.answer_questions:
-        return await _further_rounds(call, result)
+    kind = result.get("resultType")
+    if kind == INPUT_REQUIRED and client.answer_questions:
+        result = await _further_rounds(call, result)
+        kind, key = result.get("resultType"), None
+    if kind == "task" and client.follows_tasks:
+        return await client.tasks.follow(call, result)
     if key is not None:
         client.cache.put(key, result, generation)
     return result
+
+
+def _cache_key(call: Call) -> Key:
+    """A trace's context differs for each call, and has no say in the result."""
+    meta = {key: value for key, value in meta_of(call.params).items() if key not in TRACE_KEYS}
+    return Key(call.method, encode({**call.params, "_meta": meta}), call.client.transport.identity)
+
+
+def _offers_task(call: Call, method: Method[Any, Any], session: ClientSession) -> bool:
+    """Whether this is a call that the client must ask to be a task, and may."""
+    declared = session.agreement.capabilities if session.agreement else {}
+    offered = "tasks" in declared and not lacking(method, {"task": {}}, declared, session.revision)
+    return offered and call.client.follows_tasks
 
 
 async def _further_rounds(call: Call, result: Json) -> Json:

@@ -7,7 +7,7 @@ import logging
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mcpmint.capabilities import owner_of, prepare
+from mcpmint.capabilities import has, missing, mutual, owner_of, prepare, shape_capabilities
 from mcpmint.errors import McpError, MethodNotFound
 from mcpmint.peer import CANCELLED, Peer
 from mcpmint.shaping import shape_type
@@ -57,7 +57,7 @@ class ClientSession(Peer):
         client = self.client
         self.revision = revision
         self.declared = client.answers.capabilities(revision)
-        self.capabilities: Json = shape_type(revision, "ClientCapabilities", self.declared)
+        self.capabilities = shape_capabilities(revision, "ClientCapabilities", self.declared)
         self.info: Json = shape_type(revision, "Implementation", client.info)
         self._terms: Json = {
             META_PROTOCOL_VERSION: revision.name,
@@ -76,6 +76,8 @@ class ClientSession(Peer):
         declared: Json | None = self.declared
         if owner_of(method, "client") == "server":
             declared = agreement.capabilities if agreement and self.client.check_capabilities else None
+        elif (capability := mutual(method)) and agreement and not has(agreement.capabilities, capability, revision):
+            raise missing(name, capability, "server", revision)
         params = prepare(method, params, "client", declared, revision)
         if revision.handshake or kind == "notification":
             return params

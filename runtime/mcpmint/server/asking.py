@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 async def conclude(ctx: Context, result: Json) -> Json:
     """Hand the questions to the client where the result can carry them; elsewhere ask them, and call again."""
-    if not ctx.route.method.asks:
+    if not ctx.route.method.asks or ctx.task is not None:
         return await ask_until_done(ctx, result)
     questions, state = _contents(ctx, result)
     result = {**result, "inputRequests": questions}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.capabilities import has, lacking
@@ -15,7 +16,7 @@ from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
+    from collections.abc import Awaitable, Callable, Collection, Coroutine
 
     from mcpmint.channel import Channel
     from mcpmint.context import Context
@@ -32,7 +33,7 @@ Topic: TypeAlias = tuple[str, str | None]
 class Listener:
     """One receiver of changes. While its channel is congested, only the latest message of each topic is kept."""
 
-    __slots__ = ("_backlog", "_changes", "_channel", "_flusher", "_revision", "_tag", "declared", "topics")
+    __slots__ = ("_backlog", "_changes", "_channel", "_flusher", "_revision", "_tag", "declared", "muted", "topics")
 
     def __init__(self, changes: Changes, channel: Channel, revision: Revision, tag: RequestId | None = None) -> None:
         self._changes = changes
@@ -44,6 +45,8 @@ class Listener:
         self.topics: set[Topic] = set()
         self.declared: Json | None = None
         """For a session: the capabilities that its handshake named. It hears of no others."""
+        self.muted: Collection[str] = ()
+        """For a session: the notifications of extensions that its client did not declare."""
 
     def watch(self, topic: Topic) -> None:
         if len(self.topics) >= self._changes.limits.subscriptions and topic not in self.topics:
@@ -76,6 +79,8 @@ class Listener:
 
     def deliver(self, topic: Topic, params: Json) -> None:
         method = topic[0]
+        if method in self.muted:
+            return
         if method in METHODS:
             row = self._revision.methods.get(method)
             if row is None or (self.declared is not None and lacking(row, params, self.declared, self._revision)):
@@ -107,6 +112,8 @@ class Changes:
         self.filters = dict(FILTERS)
         self.guards: dict[str, Callable[[Context, str], Awaitable[bool]]] = {}
         """By notification: whether this caller may watch that thing."""
+        self.feeds: dict[str, Callable[[Context, str, Callable[[Json], None]], Coroutine[Any, Any, None]]] = {}
+        """By notification, for those that are not announced: what delivers one thing's changes to one stream."""
         self.listeners: dict[Topic, set[Listener]] = {}
         self.sessions: set[Listener] = set()
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -173,7 +180,20 @@ class Changes:
     async def _listen(self, ctx: Context) -> Json:
         await self.join()
         accepted, topics = await self._choose(ctx)
-        return await self.stream(ctx, accepted, lambda listener: [*map(listener.watch, topics)], asyncio.Event())
+        feeding: list[asyncio.Task[None]] = []
+
+        def attach(listener: Listener) -> None:
+            for topic in dict.fromkeys(topics):
+                if (feed := self.feeds.get(topic[0])) is not None and topic[1] is not None:
+                    feeding.append(asyncio.create_task(feed(ctx, topic[1], partial(listener.deliver, topic))))
+                else:
+                    listener.watch(topic)
+
+        try:
+            return await self.stream(ctx, accepted, attach, asyncio.Event())
+        finally:
+            for task in feeding:
+                task.cancel()
 
     async def stream(
         self, ctx: Context, accepted: Json, attach: Callable[[Listener], object], ended: asyncio.Event

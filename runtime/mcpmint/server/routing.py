@@ -6,9 +6,9 @@ import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from mcpmint.capabilities import declare, has, keys_of, owner_of
+from mcpmint.capabilities import declare, has, keys_of, mutual, owner_of, shape_capabilities
 from mcpmint.errors import MethodNotFound
-from mcpmint.shaping import shape_type, shaper
+from mcpmint.shaping import shaper
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -49,14 +49,12 @@ class Offer:
 
     @cached_property
     def capabilities(self) -> Json:
-        shaped: Json = shape_type(self.revision, "ServerCapabilities", self.declared)
-        return shaped
+        return shape_capabilities(self.revision, "ServerCapabilities", self.declared)
 
     def _declare(self) -> Json:
         server, revision = self._server, self.revision
         declared = copy.deepcopy(server.extra_capabilities)
-        for extension, settings in server.table.settings.items():
-            declared.setdefault("extensions", {})[extension] = settings
+        server.table.declare(declared, revision)
         rows = server.table.rows(revision)
         for name in (*server.catalog.offered(), *server.handlers):
             row = rows.get(name)
@@ -89,6 +87,8 @@ class Offer:
             step, known = server.fallback, name in self.revision.methods
         if kind == "notification":
             return Route(method, self.revision, step)
+        if capability := mutual(method):
+            step = partial(_require, capability, step)
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
         route = Route(method, self.revision, step)
@@ -98,7 +98,19 @@ class Offer:
 
     async def _run_handler(self, handler: Handler, ctx: Context) -> Json:
         result = await handler(ctx.params, ctx)
-        return {} if ctx.request.id is None else self._server.table.result_to_wire(ctx.route.method, result)
+        return {} if ctx.request.id is None else self._checked(ctx, result)
 
     async def _run_middleware(self, middleware: Middleware, call_next: Step, ctx: Context) -> Json:
-        return self._server.table.result_to_wire(ctx.route.method, await middleware(ctx, call_next))
+        return self._checked(ctx, await middleware(ctx, call_next))
+
+    def _checked(self, ctx: Context, result: Any) -> Json:
+        table = self._server.table
+        wire = table.result_to_wire(ctx.route.method, result)
+        if capability := table.result_needs.get(wire.get("resultType", "")):
+            ctx.require(capability)
+        return wire
+
+
+def _require(capability: str, call_next: Step, ctx: Context) -> Awaitable[Json]:
+    ctx.require(capability)
+    return call_next(ctx)

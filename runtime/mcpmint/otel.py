@@ -1,0 +1,152 @@
+"""OpenTelemetry spans and durations for servers and clients, by the semantic conventions for MCP."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+import time
+from typing import TYPE_CHECKING, Any
+
+try:
+    from opentelemetry import context, metrics, trace
+    from opentelemetry.baggage.propagation import W3CBaggagePropagator
+    from opentelemetry.propagators.composite import CompositePropagator
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+except ImportError as error:
+    raise ImportError('Tracing needs the otel extra: pip install "mcpmint[otel]"') from error
+
+from mcpmint.client.call import Call
+from mcpmint.errors import McpError
+from mcpmint.wire import TRACE_KEYS, encode, with_meta
+from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.context import Context
+    from mcpmint.wire import Json
+
+# The spec fixes the format in `_meta`, whichever propagators the process uses for HTTP.
+W3C = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
+CALL_TOOL = "tools/call"
+TARGETS = {CALL_TOOL: "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
+MAX_NAME, MAX_PAYLOAD = 256, 8192
+# The parts of a URI that are most likely to hold a secret.
+CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
+
+
+class Tracing:
+    """Middleware for both sides: `server.middleware(Tracing())` and `client.middleware(Tracing())`.
+
+    The providers default to the global ones. Only with `payloads=True` do spans hold a tool's arguments and result,
+    the text of errors, and the credentials and query of a resource's URI.
+    """
+
+    def __init__(
+        self,
+        *,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: metrics.MeterProvider | None = None,
+        payloads: bool = False,
+    ) -> None:
+        self._tracer = trace.get_tracer("mcpmint", tracer_provider=tracer_provider)
+        self._payloads = payloads
+        meter = metrics.get_meter("mcpmint", meter_provider=meter_provider)
+        self._durations = {
+            kind: meter.create_histogram(
+                f"mcp.{kind.name.lower()}.operation.duration", "s", explicit_bucket_boundaries_advisory=BUCKETS
+            )
+            for kind in (trace.SpanKind.CLIENT, trace.SpanKind.SERVER)
+        }
+
+    async def __call__(self, request: Call | Context, call_next: Callable[[Any], Awaitable[Json]]) -> Json:
+        return await (self._send(request, call_next) if isinstance(request, Call) else self._serve(request, call_next))
+
+    async def _send(self, call: Call, call_next: Callable[[Call], Awaitable[Json]]) -> Json:
+        def send() -> Awaitable[Json]:
+            carrier: dict[str, str] = {}
+            W3C.inject(carrier)
+            params = with_meta(call.params, carrier) if carrier else call.params
+            return call_next(Call(call.client, call.method, params, call.options))
+
+        session = call.client.session
+        labels = {"mcp.protocol.version": session.revision.name} if session else {}
+        return await self._measure(trace.SpanKind.CLIENT, call.method, call.params, labels, {}, [], send)
+
+    async def _serve(self, ctx: Context, call_next: Callable[[Context], Awaitable[Json]]) -> Json:
+        carrier = {key: value for key in TRACE_KEYS if isinstance(value := ctx.meta.get(key), str)}
+        labels = {"mcp.protocol.version": ctx.revision}
+        details = {"jsonrpc.request.id": str(ctx.request.id)[:MAX_NAME]}
+        # The caller's span is the parent. One that was open already, such as the HTTP request's, is linked.
+        ambient, parent = trace.get_current_span().get_span_context(), W3C.extract(carrier, context.get_current())
+        replaced = ambient.is_valid and trace.get_current_span(parent).get_span_context() != ambient
+        links = [trace.Link(ambient)] if replaced else []
+        token = context.attach(parent)
+        try:
+            return await self._measure(
+                trace.SpanKind.SERVER, ctx.method, ctx.request.params, labels, details, links, lambda: call_next(ctx)
+            )
+        finally:
+            context.detach(token)
+
+    async def _measure(
+        self,
+        kind: trace.SpanKind,
+        method: str,
+        params: Json,
+        labels: dict[str, str],
+        details: dict[str, str],
+        links: list[trace.Link],
+        run: Callable[[], Awaitable[Json]],
+    ) -> Json:
+        """`labels` go on the span and the histogram, and `details`, which have many values, only on the span."""
+        name = labels["mcp.method.name"] = method[:MAX_NAME]
+        if method in TARGETS:
+            target = labels[TARGETS[method]] = str(params.get("name"))[:MAX_NAME]
+            name = f"{name} {target}"
+        if method == CALL_TOOL:
+            labels["gen_ai.operation.name"] = "execute_tool"
+        if method.startswith("resources/") and isinstance(uri := params.get("uri"), str):
+            uri = uri[:MAX_PAYLOAD]
+            details["mcp.resource.uri"] = uri if self._payloads else CREDENTIALS.sub("", uri)
+        began = time.perf_counter()
+        with self._tracer.start_as_current_span(
+            name, None, kind, labels | details, links, record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                self._record(span, method, "arguments", params.get("arguments"))
+                result = await run()
+            except (Exception, asyncio.CancelledError) as error:
+                self._fail(span, labels, error)
+                raise
+            else:
+                if method == CALL_TOOL and result.get("isError") is True:
+                    labels["error.type"] = "tool_error"
+                    span.set_attribute("error.type", "tool_error")
+                    span.set_status(trace.StatusCode.ERROR)
+                else:
+                    self._record(span, method, "result", result.get("structuredContent", result.get("content")))
+                return result
+            finally:
+                self._durations[kind].record(time.perf_counter() - began, labels)
+
+    def _record(self, span: trace.Span, method: str, part: str, value: Any) -> None:
+        if self._payloads and method == CALL_TOOL and value is not None and span.is_recording():
+            with contextlib.suppress(ValueError):  # what JSON cannot hold is the call's failure, not the span's
+                span.set_attribute(f"gen_ai.tool.call.{part}", encode(value).decode()[:MAX_PAYLOAD])
+
+    def _fail(self, span: trace.Span, labels: dict[str, str], error: BaseException) -> None:
+        code = error.code if isinstance(error, McpError) else None
+        labels["error.type"] = type(error).__qualname__ if code is None else str(code)
+        if code is not None:
+            labels["rpc.response.status_code"] = str(code)
+        span.set_attributes(labels)
+        span.set_status(trace.StatusCode.ERROR, str(error)[:MAX_PAYLOAD] if self._payloads else None)
+        # Names that a caller makes up must not each become a time series.
+        method = labels["mcp.method.name"]
+        if code in (INVALID_PARAMS, METHOD_NOT_FOUND):
+            labels.pop(TARGETS.get(method, ""), None)
+        if code == METHOD_NOT_FOUND and method not in METHODS:
+            labels["mcp.method.name"] = "_OTHER"

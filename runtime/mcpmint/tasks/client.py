@@ -1,0 +1,182 @@
+"""The client's side: a tool call that is, or turns out to be, a task."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING, Any, Unpack
+
+from mcpmint.client.call import Call
+from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
+from mcpmint.outbound import Pending
+from mcpmint.shaping import other_result_type
+from mcpmint.tasks.dialects import CALL, CANCEL, ENDED, GET
+from mcpmint.tasks.following import Follower, read_status, rising
+from mcpmint.tasks.handle import TaskHandle
+from mcpmint.wire import meta_of, with_meta
+from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from mcpmint.client.app import Client
+    from mcpmint.client.session import ClientSession
+    from mcpmint.tasks.following import Request
+    from mcpmint.wire import Json
+    from mcpmint_types import CancelTaskResult, GetTaskResult
+    from mcpmint_types.calls import CallOptions
+
+HAND_BACK = "hand_back"
+"""The option of a call whose task is not to be followed."""
+
+
+class ClientTasks:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._supported: dict[str, bool] = {}
+        self._listed_at: object = None
+        self._listing = asyncio.Lock()
+        self._followed: dict[str, Request] = {}
+
+    async def start(self, params: Json, options: CallOptions) -> TaskHandle:
+        marked: Any = {**options, HAND_BACK: True}
+        result = await self._client.send(CALL, params, **marked)
+        task_id = _task_id(result)
+        return TaskHandle(self._client, task_id, result if task_id is None else None)
+
+    def handle(self, task_id: str) -> TaskHandle:
+        if not isinstance(task_id, str):
+            raise TypeError(f"A task's id is a string, not {task_id!r}")
+        return TaskHandle(self._client, task_id)
+
+    async def get(self, task_id: str, meta: Json | None, options: CallOptions) -> GetTaskResult:
+        return read_status(self._client, await self._client.send(GET, {"taskId": task_id, "_meta": meta}, **options))
+
+    async def cancel(self, task_id: str, meta: Json | None, options: CallOptions) -> CancelTaskResult:
+        refusal = None
+        try:
+            await self._client.send(CANCEL, {"taskId": task_id, "_meta": meta}, **options)
+        except RemoteError as error:
+            if error.code != INVALID_PARAMS:
+                raise
+            refusal = error  # the core protocol says this of a task that has ended
+        status = await self.get(task_id, meta, options)
+        if refusal is not None and status.status not in ENDED:
+            raise refusal
+        return METHODS[CANCEL].read_result(status.to_wire())
+
+    async def call(self, call: Call, session: ClientSession) -> Json:
+        """A tool call where the client must ask for the task, and may only if the tool's listing allows it."""
+        client = self._client
+        asked = "task" in call.params or await self._supports_tasks(call, session)
+        try:
+            if not asked:
+                return await client.exchange(call)
+            options: Any = {key: value for key, value in call.options.items() if key != "on_progress"}
+            on_progress = rising(call.options.get("on_progress"))
+            with _lasting_progress(session, {"task": {}, **call.params}, on_progress) as params:
+                result = await client.exchange(Call(client, CALL, params, options))
+                return await self._follow(call, result, on_progress)
+        except RemoteError as error:
+            if error.code == METHOD_NOT_FOUND:  # the listing may be out of date
+                self._listed_at = None
+            raise
+
+    async def follow(self, call: Call, result: Json) -> Json:
+        """The outcome of a task that the server chose to answer with."""
+        if call.method != CALL:
+            raise ProtocolError(f"The server answered {call.method} with a task")
+        return await self._follow(call, result, rising(call.options.get("on_progress")))
+
+    async def _follow(self, call: Call, result: Json, on_progress: Callable[[Any], object] | None) -> Json:
+        client, task_id = self._client, _task_id(result)
+        if task_id is None or call.options.get(HAND_BACK):
+            return result
+        # These requests are part of the one call that middleware saw, and carry what it added.
+        meta = {key: value for key, value in meta_of(call.params).items() if key != "progressToken"}
+
+        async def request(method: str, params: Json, **options: Unpack[CallOptions]) -> Json:
+            return await client.exchange(Call(client, method, with_meta(params, meta) if meta else params, options))
+
+        # The client's own `timeout` is for each request: a task that answers polls is not silent.
+        timeout = call.options.get("timeout")
+        default = client.max_timeout and call.options.get("timeout", 1) and max(timeout or 0, client.max_timeout)
+        self._followed[task_id] = request
+        try:
+            follower = Follower(client, task_id, request, on_progress)
+            return await follower.run(timeout, call.options.get("max_timeout", default))
+        except (TaskCancelled, TransportError):
+            raise
+        except BaseException:
+            await self._abandon(task_id)
+            raise
+        finally:
+            self._followed.pop(task_id, None)
+
+    async def _abandon(self, task_id: str) -> None:
+        """Cancel a task whose caller has gone: no one else knows its id, so no one could fetch its result."""
+        if (request := self._followed.pop(task_id, None)) is not None:
+            with contextlib.suppress(McpError, ProtocolError, TransportError, TimeoutError):
+                async with asyncio.timeout(self._client.limits.drain):
+                    await request(CANCEL, {"taskId": task_id})
+
+    async def abandon_all(self) -> None:
+        await asyncio.gather(*map(self._abandon, list(self._followed)))
+
+    async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:
+        name = call.params["name"]
+        async with self._listing:
+            now = session, self._client.cache.generation
+            if self._listed_at != now or name not in self._supported:
+                self._supported = {name: False, **await self._list_tools(call)}
+                self._listed_at = now
+            return self._supported[name]
+
+    async def _list_tools(self, call: Call) -> dict[str, bool]:
+        supported: dict[str, bool] = {}
+        params: Json = {}
+        cursors: set[str] = set()
+        with contextlib.suppress(RemoteError):  # a server may refuse the list and still take the call
+            while True:
+                limits: Any = {key: value for key, value in call.options.items() if key == "timeout"}
+                result = await self._client.exchange(Call(self._client, "tools/list", params, limits))
+                page = self._client.read(METHODS["tools/list"], result)
+                for tool in page.tools:
+                    support = tool.execution and tool.execution.task_support
+                    supported[tool.name] = support in ("optional", "required")
+                if page.next_cursor is None or page.next_cursor in cursors:
+                    break
+                cursors.add(page.next_cursor)
+                params = {"cursor": page.next_cursor}
+        return supported
+
+
+def _task_id(result: Json) -> str | None:
+    """None for a result that is the tool's own."""
+    if result.get("resultType") == "task":
+        task = result
+    elif other_result_type(METHODS[CALL], result) == "CreateTaskResult":
+        task = result["task"]
+    else:
+        return None
+    task_id = task.get("taskId") if type(task) is dict else None
+    if type(task_id) is not str:
+        raise ProtocolError("The server answered with a task that has no taskId")
+    return task_id
+
+
+@contextlib.contextmanager
+def _lasting_progress(
+    session: ClientSession, params: Json, on_progress: Callable[[Any], object] | None
+) -> Iterator[Json]:
+    """The params, with a progress token that stays good after the request is answered."""
+    if on_progress is None:
+        yield params
+        return
+    token = session.new_id()
+    pending = session.pending[token] = Pending(session, CALL, None, None, on_progress)
+    pending.future.cancel()  # no answer is awaited
+    try:
+        yield with_meta(params, {"progressToken": token})
+    finally:
+        del session.pending[token]

@@ -1,0 +1,57 @@
+"""A task in the hands of a client's user."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.tasks.dialects import CALL, GET
+from mcpmint.tasks.following import Follower, rising
+from mcpmint_types import METHODS
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.client.app import Client
+    from mcpmint.wire import Json
+    from mcpmint_types import CallToolResult, GetTaskResult, ProgressNotificationParams
+
+
+class TaskHandle:
+    """`id` is all there is to save: `client.task(id)` gives the handle again, on any client of the same principal.
+
+    Where the server answered at once instead of starting a task, `id` is None and `result()` has that answer.
+    """
+
+    def __init__(self, client: Client, task_id: str | None, answer: Json | None = None) -> None:
+        self.id = task_id
+        self._client = client
+        self._answer = answer
+
+    def __repr__(self) -> str:
+        return f"TaskHandle({self.id!r})"
+
+    async def status(self) -> GetTaskResult:
+        """The task's `status`, `status_message` and times. Its `ttl` and `poll_interval` are in milliseconds."""
+        if self.id is None:
+            done: dict[str, Any] = {"taskId": "", "status": "completed", "createdAt": "", "lastUpdatedAt": ""}
+            return METHODS[GET].read_result({**done, "ttl": None})
+        return await self._client.get_task(self.id)
+
+    async def result(
+        self,
+        *,
+        on_status: Callable[[GetTaskResult], object] | None = None,
+        on_progress: Callable[[ProgressNotificationParams], object] | None = None,
+        timeout: float | None = None,
+    ) -> CallToolResult:
+        """Wait for the tool's result, answering its questions. A timeout or a cancelled wait leaves the task running."""
+        client, answer = self._client, self._answer
+        if answer is None:
+            assert self.id is not None
+            answer = await Follower(client, self.id, client.send, rising(on_progress), on_status).run(None, timeout)
+        return client.read(METHODS[CALL], answer)
+
+    async def cancel(self) -> None:
+        """Stop the task. One that has ended stays as it is."""
+        if self.id is not None:
+            await self._client.cancel_task(self.id)

@@ -1,0 +1,171 @@
+"""The requests about tasks that a server answers. Any replica can answer for any task."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pydantic_core import ValidationError
+
+from mcpmint.errors import InsufficientScope, InvalidParams, McpError, MethodNotFound, RemoteError, explain
+from mcpmint.filters import Filter
+from mcpmint.store import StoreError
+from mcpmint.tasks import dialects
+from mcpmint.tasks.dialects import CALL, CANCEL, CHANGED, ENDED, GET, LIST, RESULT, UPDATE, is_core, related, summary
+from mcpmint.tasks.questions import Questions
+from mcpmint.tasks.records import ending, not_found
+from mcpmint.tasks.tools import TaskTool
+from mcpmint_types import METHODS
+from mcpmint_types.ext_tasks import EXTENSION
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.context import Context
+    from mcpmint.server.app import Server
+    from mcpmint.server.routing import Step
+    from mcpmint.tasks.server import Tasks
+    from mcpmint.wire import Json
+
+MAX_WATCHERS = 32
+"""Listeners for one task on one replica. Any more must poll."""
+
+
+def lister(ctx: Context) -> str | None:
+    """Whose list a task is on: its principal's, or where there is none, its session's."""
+    if ctx.principal is not None:
+        return f"principal {ctx.principal.key}"
+    if not is_core(ctx.terms.revision):
+        return None
+    # Over HTTP a session's requests may come to any replica.
+    return f"session {ctx.headers.get('mcp-session-id') or ctx.session.key}"
+
+
+class Methods:
+    def __init__(self, server: Server, tasks: Tasks) -> None:
+        self._server = server
+        self._tasks = tasks
+
+    def install(self) -> None:
+        server, rows = self._server, EXTENSION.methods
+        # An answer is checked against its own question, and one to no open question is ignored whatever it holds.
+        update = rows[UPDATE].replace(params=rows[GET].params)
+        server.table.add(EXTENSION._replace(methods={**rows, UPDATE: update}), server.table.settings.get(EXTENSION.id))
+        server.steps |= {GET: self._get, CANCEL: self._cancel, UPDATE: self._update, RESULT: self._result}
+        server.steps |= {LIST: self._list, CALL: partial(self._call_tool, server.steps[CALL])}
+        server.changes.filters[dialects.FILTER] = Filter(CHANGED, dialects.CAPABILITY)
+        server.changes.guards[CHANGED] = self._may_watch
+        server.changes.feeds[CHANGED] = self._feed
+
+    def _call_tool(self, call_next: Step, ctx: Context) -> Awaitable[Json]:
+        if ctx.params.task is not None and is_core(ctx.terms.revision):
+            tool = self._server.catalog.tools.find(ctx.params.name, ctx).function
+            if not isinstance(tool, TaskTool):
+                raise MethodNotFound(f"The tool {tool.name} cannot run as a task")
+        return call_next(ctx)
+
+    async def _own(self, ctx: Context, task_id: str) -> Json:
+        """Another principal's task reads as one that does not exist."""
+        record, principal = await self._tasks.records.read(task_id), ctx.principal
+        if record is None or record["principal"] != (principal and principal.key):
+            raise not_found()
+        if principal is not None and not principal.scopes.issuperset(record["scopes"]):
+            raise InsufficientScope(record["scopes"])
+        return record
+
+    async def _details(self, ctx: Context, record: Json) -> Json:
+        revision = ctx.terms.revision
+        task = dialects.details(record, revision)
+        if record["status"] == "completed" and not is_core(revision):
+            task["result"] = dialects.tool_result(await self._tasks.records.result(record), revision)
+        return task
+
+    async def _get(self, ctx: Context) -> Json:
+        return await self._details(ctx, await self._own(ctx, ctx.params.task_id))
+
+    async def _cancel(self, ctx: Context) -> Json:
+        before = await self._own(ctx, ctx.params.task_id)
+        after = await self._tasks.records.end(before, ending("cancelled", message="The task was cancelled by request"))
+        if after is None:
+            raise not_found()
+        if not is_core(ctx.terms.revision):
+            return {}
+        task = summary(after, ctx.terms.revision)
+        if before["status"] in ENDED or after["status"] != "cancelled":
+            raise InvalidParams(f"The task cannot be cancelled: its status is already {task['status']}")
+        return task
+
+    # Only the extension's
+
+    async def _update(self, ctx: Context) -> Json:
+        responses = ctx.request.params.get("inputResponses")
+        if type(responses) is not dict:
+            raise InvalidParams(f"Invalid params for {UPDATE}: inputResponses must be an object")
+        record = await self._own(ctx, ctx.params.task_id)
+        answers = {key: {"result": responses[key]} for key in record["questions"] if key in responses}
+        for key in answers:
+            try:
+                METHODS[record["questions"][key]["method"]].read_result(responses[key])
+            except ValidationError as error:
+                raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None
+        await self._tasks.records.answer(record["id"], answers)
+        return {}
+
+    async def _may_watch(self, ctx: Context, task_id: str) -> bool:
+        ctx.require(dialects.CAPABILITY)
+        try:
+            await self._own(ctx, task_id)
+        except InvalidParams:
+            return False
+        return len(self._tasks.records.watchers.get(task_id, ())) < MAX_WATCHERS
+
+    async def _feed(self, ctx: Context, task_id: str, deliver: Callable[[Json], None]) -> None:
+        """The task's state at once, and again after each change."""
+        records, version = self._tasks.records, None
+
+        def seen(record: Json) -> None:
+            nonlocal version
+            if record["version"] != version:
+                version = record["version"]
+                deliver(dialects.details(record, ctx.terms.revision))
+
+        with contextlib.suppress(InvalidParams):  # it has expired
+            while True:
+                try:
+                    return deliver(await self._details(ctx, await records.follow(task_id, seen)))
+                except StoreError:
+                    await asyncio.sleep(records.patience)
+
+    # Only the core protocol's
+
+    async def _result(self, ctx: Context) -> Json:
+        """Waits for the task's end, and meanwhile puts its questions to the client."""
+        records, task_id = self._tasks.records, (await self._own(ctx, ctx.params.task_id))["id"]
+
+        async def settle(key: str, question: Json) -> None:
+            try:
+                reply = {
+                    "result": await ctx.put(ctx.question(question["method"], related(question["params"], task_id)))
+                }
+            except RemoteError as error:
+                reply = {"error": error.to_wire()}
+            await records.answer(task_id, {key: reply})
+
+        with contextlib.closing(Questions(settle, partial(records.wake, task_id))) as questions:
+            record = await records.follow(task_id, lambda record: questions.update(record["questions"]))
+        if record["status"] == "cancelled":
+            raise InvalidParams("The task was cancelled, so it has no result")
+        if record["status"] == "failed":
+            raise McpError(**record["error"])
+        return related(dialects.tool_result(await records.result(record), ctx.terms.revision), task_id)
+
+    async def _list(self, ctx: Context) -> Json:
+        owner = lister(ctx)
+        assert owner is not None
+        records, cursor = await self._tasks.records.page(owner, ctx.params.cursor)
+        scopes = ctx.principal.scopes if ctx.principal else None
+        allowed = [record for record in records if scopes is None or scopes.issuperset(record["scopes"])]
+        result = {"tasks": [summary(record, ctx.terms.revision) for record in allowed]}
+        return result if cursor is None else {**result, "nextCursor": cursor}

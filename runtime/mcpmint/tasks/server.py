@@ -1,0 +1,111 @@
+"""A server's tasks: starting them, and stopping them with the server."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mcpmint.capabilities import declare
+from mcpmint.errors import InvalidParams, McpError
+from mcpmint.tasks.dialects import CANCEL, CORE_CAPABILITY, LIST, creation, is_core
+from mcpmint.tasks.methods import Methods, lister
+from mcpmint.tasks.records import Records
+from mcpmint.tasks.room import Room
+from mcpmint.tasks.running import RunningTask
+from mcpmint.tasks.tools import TaskTool
+from mcpmint_types import INTERNAL_ERROR, LATEST, METHODS, revision
+
+if TYPE_CHECKING:
+    from mcpmint.context import Context
+    from mcpmint.server.app import Server
+    from mcpmint.wire import Json
+
+log = logging.getLogger("mcpmint")
+
+MIN_KEEP = 1.0
+"""Seconds for which an outcome is kept however little the client asks for: it has yet to fetch it."""
+
+
+class Tasks:
+    """Making one turns tasks on for the server."""
+
+    tool = TaskTool
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._room = Room(server.limits)
+        self._keepers: dict[asyncio.Task[None], RunningTask] = {}
+        Methods(server, self).install()
+        server.extra_capabilities = copy.deepcopy(server.extra_capabilities)
+        for capability in (CORE_CAPABILITY, METHODS[CANCEL].capability, METHODS[LIST].capability):
+            assert capability is not None
+            declare(server.extra_capabilities, capability, revision(LATEST))
+        server.offers = {}
+
+    @cached_property
+    def records(self) -> Records:
+        return Records(self._server)
+
+    async def start(self, ctx: Context, tool: TaskTool) -> None:
+        """Answer the request with a task. The handler goes on where it is, inside the same middleware."""
+        if ctx.parked is not None:
+            await asyncio.sleep(0)  # a question that was just asked takes the request for itself
+        if ctx.request.settled:
+            return
+        fields = _fields(ctx, tool)
+        if refusal := self._room.take(fields["principal"]):
+            if tool.required or is_core(ctx.terms.revision):
+                raise McpError(INTERNAL_ERROR, f"{refusal}; this one did not run. Try again later")
+            return log.warning("%s runs as an ordinary call: %s", tool.name, refusal)
+        try:
+            record = await self.records.create(fields, lister(ctx))
+        except BaseException:
+            self._room.leave(fields["principal"])
+            raise
+        task = RunningTask(ctx, self.records, record, tool.listing.get("outputSchema"))
+        keeper = asyncio.create_task(task.keep())
+        self._keepers[keeper] = task
+        keeper.add_done_callback(lambda _: self._ended(keeper, fields))
+        request = ctx.request
+        if request.settled:
+            return task.end(McpError(INTERNAL_ERROR, "The call went on without this task"))
+        request.reply(ctx.shaped(creation(record, ctx.terms.revision)))
+        request.task = None  # from here on, the end of the request or of its connection is not the handler's
+        request.peer.jobs.release(request)
+        self._server.parking.calls.discard(ctx.parked)  # type: ignore[arg-type]
+        ctx.parked = ctx.task = task
+        await asyncio.sleep(0)  # the reply goes out before the work begins
+
+    async def stop(self) -> None:
+        """Fail the tasks that still run, and give that time to reach the store."""
+        if keepers := dict(self._keepers):
+            for task in keepers.values():
+                task.stop("The server stopped before this task ended")
+            await asyncio.wait(
+                [*keepers, *(task.handler for task in keepers.values())], timeout=self._server.limits.drain
+            )
+            for keeper in keepers:
+                keeper.cancel()
+
+    def _ended(self, keeper: asyncio.Task[None], fields: Json) -> None:
+        self._room.leave(fields["principal"], fields["keep"], self._keepers.pop(keeper).result_bytes)
+
+
+def _fields(ctx: Context, tool: TaskTool) -> Json:
+    keep = tool.ttl
+    if is_core(ctx.terms.revision) and (asked := ctx.params.task.ttl) is not None:
+        if asked < 0:
+            raise InvalidParams("task.ttl cannot be negative")
+        keep = min(max(min(asked, keep * 1000) / 1000, MIN_KEEP), keep)
+    entry = ctx.server.catalog.tools.entries.get(tool.name)
+    return {
+        "tool": tool.name,
+        "principal": ctx.principal and ctx.principal.key,
+        "scopes": sorted(entry.scopes if entry else ()),
+        "ttl": tool.ttl,
+        "keep": keep,
+        "poll": tool.poll,
+    }
