@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from mcpmint import Client, ConnectionClosed, Http, HttpError, Limits
+from mcpmint import Client, ConnectionClosed, Http, HttpError, Limits, RemoteError
 from mcpmint.errors import SessionExpired
 from mcpmint.transports.sse import event
 from tests.http.mocks import HANDSHAKE, STATELESS, Mock, forever, hang_up, notice, sse, status, text_of
@@ -171,6 +171,18 @@ async def test_a_400_for_one_message_ends_nothing(revision):
             await client.call_tool("t")
         await client.ping()
         assert len(mock.all("tools/call")) == 1 and len(mock.all("initialize")) == (revision == HANDSHAKE)
+
+
+async def test_a_server_that_puts_400_on_every_error_gets_no_call_twice():
+    async with Mock() as mock, Client(mock.url) as client:
+
+        @mock.handles("*")
+        async def fail(seen):
+            return seen.error(-32603)
+
+        with pytest.raises(RemoteError):
+            await client.call_tool("t")
+        assert len(mock.all("tools/call")) == 1
 
 
 async def test_a_server_that_changes_its_era():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.channel import Channel
 from mcpmint.client.connecting import DISCOVER
 from mcpmint.errors import ConnectionClosed, HttpError, McpError, ProtocolError, SessionExpired, TransportError
+from mcpmint.inbound import HOP_ERRORS
 from mcpmint.peer import CANCELLED, INITIALIZE
 from mcpmint.transports import headers as names
 from mcpmint.transports.http_client.failures import REJECTIONS
@@ -18,7 +19,7 @@ from mcpmint.transports.http_client.streams import Listener, OldStream, Reply
 from mcpmint.transports.http_client.web import Request, Web, read_body
 from mcpmint.urls import same_origin
 from mcpmint.wire import encode, parse
-from mcpmint_types import HEADER_MISMATCH, JSONRPC_VERSION, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION
+from mcpmint_types import JSONRPC_VERSION, METHOD_NOT_FOUND
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 INITIALIZED = "notifications/initialized"
-STATELESS_ERRORS = (HEADER_MISMATCH, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION)
+STATELESS_ERRORS = (*HOP_ERRORS, METHOD_NOT_FOUND)
 POST_HEADERS = {"content-type": names.JSON, "accept": f"{names.JSON}, {names.EVENT_STREAM}"}
 LISTEN_WAIT = 1.0
 """Seconds that connecting waits for the GET stream: some servers send no headers until they have an event."""
@@ -192,9 +193,9 @@ class Link(Channel):
         failure, body = await self.web.refusal(response, self.peer.limits.message_bytes)
         status, answer = response.status, _error_in(body)
         addressed = answer is not None and answer.get("id") == request_id
-        unexplained = status == 400 and (self.peer.revision.handshake or not addressed)
         if self.peer.agreement is not None and (
-            self._is_session_gone(response, answer) or (unexplained and await self._refuses_everything(call))
+            self._is_session_gone(response, answer)
+            or (self._is_turned_away(response, answer, request_id) and await self._turns_all_away(call))
         ):
             self._not_run.add(request_id)
             self.expire()
@@ -249,21 +250,25 @@ class Link(Channel):
         has_session = self.peer.revision.handshake and (self.session_id is not None or self.endpoint is not None)
         return response.status == 404 and has_session and not (answer and answer["error"]["code"] == METHOD_NOT_FOUND)
 
-    async def _refuses_everything(self, call: Pending) -> bool:
+    def _is_turned_away(self, response: ClientResponse, answer: Json | None, request_id: RequestId) -> bool:
+        """A 400 that no handler gave. Some servers put that status on every error, even of a call that ran."""
+        if answer is None or answer.get("id") != request_id:
+            return response.status == 400
+        return response.status == 400 and self.peer.revision.handshake and answer["error"]["code"] in HOP_ERRORS
+
+    async def _turns_all_away(self, call: Pending) -> bool:
         """Many servers say 400 to a session that they do not know, as does a successor that speaks the other era.
 
         A harmless request tells that from a fault in one message.
         """
-        peer = self.peer
+        peer, request_id = self.peer, self.peer.new_id()
         method = "ping" if peer.revision.handshake else DISCOVER
-        message = {
-            "jsonrpc": JSONRPC_VERSION,
-            "id": peer.new_id(),
-            "method": method,
-            "params": peer.outgoing(method, {}),
-        }
+        message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method, "params": peer.outgoing(method, {})}
         async with await self.web.send(self._post(message, encode(message)), call=call) as response:
-            return response.status in (400, 404)
+            if response.status != 400:
+                return False
+            _, body = await self.web.refusal(response, peer.limits.message_bytes)
+            return self._is_turned_away(response, _error_in(body), request_id)
 
     def expire(self) -> None:
         if self._expiry is None:
