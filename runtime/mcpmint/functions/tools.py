@@ -70,20 +70,20 @@ class FunctionTool(Offered):
             try:
                 valid = self._validate(arguments)
             except ValidationError as error:
-                return _failure(f"Invalid arguments: {explain(error)}")
+                return failure(f"Invalid arguments: {explain(error)}")
             return output.result(await self._signature.invoke(valid, ctx))
         except ToolError as error:
-            return _failure(str(error))
+            return failure(str(error))
         except McpError:
             raise
         except BadResult as error:
-            return _failure(self._report(error).message)
+            return failure(self._report(error).message)
         except UnusableSchema as error:
             logger.error("A schema of the tool %s cannot be used: %s", self.name, error)
-            return _failure(f"A schema of the tool {self.name} cannot be used: {error}")
+            return failure(f"A schema of the tool {self.name} cannot be used: {error}")
         except Exception:
             logger.exception("The tool %s failed", self.name)
-            return _failure(f"The tool {self.name} failed with an internal error")
+            return failure(f"The tool {self.name} failed with an internal error")
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -115,5 +115,5 @@ class FunctionTool(Offered):
         return output_for(self._signature.returns, self.name)
 
 
-def _failure(text: str) -> Wire:
+def failure(text: str) -> Wire:
     return {"content": [{"type": "text", "text": text}], "isError": True}

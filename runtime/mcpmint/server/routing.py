@@ -7,7 +7,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from mcpmint.capabilities import declare, has, keys_of, mutual, owner_of, shape_capabilities
-from mcpmint.errors import MethodNotFound
+from mcpmint.errors import MethodNotFound, ToolError
+from mcpmint.functions.tools import failure
 from mcpmint.shaping import shaper
 
 if TYPE_CHECKING:
@@ -91,6 +92,8 @@ class Offer:
             step = partial(_require, capability, step)
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
+        if name == "tools/call" and step is not server.steps[name]:
+            step = partial(_tell_tool_errors, step)
         route = Route(method, self.revision, step)
         if known:  # names that a client makes up must not fill the cache
             self.requests[name] = route
@@ -109,6 +112,14 @@ class Offer:
         if capability := table.result_needs.get(wire.get("resultType", "")):
             ctx.require(capability)
         return wire
+
+
+async def _tell_tool_errors(call_next: Step, ctx: Context) -> Json:
+    """A ToolError from middleware or a handler reaches the model, as a tool's own does."""
+    try:
+        return await call_next(ctx)
+    except ToolError as error:
+        return failure(str(error))
 
 
 def _require(capability: str, call_next: Step, ctx: Context) -> Awaitable[Json]:
