@@ -257,13 +257,13 @@ class Client(Calls):
         self, task_id: str, *, meta: RequestMetaObject | Json | None = None, **options: Unpack[CallOptions]
     ) -> GetTaskResult:
         """A task's state, as the same model in either era."""
-        return await self.tasks.get(task_id, meta and to_wire(meta), options)
+        return await self.tasks.get(task_id, to_wire(meta) if meta else None, options)
 
     async def cancel_task(
         self, task_id: str, *, meta: RequestMetaObject | Json | None = None, **options: Unpack[CallOptions]
     ) -> CancelTaskResult:
         """Stop a task, and return its state. One that has ended stays as it is."""
-        return await self.tasks.cancel(task_id, meta and to_wire(meta), options)
+        return await self.tasks.cancel(task_id, to_wire(meta) if meta else None, options)
 
     async def _exchange(self, call: Call) -> Json:
         options = call.options

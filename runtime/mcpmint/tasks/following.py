@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-import mcpmint_types
 from mcpmint.client.requests import answer_all
 from mcpmint.client.subscriptions import Subscription
 from mcpmint.errors import McpError, ProtocolError, RemoteError, RequestTimeout, TaskCancelled, TransportError, explain
 from mcpmint.outbound import call_back
+from mcpmint.peer import PROGRESS
 from mcpmint.tasks.dialects import ENDED, FILTER, GET, META_PROGRESS, RENAMED, RESULT, UPDATE, is_core
 from mcpmint.tasks.questions import Questions
 from mcpmint.wire import meta_of
@@ -158,8 +158,13 @@ class Follower:
 
     def _fetch(self) -> asyncio.Future[Json]:
         fetching = asyncio.ensure_future(self._request(RESULT, {"taskId": self._id}, timeout=None))
-        fetching.add_done_callback(lambda done: done.cancelled() or (done.exception(), self._changed.set()))
+        fetching.add_done_callback(self._fetched)
         return fetching
+
+    def _fetched(self, fetching: asyncio.Future[Json]) -> None:
+        if not fetching.cancelled():
+            fetching.exception()  # or asyncio logs a failure that a later fetch made moot
+            self._changed.set()
 
     async def _poll(self) -> tuple[Json, GetTaskResult]:
         self._changed.clear()
@@ -171,11 +176,12 @@ class Follower:
             self._silence.reschedule(None if waits else asyncio.get_running_loop().time() + (self._timeout or 0))
         before, self._last = self._last, now
         if self._on_progress is not None and type(progress) is dict:
-            with contextlib.suppress(ValidationError):
-                params = mcpmint_types.ProgressNotificationParams.model_validate(
-                    {**progress, "progressToken": self._id}
-                )
-                await call_back(self._on_progress, params)
+            try:
+                step = METHODS[PROGRESS].read_params({**progress, "progressToken": self._id})
+            except ValidationError as error:
+                log.warning("Ignored a task's progress: %s", explain(error))
+            else:
+                await call_back(self._on_progress, step)
         if self._on_status is not None and shown != before[:2]:
             await call_back(self._on_status, status)
         return state, status

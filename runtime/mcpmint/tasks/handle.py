@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import time
+from typing import TYPE_CHECKING
 
-from mcpmint.tasks.dialects import CALL, GET
+from mcpmint.tasks.dialects import CALL, GET, timestamp
 from mcpmint.tasks.following import Follower, rising
 from mcpmint_types import METHODS
 
@@ -26,6 +27,7 @@ class TaskHandle:
         self.id = task_id
         self._client = client
         self._answer = answer
+        self._made = time.time()
 
     def __repr__(self) -> str:
         return f"TaskHandle({self.id!r})"
@@ -33,8 +35,8 @@ class TaskHandle:
     async def status(self) -> GetTaskResult:
         """The task's `status`, `status_message` and times. Its `ttl` and `poll_interval` are in milliseconds."""
         if self.id is None:
-            done: dict[str, Any] = {"taskId": "", "status": "completed", "createdAt": "", "lastUpdatedAt": ""}
-            return METHODS[GET].read_result({**done, "ttl": None})
+            times = {"createdAt": timestamp(self._made), "lastUpdatedAt": timestamp(self._made), "ttl": None}
+            return METHODS[GET].read_result({"taskId": "", "status": "completed", **times})
         return await self._client.get_task(self.id)
 
     async def result(
@@ -44,7 +46,7 @@ class TaskHandle:
         on_progress: Callable[[ProgressNotificationParams], object] | None = None,
         timeout: float | None = None,
     ) -> CallToolResult:
-        """Wait for the tool's result, answering its questions. A timeout or a cancelled wait leaves the task running."""
+        """Wait for the tool's result, answering its questions. If the wait is given up, the task goes on."""
         client, answer = self._client, self._answer
         if answer is None:
             assert self.id is not None

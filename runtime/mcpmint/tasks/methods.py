@@ -145,10 +145,9 @@ class Methods:
         records, task_id = self._tasks.records, (await self._own(ctx, ctx.params.task_id))["id"]
 
         async def settle(key: str, question: Json) -> None:
+            question = ctx.question(question["method"], related(question["params"], task_id))
             try:
-                reply = {
-                    "result": await ctx.put(ctx.question(question["method"], related(question["params"], task_id)))
-                }
+                reply = {"result": await ctx.put(question)}
             except RemoteError as error:
                 reply = {"error": error.to_wire()}
             await records.answer(task_id, {key: reply})

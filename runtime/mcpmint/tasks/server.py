@@ -75,7 +75,7 @@ class Tasks:
         request.reply(ctx.shaped(creation(record, ctx.terms.revision)))
         request.task = None  # from here on, the end of the request or of its connection is not the handler's
         request.peer.jobs.release(request)
-        self._server.parking.calls.discard(ctx.parked)  # type: ignore[arg-type]
+        self._server.parking.calls.discard(ctx.parked)
         ctx.parked = ctx.task = task
         await asyncio.sleep(0)  # the reply goes out before the work begins
 
@@ -84,9 +84,8 @@ class Tasks:
         if keepers := dict(self._keepers):
             for task in keepers.values():
                 task.stop("The server stopped before this task ended")
-            await asyncio.wait(
-                [*keepers, *(task.handler for task in keepers.values())], timeout=self._server.limits.drain
-            )
+            handlers = [task.handler for task in keepers.values()]
+            await asyncio.wait([*keepers, *handlers], timeout=self._server.limits.drain)
             for keeper in keepers:
                 keeper.cancel()
 
