@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from mcpmint.tables import Extensions
     from mcpmint.tasks.server import Tasks
     from mcpmint.transcripts.recorder import Recorder
+    from mcpmint.transports.headers import HeaderParams
+    from mcpmint.transports.http_server import HttpApp
     from mcpmint.wire import Json
     from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
 
