@@ -12,6 +12,7 @@ from pydantic_core import ValidationError
 import mcpmint_types
 from mcpmint.capabilities import EXTENSIONS
 from mcpmint.errors import InvalidParams, explain
+from mcpmint.shaping import other_result_type
 from mcpmint_types import METHODS, REVISIONS, Method, revision
 
 if TYPE_CHECKING:
@@ -109,6 +110,8 @@ class Table:
         value = {} if result is None else to_wire(result)
         kind = value.get("resultType")
         other = mcpmint_types.InputRequiredResult if kind == INPUT_REQUIRED else self.results.get(kind)  # type: ignore[arg-type]
+        if other is None and "task" in value and other_result_type(method, value) == "CreateTaskResult":
+            other = mcpmint_types.CreateTaskResult
         wire: Json = (method.read_result(value) if other is None else other.model_validate(value)).to_wire()
         return wire
 

@@ -11,7 +11,7 @@ from mcpmint.capabilities import has, missing, mutual, owner_of, prepare, shape_
 from mcpmint.errors import McpError, MethodNotFound
 from mcpmint.peer import CANCELLED, Peer
 from mcpmint.shaping import shape_type
-from mcpmint.wire import with_meta
+from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL, META_PROTOCOL_VERSION
 
 if TYPE_CHECKING:
@@ -78,6 +78,8 @@ class ClientSession(Peer):
             declared = agreement.capabilities if agreement and self.client.check_capabilities else None
         elif (capability := mutual(method)) and agreement and not has(agreement.capabilities, capability, revision):
             raise missing(name, capability, "server", revision)
+        elif not revision.handshake:
+            declared = meta_of(params).get(META_CLIENT_CAPABILITIES, declared)
         params = prepare(method, params, "client", declared, revision)
         if revision.handshake or kind == "notification":
             return params

@@ -39,8 +39,9 @@ class Subscription:
     Iteration ends when the server ends the stream or the client closes. Unread changes to one thing count as one.
     """
 
-    def __init__(self, client: Client, wanted: Json, *, iterated: bool = True) -> None:
+    def __init__(self, client: Client, wanted: Json, *, iterated: bool = True, meta: Json | None = None) -> None:
         self.wanted = wanted
+        self._meta = meta or {}
         self.accepted: Json = {}
         """The part of the filter that the server honours."""
         self.uris = set(wanted.get(URIS, ()))
@@ -149,7 +150,8 @@ class Subscription:
             self._delay = min(self._delay * 2, LAST_RETRY)
 
     async def _listen(self, session: ClientSession) -> None:
-        params, request_id = session.outgoing(LISTEN, {"notifications": self.wanted}), session.new_id()
+        params = session.outgoing(LISTEN, {"notifications": self.wanted, "_meta": self._meta})
+        request_id = session.new_id()
         streams = self._client.subscriptions.streams
         streams[request_id] = self
         try:

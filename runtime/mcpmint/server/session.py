@@ -52,6 +52,11 @@ class ServerSession(Peer):
         self._key = self._key or os.urandom(16).hex()
         return self._key
 
+    @property
+    def busy(self) -> bool:
+        """Whether the client is there. On a connection, it always is."""
+        return True
+
     async def handle(self, incoming: Incoming) -> Json | None:
         if incoming.id is None:
             await self._notified(incoming)

@@ -6,6 +6,9 @@ import re
 from base64 import b64decode, b64encode
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.errors import McpError
+from mcpmint_types import HEADER_MISMATCH
+
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
@@ -41,6 +44,11 @@ def mirrored(table: Table, method: str, params: Json, header_params: HeaderParam
         yield NAME, _scalar_at(params, (field,))
     for name, path in header_params.items():
         yield PARAM_PREFIX + name.lower(), _scalar_at(params.get("arguments"), path)
+
+
+def mismatch(header: str, headers: Mapping[str, str]) -> McpError:
+    problem = "does not match the body" if header in headers else "is missing"
+    return McpError(HEADER_MISMATCH, f"Header mismatch: {header} {problem}")
 
 
 def _scalar_at(value: Any, path: tuple[str, ...]) -> Any:

@@ -8,7 +8,7 @@ from mcpmint.errors import InvalidParams, McpError
 from mcpmint.filters import LISTEN
 from mcpmint.inbound import Jobs
 from mcpmint.server.session import ServerSession
-from mcpmint.transports.headers import EVENT_STREAM, VERSION, agrees, mirrored
+from mcpmint.transports.headers import EVENT_STREAM, VERSION, agrees, mirrored, mismatch
 from mcpmint.transports.http_server.exchange import Exchange
 from mcpmint.transports.http_server.request import Refused, is_request, params_of
 from mcpmint.wire import meta_of
@@ -94,20 +94,15 @@ class Stateless:
         if type(version) is not str:
             raise Refused(400, InvalidParams(f"{META_PROTOCOL_VERSION} must be a string"))
         if headers.get(VERSION, "").strip() != version:
-            raise _mismatch(VERSION, VERSION in headers)
+            raise Refused(400, mismatch(VERSION, headers))
         if version in self.server.revisions:
             tool = params.get("name") if method == "tools/call" else None
             header_params = self.server.header_params(tool) if type(tool) is str else {}
             for name, value in mirrored(self.server.table, method, params, header_params):
                 if not agrees(headers.get(name), value):
-                    raise _mismatch(name, name in headers)
+                    raise Refused(400, mismatch(name, headers))
 
 
 def _has_terms(message: Any) -> bool:
     meta = meta_of(params_of(message))
     return type(meta.get(META_PROTOCOL_VERSION)) is str and type(meta.get(META_CLIENT_CAPABILITIES)) is dict
-
-
-def _mismatch(header: str, present: bool) -> Refused:
-    problem = "does not match the body" if present else "is missing"
-    return Refused(400, McpError(HEADER_MISMATCH, f"Header mismatch: {header} {problem}"))
