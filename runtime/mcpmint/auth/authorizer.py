@@ -9,6 +9,8 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from mcpmint.urls import same_origin
+
 from .challenge import Challenge, read_challenge
 from .client import ClientAuth, TokenRequest
 from .discovery import Discovery, discover
@@ -16,7 +18,7 @@ from .errors import AuthError
 from .login import Login
 from .scopes import scope_list
 from .signing import Prover, new_proof_key
-from .urls import bare, canonical, parse, require_secure, same_origin
+from .urls import bare, canonical, parse, require_secure
 from .web import Web
 
 logger = logging.getLogger("mcpmint")

@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 from typing import Any, Unpack
 from urllib.parse import parse_qsl, urlsplit
 
+from mcpmint.urls import Zone, zone_of
+
 from .client import AuthOptions, ClientAuth, TokenRequest
 from .discovery import IssuerMetadata
 from .endpoint import SECRET_METHODS, choose_method
@@ -16,7 +18,7 @@ from .login import Login, Registration
 from .scopes import scope_list
 from .signing import digest
 from .store import TokenFile
-from .urls import Zone, parse, zone_of
+from .urls import parse
 
 LOOPBACK_REDIRECT = "http://127.0.0.1/callback"
 

@@ -1,50 +1,12 @@
 """URLs in OAuth: how they are built and compared, and which may be followed. Nothing here touches the network."""
 
-import socket
 from collections.abc import Iterable
-from enum import IntEnum
-from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from yarl import URL
 
+from mcpmint.urls import Zone, same_origin, zone_of
+
 from .errors import AuthError
-
-_NAT64 = IPv6Network("64:ff9b::/96")
-
-
-class Zone(IntEnum):
-    """How far inside an address lies. A server may send the client to its own zone or outwards, never inwards."""
-
-    PUBLIC = 0
-    PRIVATE = 1
-    LOOPBACK = 2
-    LINK_LOCAL = 3
-
-
-def zone_of(host: str) -> Zone:
-    """The zone of an address. A name counts as public until it is resolved."""
-    host = host.lower().rstrip(".")
-    address = _address(host)
-    if address is None:
-        return Zone.LOOPBACK if host.rpartition(".")[2] == "localhost" else Zone.PUBLIC
-    if address.is_loopback or address.is_unspecified:
-        return Zone.LOOPBACK
-    if address.is_link_local:
-        return Zone.LINK_LOCAL
-    return Zone.PUBLIC if address.is_global and not address.is_multicast else Zone.PRIVATE
-
-
-def _address(host: str) -> IPv4Address | IPv6Address | None:
-    try:
-        # inet_aton also reads the octal, hexadecimal and short spellings, as resolvers and browsers do.
-        address = ip_address(host if ":" in host else socket.inet_aton(host))
-    except (OSError, ValueError):
-        return None
-    if isinstance(address, IPv4Address):
-        return address
-    if address in _NAT64:
-        return IPv4Address(address.packed[-4:])
-    return address.ipv4_mapped or address.sixtofour or address
 
 
 def parse(text: str) -> URL:
@@ -66,10 +28,6 @@ def canonical(text: str) -> str:
     """A server's URL as a resource indicator: lower-case host, no fragment, and no slash after a bare origin."""
     url = parse(text).with_user(None).with_fragment(None)
     return str(url.origin() if url.raw_path_qs == "/" else url)
-
-
-def same_origin(one: URL, other: URL) -> bool:
-    return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
 
 
 def covers(resource: str, server: URL) -> bool:

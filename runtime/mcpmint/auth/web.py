@@ -1,7 +1,6 @@
 """HTTP requests to metadata and authorization servers: guarded, bounded, and apart from the transport's headers."""
 
 import socket
-import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ssl import SSLContext
@@ -14,9 +13,10 @@ from pydantic_core import from_json
 from yarl import URL
 
 from mcpmint.errors import explain
+from mcpmint.urls import proxy_from_environment
 
 from .errors import AuthError
-from .urls import Reach, Zone, bare, parse, zone_of
+from .urls import Reach, bare, parse
 
 MAX_BODY = 1024 * 1024
 MAX_REDIRECTS = 3
@@ -87,7 +87,7 @@ class Web:
         """One request. Redirects are not followed: they would carry a POST's secrets to another place."""
         url = parse(location)
         self.reach.check(url)
-        proxy = self.proxy or _proxy_from_environment(url)
+        proxy = self.proxy or proxy_from_environment(url)
         resolver = CheckedResolver(self.reach, url)
         # Behind a proxy only the proxy's name is resolved here, and the user chose that one.
         connector = aiohttp.TCPConnector(ssl=self.ssl, resolver=None if proxy else resolver)
@@ -103,14 +103,6 @@ class Web:
             # Other errors of aiohttp quote the request's headers or the response's bytes.
             reason = str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise AuthError(f"could not reach {bare(url)}: {reason}") from None
-
-
-def _proxy_from_environment(url: URL) -> str | None:
-    """aiohttp's `trust_env` would also send passwords from .netrc."""
-    host = url.raw_host or ""
-    if zone_of(host) == Zone.LOOPBACK or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get(url.scheme)
 
 
 async def _read_object(response: aiohttp.ClientResponse) -> dict[str, Any]:
