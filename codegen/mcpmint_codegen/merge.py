@@ -74,7 +74,7 @@ def merge(specs: Sequence[Spec]) -> Merged:
     widener = Widener(versions, {(entry.definition, entry.property) for entry in overlay.load().free_form})
     for history in rows.values():
         widener.absorb_older([(revision, ref(row.result)) for revision, row in history if row.result])
-    definitions = widener.definitions()
+    definitions = {name: _without_fills(schema) for name, schema in widener.definitions().items()}
 
     def of_schemas(history: list[Version]) -> Lifecycle:
         return lifecycle(order, [(revision, schema.get("deprecated", False)) for revision, schema in history])
@@ -93,6 +93,15 @@ def merge(specs: Sequence[Spec]) -> Merged:
         types={name: of_schemas(history) for name, history in versions.items()},
         fields={path: of_schemas(history) for path, history in widener.fields.items()},
     )
+
+
+def _without_fills(schema: Schema) -> Schema:
+    """What shaping fills in, a handler may leave out, even in a type that every revision of it requires that of."""
+    filled = {entry.property for entry in overlay.load().fills}
+    if not filled.intersection(schema.get("required", ())):
+        return schema
+    required = [key for key in schema["required"] if key not in filled or "const" in schema["properties"][key]]
+    return schema | {"required": required}
 
 
 def relaxed(spec: Spec, merged: Spec) -> Spec:

@@ -55,8 +55,8 @@ class CacheableResult(Model):
 
     meta: ResultMetaObject | None = optional("_meta")
     result_type: ResultType | None = optional("resultType")
-    ttl_ms: typing.Annotated[Integer, Field(ge=0), Field(alias="ttlMs")]
-    cache_scope: typing.Annotated[Literal["public", "private"], Field(alias="cacheScope")]
+    ttl_ms: typing.Annotated[Integer, Field(ge=0)] | None = optional("ttlMs")
+    cache_scope: Literal["public", "private"] | None = optional("cacheScope")
 
 
 class CreateTaskResult(Model):

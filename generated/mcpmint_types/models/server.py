@@ -30,8 +30,8 @@ class DiscoverResult(Model):
 
     meta: ResultMetaObject | None = optional("_meta")
     result_type: ResultType | None = optional("resultType")
-    ttl_ms: Annotated[Integer, Field(ge=0), Field(alias="ttlMs")]
-    cache_scope: Annotated[Literal["public", "private"], Field(alias="cacheScope")]
+    ttl_ms: Annotated[Integer, Field(ge=0)] | None = optional("ttlMs")
+    cache_scope: Literal["public", "private"] | None = optional("cacheScope")
     supported_versions: Annotated[list[str], Field(alias="supportedVersions")]
     capabilities: ServerCapabilities
     instructions: str | None = optional()
