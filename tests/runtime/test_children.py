@@ -1,0 +1,223 @@
+"""A client and its child process: the probe, the environment, deaths and restarts, and the kill sequence."""
+
+import asyncio
+import fcntl
+import json
+import sys
+
+import pytest
+
+from mcpmint import Client, ConnectionClosed, Limits, ProtocolError, Stdio, TransportError
+from tests.runtime.link import SHOP, text
+from tests.runtime.wires import NEW, OLD, program, until
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses signals and process groups")
+
+# It holds a lock while it lives, which a zombie does not, and writes down what happens to it.
+OLD_SERVER = """
+    import fcntl, json, os, signal, sys, time
+    habit, diary = sys.argv[1], open(sys.argv[2], "a", buffering=1)
+    if habit == "launcher" and os.fork():
+        os._exit(0)
+    fcntl.flock(diary, fcntl.LOCK_SH)
+    if habit == "leaves a helper" and not os.fork():
+        os.close(0)
+        time.sleep(3600)
+    signal.signal(signal.SIGTERM, lambda *_: (print("SIGTERM", file=diary), habit == "stubborn" or os._exit(0)))
+
+    def send(id, **body):
+        print(json.dumps({"jsonrpc": "2.0", "id": id, **body}), flush=True)
+
+    print("Listening on stdio", flush=True)
+    for line in sys.stdin:
+        message = json.loads(line)
+        id, method = message.get("id"), message["method"]
+        print(method, file=diary)
+        if method == "initialize":
+            info = {"name": "old", "version": "1"}
+            send(id, result={"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}, "serverInfo": info})
+        elif method == "tools/call":
+            sys.exit("Out of luck")
+        elif method == "server/discover" and habit != "answers anything":
+            if habit in ("refuses", "refuses and exits", "refuses with no id"):
+                send(None if "no id" in habit else id, error={"code": -32601, "message": "No"})
+            if "exits" in habit:
+                sys.exit(1)
+            if habit == "hangs":
+                time.sleep(3600)
+        elif id is not None:
+            send(id, result={})
+    print("EOF", file=diary)
+    while habit in ("lingers", "stubborn", "launcher"):
+        time.sleep(3600)
+"""
+
+SERVER = """
+    import asyncio, contextlib, os, sys, time
+    from mcpmint import Server
+
+    @contextlib.asynccontextmanager
+    async def lifespan(server):
+        yield
+        print("cleaned up")
+
+    server = Server("child", lifespan=lifespan, revisions=sys.argv[2:] or None)
+    server.resource("x://a", name="a")(lambda: "")
+    server.tool(lambda: str(os.getpid()), name="pid")
+    server.tool(lambda: {"cwd": os.getcwd(), **os.environ}, name="surroundings")
+    server.tool(lambda: server.resource_updated("x://a"), name="touch")
+
+    @server.tool
+    async def hang():
+        print("hanging")
+        await asyncio.sleep(3600)
+
+    @server.tool
+    async def die():
+        print("noise\\n" * 100_000 + "Last words")
+        os._exit(3)
+
+    time.sleep(float(sys.argv[1]))
+    server.run()
+"""
+
+
+class OldServer:
+    def __init__(self, folder, habit, **options):
+        self._diary = folder / "diary"
+        self.transport = Stdio(program(folder, OLD_SERVER, habit, self._diary), **options)
+
+    def diary(self):
+        return self._diary.read_text().splitlines()
+
+    def is_gone(self):
+        with self._diary.open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+        return True
+
+
+# The probe
+
+
+@pytest.mark.parametrize(
+    "habit", ["refuses", "answers anything", "exits", "refuses and exits", "ignores", "refuses with no id"]
+)
+async def test_an_old_server_gets_its_handshake_whatever_it_makes_of_the_probe(tmp_path, habit):
+    old = OldServer(tmp_path, habit, probe_timeout=0.05)
+    async with Client(old.transport) as client:
+        assert client.revision == "2024-11-05"
+        await client.ping()
+    assert old.diary() == ["server/discover", "initialize", "notifications/initialized", "ping", "EOF"]
+
+
+async def test_an_old_server_that_the_probe_wedges_is_started_again(tmp_path):
+    old = OldServer(tmp_path, "hangs", probe_timeout=0.05, exit_wait=0.05)
+    async with Client(old.transport, timeout=3) as client:
+        assert client.revision == "2024-11-05"
+    assert old.diary()[:3] == ["server/discover", "SIGTERM", "initialize"]
+
+
+@pytest.mark.parametrize(("served", "agreed"), [([], NEW), ([NEW], NEW), ([OLD], OLD)])
+async def test_a_server_that_is_slow_to_start_is_not_taken_for_an_old_one(tmp_path, served, agreed):
+    async with Client(Stdio(program(tmp_path, SERVER, 0.1, *served), probe_timeout=0.01)) as client:
+        assert client.revision == agreed
+        assert text(await client.call_tool("pid")).isdigit()
+
+
+async def test_the_era_is_remembered_across_a_restart(tmp_path):
+    old = OldServer(tmp_path, "exits")
+    async with Client(old.transport) as client:
+        with pytest.raises(ConnectionClosed):
+            await client.call_tool("any")
+        await client.ping()
+    assert old.diary().count("server/discover") == old.diary().count("tools/call") == 1
+
+
+# Starting
+
+
+async def test_a_child_gets_a_minimal_environment_and_what_it_is_given(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLOUD_SECRET", "hunter2")
+    python, *arguments = program(tmp_path, SERVER, 0)
+    entry = {"command": python, "args": arguments, "env": {"PORT": 80, "MODE": "entry"}, "cwd": str(tmp_path)}
+    async with Client(entry, env={"MODE": "given"}) as client:
+        seen = json.loads(text(await client.call_tool("surroundings")))
+    assert "PATH" in seen and "CLOUD_SECRET" not in seen
+    assert (seen["PORT"], seen["MODE"], seen["cwd"]) == ("80", "given", str(tmp_path.resolve()))
+
+
+async def test_a_server_that_cannot_start_says_why(tmp_path):
+    with pytest.raises(TransportError, match=r"Cannot start .*missing"):
+        await Client([tmp_path / "missing"]).connect()
+    with pytest.raises(ConnectionClosed, match=r"(?s)status 1.*No API key"):
+        await Client(Stdio([sys.executable, "-c", "raise SystemExit('No API key')"], stderr=None)).connect()
+
+
+@pytest.mark.parametrize("target", ["python server.py", [], {"args": []}, 7])
+def test_a_target_that_is_none_is_refused(target):
+    with pytest.raises((TypeError, ValueError)):
+        Client(target)
+
+
+# Dying
+
+
+async def test_a_death_fails_the_calls_with_its_story_and_the_next_calls_share_one_new_start(tmp_path, era):
+    async with Client(Stdio(program(tmp_path, SERVER, 0), stderr=None), revision=era) as client:
+        before = text(await client.call_tool("pid"))
+        for error in await asyncio.gather(client.call_tool("hang"), client.call_tool("die"), return_exceptions=True):
+            assert isinstance(error, ConnectionClosed) and len(str(error)) < 3000
+            assert "status 3" in str(error) and str(error).endswith("Last words")
+        (after,) = {text(result) for result in await asyncio.gather(*(client.call_tool("pid") for _ in range(5)))}
+        assert after != before
+
+
+async def test_subscriptions_outlive_a_restart(tmp_path, era):
+    client = Client(Stdio(program(tmp_path, SERVER, 0), stderr=None), revision=era)
+    async with client, client.listen(resource_subscriptions=["x://a"]) as changes:
+        with pytest.raises(ConnectionClosed):
+            await client.call_tool("die")
+        change = asyncio.create_task(anext(changes))
+        while not change.done():
+            await client.call_tool("touch")
+        assert change.result().params.uri == "x://a"
+
+
+async def test_a_helper_that_holds_the_pipes_neither_hides_a_death_nor_survives(tmp_path):
+    old = OldServer(tmp_path, "leaves a helper", exit_wait=0.05, kill_wait=0.05, stderr=None)
+    async with Client(old.transport, revision="2024-11-05", timeout=None) as client:
+        with pytest.raises(ConnectionClosed, match=r"(?s)status 1.*Out of luck"):
+            await client.call_tool("any")
+    await until(old.is_gone)
+
+
+async def test_an_answer_over_the_limit_fails_only_its_call():
+    async with Client(SHOP, limits=Limits(message_bytes=10_000)) as client:
+        with pytest.raises(ProtocolError, match="message_bytes"):
+            await client.call_tool("echo", {"text": "x" * 500_000})
+        assert text(await client.call_tool("echo", {"text": "x"})) == "x"
+
+
+# Closing
+
+
+@pytest.mark.parametrize("habit", ["lingers", "stubborn", "launcher"])
+async def test_closing_goes_from_stdin_to_sigterm_to_sigkill_for_the_whole_group(tmp_path, habit):
+    old = OldServer(tmp_path, habit, exit_wait=0.1, kill_wait=0.5)
+    async with Client(old.transport, revision="2024-11-05") as client:
+        await client.ping()
+        assert not old.is_gone()
+    await until(old.is_gone)
+    assert "SIGTERM" in old.diary()
+
+
+async def test_closing_cancels_the_calls_so_that_the_server_can_leave_in_good_order(tmp_path, era):
+    stderr = bytearray()
+    async with Client(Stdio(program(tmp_path, SERVER, 0), stderr=stderr.extend, exit_wait=60), revision=era) as client:
+        calling = asyncio.create_task(client.call_tool("hang"))
+        await until(lambda: b"hanging" in stderr)
+    assert isinstance(calling.exception(), ConnectionClosed)
+    assert stderr == b"hanging\ncleaned up\n"  # and no word of a call that outlasted the drain
