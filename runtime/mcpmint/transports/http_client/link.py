@@ -19,7 +19,7 @@ from mcpmint.transports.http_client.streams import Listener, OldStream, Reply
 from mcpmint.transports.http_client.web import Request, Web, read_body
 from mcpmint.urls import same_origin
 from mcpmint.wire import encode, parse
-from mcpmint_types import JSONRPC_VERSION, METHOD_NOT_FOUND
+from mcpmint_types import INVALID_PARAMS, INVALID_REQUEST, JSONRPC_VERSION, METHOD_NOT_FOUND
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -37,6 +37,8 @@ log = logging.getLogger("mcpmint")
 
 INITIALIZED = "notifications/initialized"
 STATELESS_ERRORS = (*HOP_ERRORS, METHOD_NOT_FOUND)
+WRONG_ERA_ERRORS = (*HOP_ERRORS, INVALID_PARAMS)
+"""What a stateless server may say to a request of the handshake era."""
 POST_HEADERS = {"content-type": names.JSON, "accept": f"{names.JSON}, {names.EVENT_STREAM}"}
 LISTEN_WAIT = 1.0
 """Seconds that connecting waits for the GET stream: some servers send no headers until they have an event."""
@@ -254,7 +256,10 @@ class Link(Channel):
         """A 400 that no handler gave. Some servers put that status on every error, even of a call that ran."""
         if answer is None or answer.get("id") != request_id:
             return response.status == 400
-        return response.status == 400 and self.peer.revision.handshake and answer["error"]["code"] in HOP_ERRORS
+        code = answer["error"]["code"]
+        return response.status == 400 and (
+            code == INVALID_REQUEST or (self.peer.revision.handshake and code in WRONG_ERA_ERRORS)
+        )
 
     async def _turns_all_away(self, call: Pending) -> bool:
         """Many servers say 400 to a session that they do not know, as does a successor that speaks the other era.
