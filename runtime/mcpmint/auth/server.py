@@ -1,5 +1,6 @@
 """A server as an OAuth resource server: checks each request's token, and says how to get one."""
 
+import copy
 import json
 import logging
 import re
@@ -9,17 +10,19 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict, Unpack
+from functools import cached_property
+from typing import Any, Self, TypedDict, Unpack
 
 from mcpmint.functions import as_async
 from mcpmint.principal import Principal
 
 from .errors import AuthError
 from .scopes import scope_list, with_implied
-from .urls import canonical, parse, require_secure, well_known
+from .urls import bare, canonical, parse, require_secure, well_known
 
 logger = logging.getLogger("mcpmint")
 
+METADATA_PATH = "/.well-known/oauth-protected-resource"
 MAX_CACHED_TOKENS = 10_000
 MAX_TOKEN = 16_384
 _TOKEN = re.compile(rb"[\x21-\x7e]{1,%d}" % MAX_TOKEN)
@@ -83,7 +86,22 @@ class ServerAuth(ABC):
         }
         self.metadata = json.dumps(document).encode()
         self._metadata_url = well_known(parse(self.resource), "oauth-protected-resource")
-        self.metadata_paths = frozenset({parse(self._metadata_url).path, "/.well-known/oauth-protected-resource"})
+        self.metadata_paths = frozenset({parse(self._metadata_url).path, METADATA_PATH})
+
+    @cached_property
+    def mounted(self) -> Self:
+        """For an app below a mount or a proxy's prefix, which never sees the root: its metadata is below `resource`."""
+        mounted = copy.copy(self)
+        if self.resource and self.metadata:
+            mounted._metadata_url = bare(parse(self.resource)).rstrip("/") + METADATA_PATH
+        return mounted
+
+    def metadata_routes(self, endpoint: str) -> set[str]:
+        """What a host app must pass on, beside `endpoint` itself."""
+        return {*self.metadata_paths, endpoint + METADATA_PATH} if self.metadata else set()
+
+    def publishes_at(self, path: str) -> bool:
+        return path in self.metadata_paths or (bool(self.metadata) and path.endswith(METADATA_PATH))
 
     @abstractmethod
     async def verify(self, token: str) -> Principal | None:

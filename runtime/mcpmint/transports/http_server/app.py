@@ -67,7 +67,7 @@ class HttpApp:
         """Serve exactly `path` in a Starlette or FastAPI app, and the OAuth metadata where clients look for it."""
         path = (path or self.path).rstrip("/")
         self._paths.add(path)
-        for route in (path, path + "/", *(self._guard.metadata_paths if self._guard else ())):
+        for route in (path, path + "/", *(self._guard.metadata_routes(path) if self._guard else ())):
             if route:
                 app.add_route(route, self, include_in_schema=False)
 
@@ -116,6 +116,8 @@ class HttpApp:
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
         guard = self._guard
+        if guard is not None and scope.get("root_path"):
+            guard = guard.mounted
         request = Request(scope, receive, send, self.server.limits, guard)
         try:
             if scope["path"] not in self._paths and not self._is_endpoint(scope):
@@ -150,7 +152,7 @@ class HttpApp:
 
     async def _serve_metadata(self, request: Request) -> None:
         guard, method = self._guard, request.scope["method"]
-        if guard is None or request.scope["path"] not in guard.metadata_paths or method not in ("GET", "OPTIONS"):
+        if guard is None or not guard.publishes_at(request.scope["path"]) or method not in ("GET", "OPTIONS"):
             raise Refused(404, f"Not found: the endpoint is {request.scope.get('root_path', '')}{self.path}")
         request.added = ((b"access-control-allow-origin", b"*"),)
         if method == "OPTIONS":
