@@ -228,6 +228,8 @@ class Client(Calls):
 
     def listen(self, **wanted: bool | Sequence[str]) -> Subscription:
         """Changes, in either era, chosen by the fields of `SubscriptionFilter`: `tools_list_changed=True` and so on."""
+        if "task_ids" in wanted:  # the Tasks extension's
+            wanted["taskIds"] = wanted.pop("task_ids")
         return Subscription(self, mcpmint_types.SubscriptionFilter(**wanted).to_wire())  # type: ignore[arg-type]
 
     # Tasks
