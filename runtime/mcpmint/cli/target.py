@@ -37,7 +37,7 @@ REFUSED, UNREACHABLE, TIMED_OUT, INTERRUPTED = 3, 4, 5, 130
 class Failure(click.ClickException):
     def __init__(self, message: str, exit_code: int) -> None:
         super().__init__(message)
-        self.exit_code = exit_code
+        self.exit_code = exit_code  # type: ignore[misc]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,85 @@
+"""What the commands that read or judge a transcript share: opening it with a progress bar, and wording findings."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+import sys
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from mcpmint.cli import BadCall
+from mcpmint.cli.terminal import one_line, safe, styled
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mcpmint.transcripts.reader import Entry
+    from mcpmint.transcripts.report import Finding, Report
+
+COLOURS = {"fault": "red", "warning": "yellow"}
+BAR_EVERY = 5000
+"""Messages between updates of the bar. A shorter transcript is done before one could be read."""
+
+
+def entries_in(name: str) -> Iterator[Entry]:
+    """The entries of a file, or with "-" of standard input."""
+    from mcpmint.transcripts.reader import TranscriptError, read
+
+    try:
+        with click.open_file(name, "rb") as file:
+            yield from _with_bar(read(file if name != "-" else sys.stdin.buffer), file)
+    except OSError as error:
+        raise BadCall(f"Cannot read {name}: {error.strerror}") from None
+    except TranscriptError as error:
+        raise BadCall(f"{name}: {error}") from None
+
+
+def _with_bar(entries: Iterator[Entry], file: IO[Any]) -> Iterator[Entry]:
+    if not sys.stderr.isatty():
+        yield from entries
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn
+
+    status = os.fstat(file.fileno())
+    size = status.st_size if stat.S_ISREG(status.st_mode) else None
+    columns = (*Progress.get_default_columns(), TextColumn("{task.fields[messages]:,} messages"))
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("Reading", total=size, messages=0)
+    with contextlib.ExitStack() as stack:
+        for count, entry in enumerate(entries, 1):
+            if count == BAR_EVERY:
+                stack.enter_context(bar)
+            if count % BAR_EVERY == 0:
+                bar.update(task, completed=file.tell() if size else 0, messages=count)
+            yield entry
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def verdict(report: Report) -> str:
+    words = f"{counted(report.faults, 'fault')}, {counted(report.warnings, 'warning')}"
+    return styled(words, fg="red" if report.faults else "yellow" if report.warnings else "green", bold=True)
+
+
+def finding_lines(report: Report, prefix: str) -> Iterator[str]:
+    """`prefix` goes before each line number."""
+    for finding in report.findings:
+        severity = styled(finding.severity, fg=COLOURS[finding.severity], bold=True)
+        place = f"{safe(prefix)}{finding.line}"
+        yield f"{place}: {severity}: {_about(finding)}{one_line(finding.text)} [{finding.rule}]"
+        if further := [line for line in dict.fromkeys(finding.lines) if line != finding.line][:5]:
+            more = ", ..." if finding.count > len(further) + 1 else ""
+            yield styled(f"    {finding.count:,} times; also on line {', '.join(map(str, further))}{more}", dim=True)
+    for rule, count in report.omitted.items():
+        yield f"... and {count:,} more of [{rule}]"
+
+
+def _about(finding: Finding) -> str:
+    words = " ".join(filter(None, (finding.method, finding.sender and f"from the {finding.sender}")))
+    return f"{one_line(words)}: " if words else ""

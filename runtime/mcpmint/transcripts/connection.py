@@ -1,0 +1,116 @@
+"""What is remembered of one connection. It is kept small, since a transcript may be of any length."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mcpmint.transcripts.report import Origin
+    from mcpmint.wire import Json, RequestId
+    from mcpmint_types import Revision
+
+Side = str | None
+"""Who sent a message. None where it could have been either."""
+
+
+class Terms:
+    """A revision, and each side's capabilities: None where the transcript does not show them."""
+
+    __slots__ = ("client", "revision", "server")
+
+    def __init__(self, revision: Revision, client: Json | None = None, server: Json | None = None) -> None:
+        self.revision = revision
+        self.client = client
+        self.server = server
+
+
+class Request:
+    """A request that has no answer yet."""
+
+    __slots__ = ("cancelled", "extra", "logs", "origin", "progress", "repeats", "terms", "token")
+
+    def __init__(self, origin: Origin, terms: Terms | None) -> None:
+        self.origin = origin
+        self.terms = terms
+        self.cancelled = False
+        self.repeats = 0
+        """Earlier requests that wait under the same id."""
+        self.token: RequestId | None = None
+        self.progress: float | None = None
+        self.logs = False
+        """It asked for log messages."""
+        self.extra: Any = None
+        """The few params that its answer, or its stream, is judged by."""
+
+
+class Ids:
+    """The ids that one side has used. Most count upwards, and those take no room."""
+
+    __slots__ = ("_first", "_next", "_others")
+
+    def __init__(self) -> None:
+        self._first = self._next = 0
+        self._others: set[int] = set()
+
+    def add(self, request_id: RequestId) -> None:
+        if type(request_id) is int and self._first == self._next:
+            self._first = self._next = request_id
+        if request_id == self._next:
+            self._next += 1
+        else:
+            self._others.add(_digest(request_id))
+
+    def __contains__(self, request_id: RequestId) -> bool:
+        in_run = not isinstance(request_id, str) and self._first <= request_id < self._next
+        return in_run or _digest(request_id) in self._others
+
+
+def _digest(request_id: RequestId) -> int:
+    return hash(f"s{request_id}" if isinstance(request_id, str) else f"n{int(request_id)}")
+
+
+class Connection:
+    __slots__ = (
+        *("discovered", "early", "heard", "ids", "is_confirmed", "is_lossy", "latest", "listeners"),
+        *("name", "offer", "pending", "session", "tokens"),
+    )
+
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+        self.offer: Terms | None = None
+        """The terms of an `initialize` that awaits its answer."""
+        self.session: Terms | None = None
+        self.is_confirmed = False
+        self.latest: Terms | None = None
+        """Those of the last stateless request."""
+        self.discovered: Json | None = None
+        self.early: Origin | None = None
+        """The first message that came with no terms at all."""
+        self.pending: dict[tuple[Side, RequestId], Request] = {}
+        self.tokens: dict[tuple[Side, RequestId], Request] = {}
+        self.ids: dict[Side, Ids] = {}
+        self.listeners = 0
+        """Pending requests that asked for log messages."""
+        self.heard: tuple[Side, ...] = ()
+        self.is_lossy = False
+        """Pending requests were dropped for lack of room, so an answer that matches none proves nothing."""
+
+    @property
+    def terms(self) -> Terms | None:
+        """Those of a message that names none and belongs to no request."""
+        return self.latest or self.session or self.offer
+
+    def has_used(self, side: Side, request_id: RequestId) -> bool:
+        """With `side` None, by anyone."""
+        return any(request_id in ids for owner, ids in self.ids.items() if side is None or owner in (side, None))
+
+    def shows(self, side: Side) -> bool:
+        """Whether this side's requests can be relied on to be here: a transcript may have one direction only."""
+        is_whole = self.early is None and not self.is_lossy and bool(self.ids)
+        return is_whole and (side is None or side in self.heard)
+
+
+def find(table: dict[tuple[Side, RequestId], Request], side: Side, key: RequestId) -> list[Request]:
+    """The requests under a key that `side` may have sent."""
+    sides = ("client", "server", None) if side is None else (side, None)
+    return [table[owner, key] for owner in sides if (owner, key) in table]

@@ -1,0 +1,67 @@
+"""Who may send what: by the revision's method table, and by the capabilities that were declared."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.capabilities import has, lacking, owner_of
+from mcpmint.client.answers import IGNORABLE
+from mcpmint.filters import LISTEN
+from mcpmint.transcripts.models import life_of, span
+from mcpmint.transcripts.nodes import Path, Problem
+from mcpmint_types import lifecycles
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mcpmint.transcripts.connection import Side, Terms
+    from mcpmint.wire import Json
+    from mcpmint_types import Method, Revision
+
+
+def foreign_method(name: str, revision: Revision) -> Problem | None:
+    """For a name that the revision lacks. None if no other has it either: it is then a vendor's."""
+    if name not in lifecycles.METHODS:
+        return None
+    where = span(life_of(lifecycles.METHODS[name]))
+    return Problem("other-revision", (), f"{name} is a method of {where}, not of {revision.name}")
+
+
+def misuse(row: Method[Any, Any], message: Json, sender: Side, revision: Revision) -> Problem | None:
+    """What makes a message wrong whatever its params are."""
+    if row.embedded:
+        return Problem("wrong-sender", (), f"in {revision.name} it is asked inside a result, not sent as a request")
+    if sender is not None and sender not in row.senders:
+        return Problem("wrong-sender", (), f"in {revision.name} only the {min(row.senders)} may send it")
+    if ("id" in message) != (row.kind == "request"):
+        return Problem("wrong-kind", (), f"it is a {row.kind}, so it must {'not ' * ('id' in message)}have an id")
+    return None
+
+
+def undeclared(row: Method[Any, Any], params: Json, sender: Side, terms: Terms, path: Path = ()) -> list[Problem]:
+    """Where the sender is not known, the message passes if it would from either side."""
+    if row.capability is None and (not row.gates or row.name == LISTEN):
+        return []  # a listener may ask for more than the server has: the acknowledgement then leaves it out
+    verdicts = [list(_undeclared(row, params, side, terms, path)) for side in ([sender] if sender else row.senders)]
+    return min(verdicts, key=len)
+
+
+def _undeclared(row: Method[Any, Any], params: Json, sender: str, terms: Terms, path: Path) -> Iterator[Problem]:
+    owner = owner_of(row, sender)
+    declared = getattr(terms, owner)
+    if declared is not None and (capability := lacking(row, params, declared, terms.revision)):
+        binding = {key: value for key, value in params.items() if key not in IGNORABLE}
+        needed = lacking(row, binding, declared, terms.revision)
+        yield needs(needed or capability, owner, path, "capability" if needed else "ignorable-capability")
+    elif row.kind == "request" and sender == "client" and (row.capability or "").startswith("extensions."):
+        yield from client_lacks(str(row.capability), terms, path)
+
+
+def client_lacks(capability: str, terms: Terms, path: Path) -> Iterator[Problem]:
+    """An extension holds only if both sides declare it."""
+    if terms.client is not None and not has(terms.client, capability, terms.revision):
+        yield needs(capability, "client", path)
+
+
+def needs(capability: str, owner: str, path: Path, rule: str = "capability") -> Problem:
+    return Problem(rule, path, f'needs the capability "{capability}", which the {owner} did not declare')

@@ -1,0 +1,173 @@
+"""The rules for a response: it is judged by the request that it answers."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mcpmint.capabilities import OTHER_ROLE
+from mcpmint.client.connecting import DISCOVER
+from mcpmint.peer import INITIALIZE
+from mcpmint.shaping import shape_error
+from mcpmint.tables import INPUT_REQUIRED
+from mcpmint.transcripts import permissions
+from mcpmint.transcripts.connection import Connection, Request, Terms
+from mcpmint.transcripts.nodes import Problem, quoted
+from mcpmint.transcripts.rounds import Rounds, questions_in, subject_of
+from mcpmint.transcripts.schemas import COMPLETE, CORE_TASK
+from mcpmint.wire import is_request_id
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from mcpmint.transcripts.lifecycle import Lifecycle
+    from mcpmint.transcripts.report import Origin
+    from mcpmint.transcripts.schemas import Schemas
+    from mcpmint.wire import Json
+    from mcpmint_types import Method
+
+TASK_RESULT = "tasks/result"
+RESULT_TYPE = ("result", "resultType")
+MAX_TASKS = 20_000
+
+
+class Expectation(NamedTuple):
+    subject: int
+    wants_task: bool
+
+
+class Responses:
+    def __init__(self, schemas: Schemas, lifecycle: Lifecycle) -> None:
+        self.rounds = Rounds(schemas)
+        self._schemas = schemas
+        self._lifecycle = lifecycle
+        self._tasks: OrderedDict[int, str] = OrderedDict()
+        """The method that started each task, since the task's result is that method's."""
+
+    def _row(self, request: Request) -> Method[Any, Any] | None:
+        return self._schemas.row(request.origin.method or "", request.terms.revision) if request.terms else None
+
+    def expectation(self, request: Request, params: Json) -> Expectation | None:
+        row = self._row(request)
+        if row is None or not (row.asks or "task" in params or "taskId" in params):
+            return None
+        return Expectation(subject_of(row, params), row.taskable and "task" in params)
+
+    def starts_task(self, request: Request, message: Json) -> bool:
+        result = message.get("result")
+        if type(result) is not dict:
+            return False
+        wants_task = isinstance(request.extra, Expectation) and request.extra.wants_task
+        return "task" in result if wants_task else str(result.get("resultType")) in self._schemas.result_owners
+
+    def best_fit(self, requests: list[Request], message: Json) -> Request | None:
+        """Both sides may wait on one id. The result's shape tells, and else the later: it was asked for the earlier."""
+        if len(requests) < 2:
+            return requests[0] if requests else None
+
+        def misfit(request: Request) -> tuple[int, int]:
+            if request.terms is None or "result" not in message:
+                return 0, -request.origin.line
+            name, revision = request.origin.method, request.terms.revision
+            kind = CORE_TASK if self.starts_task(request, message) else COMPLETE
+            problems = self._schemas.of_result(message, name, kind, revision)
+            # A ping's result allows any key, but has none.
+            return len(problems) + (name == "ping" and bool(message["result"])), -request.origin.line
+
+        return min(requests, key=misfit)
+
+    def paired(
+        self, connection: Connection, origin: Origin, message: Json, request: Request
+    ) -> tuple[Origin, list[Problem]]:
+        name, terms, result = origin.method, request.terms, message.get("result")
+        if terms is None:
+            return origin, []
+        if "error" in message:
+            if name == INITIALIZE:
+                self._lifecycle.refused(connection, terms)
+            return origin, self._error(message, terms, is_agreed=name not in (INITIALIZE, DISCOVER))
+        if type(result) is not dict:
+            return origin, self._schemas.of_result(message, name, None, terms.revision)
+        if name == INITIALIZE and terms.revision.handshake:
+            terms = self._lifecycle.initialized(connection, origin, terms, result)
+        elif name == DISCOVER:
+            self._lifecycle.discovered(connection, terms, result)
+        elif terms.revision.handshake and connection.session is not None:
+            terms = connection.session  # it may have been sent before the server chose the revision
+        if origin.revision != terms.revision.name:
+            origin = origin._replace(revision=terms.revision.name)
+        return origin, list(self._result(message, request, terms))
+
+    def _result(self, message: Json, request: Request, terms: Terms) -> Iterator[Problem]:
+        name, result, revision, row = request.origin.method, message["result"], terms.revision, self._row(request)
+        subject = request.extra.subject if isinstance(request.extra, Expectation) else None
+        kind = result.get("resultType", COMPLETE)
+        if revision.handshake:
+            kind = CORE_TASK if self.starts_task(request, message) and "task" in result else COMPLETE
+            if kind == CORE_TASK and name and type(result["task"]) is dict:
+                self._tasks[hash(str(result["task"].get("taskId")))] = name
+                if len(self._tasks) > MAX_TASKS:
+                    self._tasks.popitem(last=False)
+            elif name == TASK_RESULT and subject is not None:
+                name = self._tasks.get(subject, name)
+        elif kind == INPUT_REQUIRED:
+            yield from self._asking(row, result, terms)
+        elif type(kind) is str and kind in self._schemas.result_owners:
+            yield from permissions.client_lacks(f"extensions.{self._schemas.result_owners[kind]}", terms, RESULT_TYPE)
+        elif kind != COMPLETE:
+            if type(kind) is str:
+                reason = f"{quoted(kind)} is defined neither by {revision.name} nor by a known extension"
+                yield Problem("result-type", RESULT_TYPE, reason)
+            kind = None
+        if subject is not None and not revision.handshake and (kind == INPUT_REQUIRED or "inputRequests" in result):
+            self.rounds.asked(subject, result, revision)
+        yield from self._schemas.of_result(message, name, kind if row or kind != COMPLETE else None, revision)
+
+    def _asking(self, row: Method[Any, Any] | None, result: Json, terms: Terms) -> Iterator[Problem]:
+        if row is not None and not row.asks:
+            yield Problem("result-type", RESULT_TYPE, f'may not be "{INPUT_REQUIRED}" for this method')
+        if "inputRequests" not in result and "requestState" not in result:
+            yield Problem("input-round", ("result",), "asks for input, so it needs inputRequests or requestState")
+        for key, question, params in questions_in(result, terms.revision):
+            yield from permissions.undeclared(question, params, "server", terms, ("result", "inputRequests", key))
+
+    def _error(self, message: Json, terms: Terms, *, is_agreed: bool) -> list[Problem]:
+        """Until a revision is agreed, an error may be in the words of any."""
+        revision = terms.revision
+        if message.get("id") is None and not (is_agreed and revision.anonymous_errors):
+            # JSON-RPC's way to say that the id could not be read, which the older schemas have no word for.
+            message = {**message, "id": 0} if "id" in message or not is_agreed else message
+        problems = self._schemas.of_error(message, revision, by_code=is_agreed)
+        error = message["error"]
+        if is_agreed and type(error) is dict and type(code := error.get("code")) is int:
+            own = shape_error(revision, {"code": code})["code"]
+            if own != code:
+                # The older revisions leave these codes to implementations; the later ones forbid them.
+                rule = "foreign-code" if revision.handshake else "other-revision"
+                reason = f"{code} is a code of another revision; {revision.name} has {own} for it"
+                problems.append(Problem(rule, ("error", "code"), reason))
+        return problems
+
+    def unpaired(self, connection: Connection, origin: Origin, message: Json) -> tuple[Origin, list[Problem]]:
+        request_id, asker, result = message.get("id"), OTHER_ROLE.get(origin.sender or ""), message.get("result")
+        if not connection.ids.get("client") and type(result) is dict and (name := self._lifecycle.guess_method(result)):
+            origin = origin._replace(sender="server", method=name)
+            terms = Terms(self._lifecycle.likeliest(handshake=name == INITIALIZE))
+            return self.paired(connection, origin, message, Request(origin, terms))
+
+        problems = []
+        if is_request_id(request_id):
+            if connection.has_used(asker, message["id"]) and not connection.is_lossy:
+                problems.append(Problem("answered-twice", ("id",), f"{quoted(request_id)} was answered before"))
+            elif connection.shows(asker) and "client" in connection.ids:
+                problems.append(Problem("unknown-id", ("id",), f"{quoted(request_id)} belongs to no request"))
+            else:
+                problems.append(Problem("unchecked", (), "its request is not here, so only its envelope is checked"))
+        agreed = connection.latest or connection.session
+        if "error" in message:
+            terms = agreed or Terms(self._lifecycle.likeliest(handshake=True))
+            return origin, problems + self._error(message, terms, is_agreed=agreed is not None)
+        if known := connection.terms or self._lifecycle.termless(connection, origin):
+            origin = origin._replace(revision=known.revision.name)
+            problems += self._schemas.of_result(message, None, None, known.revision)
+        return origin, problems
