@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
+from mcpmint.capabilities import shape_capabilities
 from mcpmint.errors import InvalidRequest
 from mcpmint.peer import INITIALIZE
 from mcpmint.server.catalog import CacheHint
@@ -36,6 +37,12 @@ async def initialize(ctx: Context) -> Json:
     log.debug("Handshake sent by the client, offering %r", params["protocolVersion"])
     ctx.session.begin(Terms(revision, params["capabilities"], params["clientInfo"], DEFAULT_LOG_LEVEL))
     log.debug("Handshake answered with %s", revision.name)
+    shape = ctx.shape
+    # Shaping alone would drop the extensions.
+    ctx.shape = lambda result, losses: {
+        **shape(result, losses),
+        "capabilities": shape_capabilities(revision, "ServerCapabilities", result["capabilities"]),
+    }
     return {"protocolVersion": revision.name, **_introduction(ctx), "serverInfo": ctx.server.info}
 
 

@@ -10,6 +10,7 @@ from mcpmint.capabilities import declare, has, keys_of, mutual, owner_of, shape_
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
 from mcpmint.shaping import shaper
+from mcpmint.wire import encode, parse
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -88,11 +89,13 @@ class Offer:
             step, known = server.fallback, name in self.revision.methods
         if kind == "notification":
             return Route(method, self.revision, step)
+        if server.middlewares and step is server.steps.get(name) and not server.table.row(name, kind).asks:
+            step = partial(_copied, step)
         if capability := mutual(method):
             step = partial(_require, capability, step)
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
-        if name == "tools/call" and step is not server.steps[name]:
+        if name == "tools/call" and step is not server.steps.get(name):
             step = partial(_tell_tool_errors, step)
         route = Route(method, self.revision, step)
         if known:  # names that a client makes up must not fill the cache
@@ -112,6 +115,12 @@ class Offer:
         if capability := table.result_needs.get(wire.get("resultType", "")):
             ctx.require(capability)
         return wire
+
+
+async def _copied(call_next: Step, ctx: Context) -> Json:
+    """Listings and capabilities are kept and shared, and what middleware does to them is meant for one caller."""
+    result: Json = parse(encode(await call_next(ctx)))
+    return result
 
 
 async def _tell_tool_errors(call_next: Step, ctx: Context) -> Json:
