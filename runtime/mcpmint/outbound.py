@@ -64,6 +64,10 @@ class Pending:
         self._timer: asyncio.TimerHandle | None = None
         self._count_from(self._started)
 
+    @property
+    def answered(self) -> bool:
+        return self.future.done() and not self.future.cancelled() and self.future.exception() is None
+
     def restart_clock(self) -> None:
         self.stop_clock()
         self._count_from(self.future.get_loop().time())

@@ -251,9 +251,12 @@ class Peer(ABC):
         self.jobs.read_on()
         try:
             channel.send(message, frame)
-            return await pending.future
+            result = await pending.future
+            if on_progress is not None:
+                await asyncio.sleep(0)  # progress that came with the result may still be waiting for its turn
+            return result
         except (asyncio.CancelledError, RequestTimeout) as error:
-            if cancellable and self.closed is None:
+            if cancellable and self.closed is None and not pending.answered:
                 reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
                 self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
             raise

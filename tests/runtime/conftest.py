@@ -3,7 +3,9 @@ import logging
 
 import pytest
 
-from tests.runtime.wires import NEW, OLD
+pytest.register_assert_rewrite("tests.runtime.frames", "tests.runtime.link", "tests.runtime.wires")
+
+from tests.runtime.wires import NEW, OLD  # noqa: E402
 
 
 @pytest.fixture(params=[OLD, NEW])

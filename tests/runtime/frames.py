@@ -43,6 +43,10 @@ def closed(revision):
     definitions = json.loads(json.dumps(distilled(revision)["$defs"]))
     for node in list(objects([*definitions.values()])):
         node["propertyNames"] = {"not": {"enum": sorted(known - node["properties"].keys())}}
+    for name in ("ClientCapabilities", "ServerCapabilities"):
+        # The one exception: hosts name their extensions in a handshake too, which open capabilities allow.
+        foreign = definitions[name]["propertyNames"]["not"]
+        foreign["enum"] = [key for key in foreign["enum"] if key != "extensions"]
     return definitions
 
 

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import mcpmint
 from mcpmint import Client, Recorder
 from mcpmint_types import CreateMessageResult, ElicitResult, ListRootsResult, TextContent, revision
 from tests.runtime.frames import Conversation
@@ -68,6 +69,10 @@ class Link:
     async def __aexit__(self, *_):
         await self.client.close()
         self.check()
+        report = mcpmint.check(map(json.loads, self.recorder.lines), max_findings=1000)
+        assert report.messages == len(self.recorder.lines)
+        # The suite uses roots, sampling and logging on purpose, deprecated or not.
+        assert [(f.rule, f.method, f.text) for f in report.findings if f.rule != "deprecated"] == []
 
     async def say(self, tool, /, **arguments):
         return text(await self.client.call_tool(tool, arguments))

@@ -135,6 +135,10 @@ def add_plain_tools(server):
         return {"client": ctx.client_info.name, "revision": ctx.revision, "trace": ctx.meta.get("example.shop/trace")}
 
     @server.tool
+    async def carrier(ctx: Context) -> str:
+        return f"headers={bool(ctx.headers)} session={'mcp-session-id' in ctx.headers}"
+
+    @server.tool
     async def chatter(ctx: Context):
         for level in ("debug", "info", "error"):
             await ctx.log(level, {"said": level}, logger="till")

@@ -8,26 +8,49 @@ import pytest
 import pytest_asyncio
 from pydantic import ValidationError
 
-from mcpmint import McpError, MissingCapability, ProtocolError, RemoteError, RequestTimeout
-from mcpmint_types import REVISIONS, ElicitResult
+from mcpmint import Client, McpError, MissingCapability, ProtocolError, RemoteError, RequestTimeout, TransportError
+from mcpmint.transports.http_server.hosting import uvicorn_options
+from mcpmint_types import REVISIONS, ElicitResult, revision
+from tests.http.serving import hosted
 from tests.runtime import shop
 from tests.runtime.link import SHOP, Link, User, text
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 shared = pytest_asyncio.fixture(scope="module", loop_scope="module")
 
-TRANSPORTS = ("memory", "stdio")
+ROUTES = [
+    *((transport, name) for transport in ("memory", "stdio", "http") for name in REVISIONS),
+    *(("sse", name) for name in REVISIONS if revision(name).handshake),
+]
 ELICITATION = STRUCTURE = LINKS = "2025-06-18"
 
 
-@pytest.fixture(scope="module", params=[(t, r) for t in TRANSPORTS for r in REVISIONS], ids="-".join)
+@pytest.fixture(scope="module", params=ROUTES, ids="-".join)
 def route(request):
     return request.param
 
 
+@shared
+async def origin():
+    """One server for every revision. At /sse it is as old as it gets: a POST needs the endpoint that a GET names."""
+    server = shop.build()
+    app = server.http_app()
+
+    async def site(scope, receive, send):
+        if scope["type"] == "http" and (scope["method"], scope["path"], scope["query_string"]) == ("POST", "/sse", b""):
+            await send({"type": "http.response.start", "status": 405})
+            return await send({"type": "http.response.body"})
+        await app(scope, receive, send)
+
+    async with hosted(site, **uvicorn_options(server)) as address:
+        yield address
+        await app.stop()
+
+
 @pytest.fixture(scope="module")
-def target(route):
-    return {"memory": shop.build, "stdio": lambda: SHOP}[route[0]]
+def target(route, origin):
+    others = {"stdio": SHOP, "http": f"{origin}/mcp", "sse": f"{origin}/sse"}
+    return lambda: others.get(route[0]) or shop.build()
 
 
 @shared
@@ -73,13 +96,18 @@ async def test_both_sides_know_each_other(link, client):
     assert text(result) == f'{{"client":"tester","revision":"{link.revision}","trace":"t1"}}'
 
 
+async def test_it_is_the_transport_that_was_meant(route, link):
+    over_http, has_session = route[0] in ("http", "sse"), route[0] == "http" and not link.stateless
+    assert await link.say("carrier") == f"headers={over_http} session={has_session}"
+
+
 async def test_capabilities_follow_from_what_is_registered(link, client):
     declared = client.server_capabilities.to_wire()
     assert declared["tools"] == declared["prompts"] == {"listChanged": True}
     assert declared["resources"] == {"listChanged": True, "subscribe": True}
     assert ("completions" in declared) == link.since("2025-03-26")
     tuning = {"example.shop/tuning": {"ratio": 0.5, "floor": None}}
-    assert declared.get("extensions") == (tuning if link.stateless else None)
+    assert declared.get("extensions") == tuning
 
 
 async def test_ping(link, client):
@@ -196,10 +224,14 @@ async def test_a_sync_tool_blocks_no_other(link, client, name):
     assert answers[0] == "released"
 
 
-async def test_a_message_over_the_limit_costs_only_itself(link, client):
-    error = await refusal(client.call_tool("echo", {"text": "x" * 4 * 1024 * 1024}))
-    assert error.code == -32600 and "limit" in error.message
-    assert await link.say("add", a=1, b=1) == "2"
+async def test_a_message_over_the_limit_costs_only_itself(route, target):
+    async with Client(target(), revision=route[1]) as client:
+        calling = client.call_tool("echo", {"text": "x" * 4 * 1024 * 1024})
+        if route[0] in ("http", "sse"):
+            await refusal(calling, TransportError)
+        else:
+            assert (await refusal(calling)).code == -32600
+        assert text(await client.call_tool("echo", {"text": "x"})) == "x"
 
 
 # Resources, prompts and completion

@@ -159,6 +159,13 @@ async def test_capabilities_follow_from_the_callbacks(name, callbacks, expected)
     await client.close()
 
 
+async def test_a_callback_added_later_is_declared_where_each_request_can():
+    async with scripted(NEW) as (client, script):
+        client.on("roots/list")(accept)
+        _, sent = await asyncio.gather(client.list_tools(), script.answer("tools/list", tools=[]))
+        assert "roots" in sent["params"]["_meta"][f"{KEY}clientCapabilities"]
+
+
 async def test_the_servers_capabilities_are_checked_before_anything_is_sent(era):
     async with scripted(era, {"resources": {"subscribe": False}, "tools": {}}) as (client, script):
         for call in (
@@ -259,6 +266,28 @@ async def test_stray_late_and_double_answers_are_ignored():
         id = (await script.expect("tools/list"))["id"]
         script.say(b"A banner", result(str(id), tools=[]), error(None, -32700), result(id, tools=[TOOL]), error(id, 1))
         assert len((await calling).tools) == 1 and script.received.empty()
+
+
+async def test_progress_is_reported_before_its_call_returns_whatever_else_came_with_it():
+    async def call_and_count():
+        await client.call_tool("t", on_progress=steps.append)
+        return len(steps)
+
+    async with scripted(OLD, on_log=lambda _: asyncio.Event().wait()) as (client, script):
+        steps, calling = [], create_task(call_and_count())
+        id = (await script.expect("tools/call"))["id"]
+        script.say(note("message", level="info", data="slow"), note("progress", progressToken=id, progress=1))
+        script.say(result(id, content=[]))
+        assert await calling == 1
+
+
+async def test_a_call_that_was_answered_is_not_cancelled():
+    async with scripted(OLD) as (client, script):
+        calling = create_task(client.call_tool("t"))
+        await script.answer("tools/call", content=[])
+        calling.cancel()
+        await asyncio.wait([calling])
+        assert calling.cancelled() and script.received.empty()
 
 
 async def test_an_empty_cursor_is_a_cursor_and_a_circle_has_an_end():

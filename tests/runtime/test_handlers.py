@@ -235,6 +235,21 @@ async def test_server_middleware_wraps_every_request_and_what_it_returns_is_chec
             assert caught.value.code == expected
 
 
+async def test_what_middleware_changes_for_one_caller_the_next_does_not_see(era):
+    server = shop.build()
+
+    @server.middleware
+    async def personalise(ctx, call_next):
+        result = await call_next(ctx)
+        if ctx.method == "tools/list" and ctx.client_info.name == "ann":
+            result["tools"][0]["description"] = "For Ann's eyes"
+        return result
+
+    for name, description in (("ann", "For Ann's eyes"), ("bob", "Add two numbers.")):
+        async with Client(server, revision=era, name=name) as client:
+            assert (await client.list_tools()).tools[0].description == description
+
+
 async def test_client_middleware_sees_a_call_once_whatever_its_rounds(era):
     async with Client(shop.build(), revision=era, on_elicit_url=accept) as client:
         trail = []

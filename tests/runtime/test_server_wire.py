@@ -127,6 +127,7 @@ async def test_stateless_requests_bring_their_own_terms_even_beside_a_session():
         assert seen == [("ann", NEW), ("raw", BATCHES), ("bob", NEW)]
         unable = request(4, "tools/call", name="survey", _meta=terms(capabilities={}))
         assert code(await wire.ask(unable)) == -32021
+        assert code(await wire.ask(request(5, "tools/list", _meta=terms("2999-01-01")))) == -32022
 
 
 async def test_stateless_refusals():

@@ -174,6 +174,8 @@ class Client(Calls):
             else:
                 self.answers.handlers[self.table.learn(method)] = function
             if self.session is not None and self.session.closed is None:
+                if not self.session.revision.handshake:
+                    self.session.speak(self.session.revision)  # its capability is declared from the next request on
                 chore = asyncio.create_task(self.subscriptions.watch_lists(self.session))
                 self._chores.add(chore)
                 chore.add_done_callback(self._chores.discard)

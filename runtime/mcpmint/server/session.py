@@ -62,7 +62,11 @@ class ServerSession(Peer):
             await self._notified(incoming)
             return None
         server, name, params = self.server, incoming.method, incoming.params
-        terms = terms_for(name, params, self.terms, server.revisions)
+        try:
+            terms = terms_for(name, params, self.terms, server.revisions)
+        except McpError:
+            incoming.revision = None  # it is not the session's request, so the session's error codes do not apply
+            raise
         incoming.revision = terms.revision
         offer = server.offers.get(terms.revision) or server.offer(terms.revision)
         route = offer.requests.get(name) or offer.route(name)
