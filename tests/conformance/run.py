@@ -16,6 +16,8 @@ HERE = Path(__file__).resolve().parent
 PACKAGE, VERSION = "@modelcontextprotocol/conformance", "0.2.0-alpha.12"
 INSTALLED = HERE / "node_modules" / PACKAGE
 REQUIREMENTS = ("2025-11-25", "2026-07-28")
+SIDES = ("server", "replicas", "client")
+"""`replicas` runs the server's scenarios through nginx, round-robin over two replicas that share a Redis."""
 MIN_NODE = 22
 CLIENT_TIMEOUT_MS = 180_000  # the suite starts all its clients at once
 
@@ -50,13 +52,27 @@ def own_server(log):
                 copier.wait()
 
 
+@contextlib.contextmanager
+def own_replicas(folder):
+    """The URL of nginx in front of two of server.py."""
+    sys.path.insert(0, str(HERE.parents[1]))
+    from tests.replicas.programs import Cluster, Missing
+
+    try:
+        cluster = Cluster(folder, lambda port: [sys.executable, HERE / "server.py", port])
+    except Missing as missing:
+        sys.exit(f"The run through a load balancer needs nginx and Redis or Valkey: {missing}")
+    with cluster:
+        yield cluster.url
+
+
 def run(command, side, revision, folder, url=None):
     """Run one side's scenarios for one revision, print how they went, and return whether all passed."""
     client = shlex.join([sys.executable, str(HERE / "client.py")])
-    target = ["--url", url] if side == "server" else ["--command", client, "--timeout", str(CLIENT_TIMEOUT_MS)]
+    target = ["--url", url] if url else ["--command", client, "--timeout", str(CLIENT_TIMEOUT_MS)]
     results = folder / f"{side}-{revision}"
     shutil.rmtree(results, ignore_errors=True)
-    arguments = [side, *target, "--requirements", revision, "--output-dir", results]
+    arguments = ["server" if url else "client", *target, "--requirements", revision, "--output-dir", results]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, cwd=HERE.parents[1])
     (folder / f"{side}-{revision}.log").write_text(done.stdout + done.stderr)
 
@@ -80,19 +96,26 @@ def run(command, side, revision, folder, url=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", choices=("server", "client"), help="only this side's scenarios")
+    parser.add_argument("--side", choices=SIDES, help="only this side's scenarios")
     parser.add_argument("--revision", choices=REQUIREMENTS, help="only this revision's")
     parser.add_argument("--url", help="test the server that runs there, in place of starting server.py")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the suite's reports and logs there")
     options = parser.parse_args()
-    sides = [options.side] if options.side else ["server"] if options.url else ["server", "client"]
+    sides = [options.side] if options.side else ["server"] if options.url else SIDES
     revisions = [options.revision] if options.revision else REQUIREMENTS
     command = suite()
     with contextlib.ExitStack() as stack:
         folder = (options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        url = options.url or (stack.enter_context(own_server(folder / "server.log")) if "server" in sides else None)
-        passed = [run(command, side, revision, folder, url) for side in sides for revision in revisions]
+        passed = []
+        for side in sides:
+            served = {
+                "server": contextlib.nullcontext(options.url) if options.url else own_server(folder / "server.log"),
+                "replicas": own_replicas(folder),
+                "client": contextlib.nullcontext(),
+            }
+            with served[side] as url:
+                passed += [run(command, side, revision, folder, url) for revision in revisions]
     sys.exit(0 if all(passed) else 1)
 
 

@@ -113,6 +113,10 @@ class Redis(Program):
             folder, "redis", port, [*argv, "--save", "", "--appendonly", "yes" if durable else "no", *options]
         )
 
+    def erase(self):
+        for path in self.log.parent.rglob("appendonly.aof*"):
+            path.unlink()
+
 
 class Nginx(Program):
     def __init__(self, folder, ports):
@@ -124,11 +128,9 @@ class Nginx(Program):
         assert listens == 1 and next(ours, None) is None
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         paths = "".join(f"{kind}_temp_path {folder}/{kind};\n" for kind in kinds)
-        self.access_log = Path(folder) / "access.log"
-        logging = f"log_format upstream '$upstream_addr';\naccess_log {self.access_log} upstream;\n"
         main = f"daemon off;\nmaster_process off;\npid {folder}/nginx.pid;\nerror_log stderr;\nevents {{}}\n"
         config = Path(folder) / "nginx.conf"
-        config.write_text(f"{main}http {{\n{paths}{logging}{site}}}\n")
+        config.write_text(f"{main}http {{\naccess_log off;\n{paths}{site}}}\n")
         super().__init__(folder, "nginx", port, [find("nginx"), "-e", "stderr", "-p", folder, "-c", config])
 
 

@@ -195,3 +195,17 @@ async def test_an_outage_does_not_make_the_living_look_dead(own_redis):
             verdicts.append(await one.replica.alive(other))
             await asyncio.sleep(0.01)
         assert all(verdicts)
+
+
+async def test_a_message_sent_as_the_store_returns_reaches_a_replica_that_is_slower_to_notice(own_redis):
+    one, two = (Server("x", store=own_redis.url) for _ in range(2))
+    async with one.running(), two.running():
+        received = []
+        two.replica.on("note", received.append)
+        for server in (one, two):
+            await server.replica.join()
+        own_redis.kill()
+        await asyncio.sleep(0.05)
+        own_redis.start()
+        await one.replica.send(None, "note", {})
+        await eventually(lambda: received)

@@ -37,6 +37,7 @@ class Presence:
         self._tasks: set[asyncio.Task[None]] = set()
         self._attempt: asyncio.Event | None = None
         self._joined_at: float | None = None
+        self._was_cut_off = False
 
     @cached_property
     def id(self) -> str:
@@ -58,6 +59,12 @@ class Presence:
                 raise StoreError
         return self.id
 
+    async def settle(self) -> None:
+        """After an outage, give the others the time to subscribe again: until then they would miss a message."""
+        if self._was_cut_off:
+            await self.join()
+            await asyncio.sleep(max((self._joined_at or 0) + 2 * RETRY_SECONDS - time.monotonic(), 0))
+
     async def leave(self) -> None:
         joined = self._joined_at is not None
         while self._tasks:
@@ -66,7 +73,7 @@ class Presence:
             await asyncio.wait(self._tasks)
         if self._attempt is not None:
             self._attempt.set()
-        self._attempt = None
+        self._attempt, self._was_cut_off = None, False
         if joined and self.store.shared:
             with contextlib.suppress(StoreError):
                 await self.store.put(f"replica:{self.id}", {"alive": False}, self.lease)
@@ -113,6 +120,7 @@ class Presence:
             finally:
                 self._joined_at, self._attempt = None, asyncio.Event()
                 attempt.set()
+            self._was_cut_off = True
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _hold_lease(self, subscribed: asyncio.Event, attempt: asyncio.Event) -> None:

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import logging
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.errors import McpError
 from mcpmint.inbound import public_error
@@ -28,6 +28,9 @@ log = logging.getLogger("mcpmint")
 
 REPLY, PROBE = "reply", "probe"
 
+Letter: TypeAlias = tuple[str, bytes, "asyncio.Future[bool | None] | None"]
+"""An address, a message, and where to say whether it was heard; None there means that it was not sent."""
+
 
 class Replica(Presence):
     """Messages arrive at most once and in the order sent, and a replica can be its own receiver."""
@@ -35,7 +38,7 @@ class Replica(Presence):
     def __init__(self, store: Store, limits: Limits) -> None:
         super().__init__(store, limits.lease, self._receive)
         self._handlers: dict[str, Callable[[Json], Any]] = {REPLY: self._replied, PROBE: self._probed}
-        self._outbox: list[tuple[str, bytes, asyncio.Future[bool | None] | None]] = []
+        self._outbox: list[Letter] = []
         self._flusher: asyncio.Task[None] | None = None
         self._numbers = itertools.count()
         self._asked: dict[int, asyncio.Future[Json]] = {}
@@ -77,6 +80,8 @@ class Replica(Presence):
         if self._flusher is not None:
             await asyncio.wait([self._flusher])
         await super().leave()
+        unsent, self._outbox = self._outbox, []
+        _report(unsent, [None] * len(unsent))
 
     async def _deliver(self, to: str, message: Json, answer: asyncio.Future[Json]) -> None:
         """What no one heard is safe to send again, and a replica that is reconnecting is back within a beat."""
@@ -104,11 +109,10 @@ class Replica(Presence):
             outcomes: list[Any] = [None] * len(batch)
             try:
                 with contextlib.suppress(StoreError):
+                    await self.settle()
                     outcomes = await self.store.backend.publish([(address, data) for address, data, _ in batch])
             finally:
-                for (_, _, heard), outcome in zip(batch, outcomes, strict=True):
-                    if heard is not None and not heard.done():
-                        heard.set_result(outcome)
+                _report(batch, outcomes)
 
     def _receive(self, data: bytes) -> None:
         try:
@@ -150,3 +154,9 @@ class Replica(Presence):
         answer = self._asked.get(reply["number"])
         if answer is not None and not answer.done():
             answer.set_result(reply)
+
+
+def _report(letters: list[Letter], outcomes: list[Any]) -> None:
+    for (_, _, heard), outcome in zip(letters, outcomes, strict=True):
+        if heard is not None and not heard.done():
+            heard.set_result(outcome)
