@@ -32,3 +32,7 @@ jobs:
       # It pulls the pinned spec into the cache, so that the tests that need it do not skip.
       - run: make drift
       - run: make test
+      - uses: actions/setup-node@v4
+        with:
+          node-version: "22"
+      - run: make conformance
