@@ -158,6 +158,28 @@ async def test_a_cancellation_goes_out_even_if_the_client_closes_at_once():
         assert mock.order[-2:] == ["notifications/cancelled", "DELETE"]
 
 
+@pytest.mark.parametrize("what", ["answer", "notifications/cancelled"])
+async def test_what_a_handler_waits_for_is_sent_until_it_arrives(what):
+    async with Mock() as mock:
+        setbacks = [hang_up, status(503)]
+
+        @mock.handles(what)
+        async def flaky(seen):
+            return await setbacks.pop()(seen) if setbacks else None
+
+        @mock.handles("tools/call")
+        async def ask(seen):
+            await seen.stream(sse({"jsonrpc": "2.0", "id": "q", "method": "ping"}))
+            await forever()
+
+        async with Client(mock.url) as client:
+            call = asyncio.create_task(client.call_tool("t"))
+            await mock.has_seen("answer")
+            call.cancel()
+            await mock.has_seen(what, 3)
+        assert [seen.message for seen in mock.all(what)] == [mock.all(what)[0].message] * 3
+
+
 async def test_open_streams_starve_nothing():
     async with Mock() as mock, Client(mock.url, limits=Limits(in_flight=8)) as client:
 

@@ -15,7 +15,7 @@ from mcpmint.peer import CANCELLED, INITIALIZE
 from mcpmint.transports import headers as names
 from mcpmint.transports.http_client.failures import REJECTIONS
 from mcpmint.transports.http_client.settings import http_url
-from mcpmint.transports.http_client.streams import Listener, OldStream, Reply
+from mcpmint.transports.http_client.streams import Listener, OldStream, Reply, backoff, is_passing
 from mcpmint.transports.http_client.web import Request, Web, read_body
 from mcpmint.urls import same_origin
 from mcpmint.wire import encode, parse
@@ -42,6 +42,8 @@ WRONG_ERA_ERRORS = (*HOP_ERRORS, INVALID_PARAMS)
 POST_HEADERS = {"content-type": names.JSON, "accept": f"{names.JSON}, {names.EVENT_STREAM}"}
 LISTEN_WAIT = 1.0
 """Seconds that connecting waits for the GET stream: some servers send no headers until they have an event."""
+MAX_REPEATS = 9
+"""Of an answer or a cancellation: about 50 s of trying."""
 CLOSE_WAIT = 2.0
 """Seconds that closing waits for the last messages to go out, and again for the DELETE."""
 
@@ -67,6 +69,7 @@ class Link(Channel):
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls: dict[RequestId, asyncio.Task[None]] = {}
         self._one_way: set[asyncio.Task[None]] = set()
+        self._last_notification: asyncio.Task[None] | None = None
         self._confirmation: tuple[Json, bytes] | None = None
         self._expiry: asyncio.Task[None] | None = None
         self._not_run: set[RequestId] = set()
@@ -94,13 +97,16 @@ class Link(Channel):
                 call.cancel()
             if not self.peer.revision.handshake:
                 return  # closing the stream says it
-        task = self._start(self._tell(message, frame, method))
+        if method in (None, CANCELLED):
+            task = self._start(self._insist(message, frame, method == CANCELLED))
+        else:
+            task = self._last_notification = self._start(self._notify(message, frame))
         self._one_way.add(task)
         task.add_done_callback(self._one_way.discard)
 
     async def drain(self) -> None:
-        if self._one_way:
-            await asyncio.wait(self._one_way)
+        if self._last_notification is not None:
+            await asyncio.wait([self._last_notification])
 
     def request(self, method: str, headers: dict[str, str], body: bytes | None = None) -> Request:
         revision, session_headers = self.peer.revision, {}
@@ -116,14 +122,24 @@ class Link(Channel):
             self._mirroring.add_headers(headers, self.peer.client.table, message)
         return self.request("POST", headers, frame)
 
-    async def _tell(self, message: Json, frame: bytes, method: str | None) -> None:
-        """Notifications keep their order. Answers and cancellations wait for nothing: a handler may wait for them."""
+    async def _notify(self, message: Json, frame: bytes) -> None:
         try:
-            async with contextlib.nullcontext() if method in (None, CANCELLED) else self._in_order:
+            async with self._in_order:
                 await self._hand_over(message, frame)
         except (TransportError, McpError) as error:
-            level = logging.DEBUG if method == CANCELLED else logging.WARNING
-            log.log(level, "Could not send %s: %s", method or "an answer", error)
+            log.warning("Could not send %s: %s", message["method"], error)
+
+    async def _insist(self, message: Json, frame: bytes, cancels: bool) -> None:
+        """An answer or a cancellation: a handler waits for it, so it waits for nothing, and a repeat is ignored."""
+        for tries in range(MAX_REPEATS + 1):
+            try:
+                return await self._hand_over(message, frame)
+            except (TransportError, McpError) as error:
+                if tries == MAX_REPEATS or not is_passing(error) or self.peer.closed is not None:
+                    level, what = (logging.DEBUG, CANCELLED) if cancels else (logging.WARNING, "an answer")
+                    return log.log(level, "Could not send %s: %s", what, error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.peer.ended.wait(), backoff(tries))
 
     async def _hand_over(self, message: Json, frame: bytes) -> None:
         async with await self.web.send(self._post(message, frame), timeout=self.peer.client.timeout) as response:

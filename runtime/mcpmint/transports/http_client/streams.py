@@ -29,6 +29,10 @@ LINGER = 1.0
 """Seconds to wait for a stream's end after its reply, so that its connection can be used again."""
 
 
+def backoff(failures: int) -> float:
+    return min(FIRST_PAUSE * (1 << min(failures, 16)), LONGEST_PAUSE)
+
+
 def is_passing(error: Exception) -> bool:
     """Whether the same request may well succeed later. 409: the server has not yet seen the last connection end."""
     if isinstance(error, HttpError):
@@ -76,8 +80,7 @@ class Stream:
 
     async def pause(self) -> None:
         """As long as the server asked for, and longer with each try that brings nothing."""
-        backoff = min(FIRST_PAUSE * 2 ** min(self.fruitless, 16), LONGEST_PAUSE)
-        await asyncio.sleep(max((self.parser.retry_ms or 0) / 1000, backoff))
+        await asyncio.sleep(max((self.parser.retry_ms or 0) / 1000, backoff(self.fruitless)))
 
 
 class Reply(Stream):
