@@ -18,6 +18,7 @@ INSTALLED = HERE / "node_modules" / PACKAGE
 REQUIREMENTS = ("2025-11-25", "2026-07-28")
 SIDES = ("server", "replicas", "client")
 """`replicas` runs the server's scenarios through nginx, round-robin over two replicas that share a Redis."""
+OLD_AUTH = "backcompat"  # the client scenarios for 2025-03-26, which no set of requirements has
 MIN_NODE = 22
 CLIENT_TIMEOUT_MS = 180_000  # the suite starts all its clients at once
 
@@ -72,7 +73,8 @@ def run(command, side, revision, folder, url=None):
     target = ["--url", url] if url else ["--command", client, "--timeout", str(CLIENT_TIMEOUT_MS)]
     results = folder / f"{side}-{revision}"
     shutil.rmtree(results, ignore_errors=True)
-    arguments = ["server" if url else "client", *target, "--requirements", revision, "--output-dir", results]
+    selection = ["--suite" if revision == OLD_AUTH else "--requirements", revision]
+    arguments = ["server" if url else "client", *target, *selection, "--output-dir", results]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, cwd=HERE.parents[1])
     (folder / f"{side}-{revision}.log").write_text(done.stdout + done.stderr)
 
@@ -116,6 +118,8 @@ def main():
             }
             with served[side] as url:
                 passed += [run(command, side, revision, folder, url) for revision in revisions]
+            if side == "client" and not options.revision:
+                passed.append(run(command, side, OLD_AUTH, folder))
     sys.exit(0 if all(passed) else 1)
 
 
