@@ -4,6 +4,7 @@ import pytest
 
 from tests.auth.issuer import Issuer
 from tests.auth.resource import Resource
+from tests.auth.shop import open_shop
 
 
 @pytest.fixture(autouse=True)
@@ -43,3 +44,9 @@ def clock(monkeypatch):
     for module in ("authorizer", "client", "jwt", "login", "server"):
         monkeypatch.setattr(f"mcpmint.auth.{module}.time", clock)
     return clock
+
+
+@pytest.fixture
+async def wire(issuer):
+    async with open_shop(issuer) as wire:
+        yield wire

@@ -66,8 +66,8 @@ class Resource(Site):
 
 
 class Caller:
-    def __init__(self, auth, url):
-        self.authorizer = auth.authorizer(url)
+    def __init__(self, auth, url, **network):
+        self.authorizer = auth.authorizer(url, **network)
         self.url = url
 
     async def __call__(self, needs=""):

@@ -4,8 +4,8 @@ import pytest
 from joserfc import jwk
 
 from mcpmint.auth import AuthError, ClientCredentials, EnterpriseAuth, WorkloadIdentity
-from tests.auth.issuer import Issuer, new_key
-from tests.auth.resource import Caller
+from tests.auth.issuer import Issuer, Site, new_key
+from tests.auth.resource import METADATA, Caller
 
 
 async def test_client_credentials_renew_and_step_up(issuer, resource, clock):
@@ -103,3 +103,13 @@ async def test_enterprise_auth_shows_the_id_token_to_the_identity_provider_only(
         with pytest.raises(AuthError, match="did not issue an identity assertion grant"):
             await call()
     assert issuer.grants == ["jwt-bearer"] and "id-token" not in str(issuer.token_requests)
+
+
+async def test_the_transports_proxy_carries_discovery_and_the_token_request(issuer, resource):
+    issuer.clients["svc"] = {"secret": "s3cret"}
+    async with Site() as proxy:
+        proxy.pages = {METADATA: resource.answer, "/.well-known/oauth-authorization-server": issuer.answer}
+        proxy.pages["/token"] = issuer.answer
+        call = Caller(ClientCredentials("svc", client_secret="s3cret"), resource.mcp, proxy=proxy.url)
+        assert (await call())["sub"] == "svc"
+    assert len(proxy.hits) == 3 and not issuer.hits

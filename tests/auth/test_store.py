@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import stat
 
 import pytest
@@ -111,3 +112,13 @@ async def test_a_damaged_file_matters_only_to_a_protected_server(resource, token
         await run(resource)
     resource.pages["/mcp"] = {"open": True}
     assert await run(resource) == {"open": True}
+
+
+async def test_the_environment_completes_a_preregistered_client(issuer, resource, monkeypatch):
+    monkeypatch.setenv("MCPMINT_CLIENT_SECRET", "s3cret")
+    monkeypatch.setenv("MCPMINT_SCOPES", "read write")
+    monkeypatch.setenv("MCPMINT_REDIRECT_URI", "http://localhost/done")
+    issuer.clients["app"] = {"secret": "s3cret"}
+    assert (await run(resource))["scope"] == "read write"
+    assert (await run(resource, client_id="app"))["client_id"] == "app"
+    assert re.fullmatch(r"http://localhost:\d+/done", issuer.logins[-1]["redirect_uri"])

@@ -189,6 +189,9 @@ def _read_code(arrival: str, state: str, issuer: IssuerMetadata) -> str:
 
 
 def browser_login(**options: Any) -> OAuth:
-    """`OAuth` as the `mcpmint` command uses it: logins are remembered in the user's token file."""
-    usual: dict[str, Any] = {"store": TokenFile(), "trusted_hosts": os.environ.get("MCPMINT_TRUSTED_HOSTS", "")}
-    return OAuth(**(usual | options))
+    """`OAuth` as the `mcpmint` command uses it: with the user's token file, and defaults from the environment."""
+    names = ["issuer", "scopes", "redirect_uri", "client_metadata_url", "trusted_hosts"]
+    if options.get("client_id"):
+        names.append("client_secret")
+    defaults: dict[str, Any] = {name: value for name in names if (value := os.environ.get(f"MCPMINT_{name.upper()}"))}
+    return OAuth(**{"store": TokenFile(), **defaults, **options})

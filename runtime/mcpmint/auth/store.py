@@ -101,7 +101,7 @@ class TokenFile(TokenStore):
             document = None
         match document:
             case {"format": version} if version != FILE_FORMAT:
-                problem = f"has format {version}, and this version of mcpmint reads format {FILE_FORMAT}"
+                problem = f"has format {version!r}, and this version of mcpmint reads format {FILE_FORMAT}"
             case {"format": _, "logins": dict(logins)}:
                 return logins
             case _:
