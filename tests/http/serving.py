@@ -139,7 +139,9 @@ class Wire:
         await self.http.close()
 
     def but(self, url=None, **headers):
-        return Wire(url or self.url, self.http, {**self.headers, **{k.replace("_", "-"): v for k, v in headers.items()}})
+        return Wire(
+            url or self.url, self.http, {**self.headers, **{k.replace("_", "-"): v for k, v in headers.items()}}
+        )
 
     async def send(self, method, headers=(), **options):
         headers = {"accept": BOTH, "content-type": "application/json", **self.headers, **dict(headers)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import traceback
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -74,18 +75,17 @@ class HttpApp:
     # Starting and stopping
 
     async def start(self) -> Life:
-        while (life := self._life) is not None and life.started.done() and not life.serving:
-            if not life.task.done():
-                await asyncio.wait([life.task])
-            if self._life is life:
-                self._life = None
-        life = self._life = life or Life(self.server)
+        if (life := self._life) is not None and life.started.done() and not life.serving and not life.task.done():
+            await asyncio.wait([life.task])  # the last run is still ending
+        if self._life is None or self._life.task.done():
+            self._life = Life(self.server)
+        life = self._life
         await asyncio.shield(life.started)
         return life
 
     async def stop(self) -> None:
         """End the streams, let calls in flight finish for `limits.drain` seconds, and leave the server's lifespan."""
-        if (life := self._life) is not None:
+        if (life := self._life) is not None and not life.task.done():
             life.stopping.set()
             await asyncio.shield(life.task)
 
@@ -99,14 +99,15 @@ class HttpApp:
             await self.stop()
 
     async def _follow_lifespan(self, receive: Receive, send: Send) -> None:
-        for phase, step in (("startup", self.start), ("shutdown", self.stop)):
-            await receive()
-            try:
-                await step()
-            except Exception as error:
-                log.exception("The server's %s failed", phase)
-                return await send({"type": f"lifespan.{phase}.failed", "message": repr(error)})
-            await send({"type": f"lifespan.{phase}.complete"})
+        await receive()
+        try:
+            await self.start()
+        except Exception:
+            return await send({"type": "lifespan.startup.failed", "message": traceback.format_exc()})
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await self.stop()
+        await send({"type": "lifespan.shutdown.complete"})
 
     # Requests
 
@@ -170,7 +171,9 @@ class HttpApp:
         message, headers = request.message, request.headers
         named = meta_of(params_of(message)).get(META_PROTOCOL_VERSION)
         has_terms = named is not None and not (type(named) is str and named in self._handshakes)
-        if (session_id := old_session_id(request)) is not None and not has_terms:
+        if (session_id := old_session_id(request)) is not None:
+            if headers.get(VERSION) in self._stateless:  # a gateway may have trusted the headers
+                life.stateless.check_headers(request)
             return life.handshake.post_old(request, session_id)
         if not self._handshakes or (has_terms and self._stateless):
             return life.stateless.post(request)

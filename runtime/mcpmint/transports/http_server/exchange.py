@@ -63,7 +63,7 @@ class Exchange(Posted):
         last = type(message) is list or "method" not in message
         if self.finished:
             self.divert(message, frame)
-        elif last and not self.streaming and self._takes_json:
+        elif last and not self.streaming and (self._takes_json or self.error is not None):
             self.frame, self.finished = frame, True
             if self.outlet is not None:
                 self.outlet.end()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import logging
 import signal
 import threading
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from types import FrameType
 
     from mcpmint.server.app import Server
+
+log = logging.getLogger("mcpmint")
 
 POLL_SECONDS = 0.02
 
@@ -44,6 +47,7 @@ class Life:
             return self.started.set_exception(error)
         self.serving = True
         self.started.set_result(None)
+        self.server.replica.on_join.append(self.sessions.rejoined)
         sweeper = asyncio.create_task(self._sweep())
         try:
             with _told_of_shutdown(self.stopping.set):
@@ -51,11 +55,18 @@ class Life:
                 await self._drain()
         finally:
             self.serving = False
+            self.server.replica.on_join.remove(self.sessions.rejoined)
             sweeper.cancel()
             try:
                 await self._close()
             finally:
-                await self.server.stop()
+                await self._stop_server()
+
+    async def _stop_server(self) -> None:
+        try:
+            await self.server.stop()
+        except Exception:
+            log.exception("The server's shutdown failed")  # no one may be waiting to hear it
 
     async def _sweep(self) -> None:
         while True:

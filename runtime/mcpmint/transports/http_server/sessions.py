@@ -139,7 +139,10 @@ class Sessions:
                 session.used = now
                 self.local.move_to_end(session.id)
             elif now - session.used > limits.idle:
-                self.drop(session.id)
+                if self.server.store.shared:
+                    self.drop(session.id)  # another replica may be using it
+                else:
+                    await self.end(session)
         if not self.local:
             self.local.clear()  # an emptied table keeps its size
         with contextlib.suppress(StoreError):
@@ -191,6 +194,12 @@ class Sessions:
     async def _followed(self, question: Json) -> bool:
         session = self.local.get(question["session"])
         return session is not None and await session.follow(question["stream"], question["follower"])
+
+    def rejoined(self) -> None:
+        """News may have been lost in an outage. A client that has to open its stream again puts that right."""
+        for session in self.local.values():
+            if session.anchor is None:
+                session.standalone.detach()
 
     # Stopping
 

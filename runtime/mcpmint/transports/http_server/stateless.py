@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.request import Request
-    from mcpmint.wire import Json
 
 STATUSES = {
     INVALID_REQUEST: 400,
@@ -64,9 +63,8 @@ class Stateless:
         message = request.message
         exchange = StatelessExchange(request)
         asks = is_request(message)
-        if asks:
-            self._check_headers(request, message["method"], params_of(message))
-        elif type(message) is dict and "method" not in message:
+        self.check_headers(request)
+        if type(message) is dict and "method" not in message:
             raise Refused(400, "Without a session, a POST holds one request or notification")
         listens = asks and message["method"] == LISTEN
         if listens and not request.accepts(EVENT_STREAM):
@@ -86,8 +84,11 @@ class Stateless:
             if peer.running:  # a closed stream cancels its request
                 peer.running[message["id"]].cancel()
 
-    def _check_headers(self, request: Request, method: Any, params: Json) -> None:
-        headers, version = request.headers, meta_of(params).get(META_PROTOCOL_VERSION)
+    def check_headers(self, request: Request) -> None:
+        if not is_request(message := request.message):
+            return
+        headers, method, params = request.headers, message["method"], params_of(message)
+        version = meta_of(params).get(META_PROTOCOL_VERSION)
         # What is malformed, or of a revision with other rules, gets its own error from the pipeline.
         if type(method) is not str or version is None:
             return

@@ -59,12 +59,13 @@ class Call(Exchange):
         session.log.add(event)
         if self.follower is None:
             self.outlet.write(event.to_sse())
+            if last:
+                self.outlet.end()
         elif self.follower == session.server.replica.id:
             session.relay(event)
         else:
             session.tell("event", to=self.follower, line=event.line().decode())
         if last:
-            self.outlet.end()
             del session.calls[stream]
 
     def divert(self, message: Any, frame: bytes) -> None:
@@ -73,7 +74,7 @@ class Call(Exchange):
             self._session.standalone.send(message, frame)
 
     def disconnect(self) -> None:
-        if self._session.primes and not self.finished and self.stream() and self.follower is None:
+        if self._session.primes and not self.finished and self.stream():
             assert self.outlet is not None
             self.outlet.end()
 
