@@ -38,7 +38,7 @@ async def test_a_server_of_both_eras_is_spoken_to_in_the_clients(ours):
 @eras
 async def test_the_upstream_sees_the_real_client(theirs, ours):
     declared = {"sampling": {}, "roots": {}, "com.example/mood": {"level": 0.5}}
-    async with Client(Bridge(shop(theirs)), revision=ours, name="host", capabilities=declared) as client:
+    async with Client(Bridge(shop(theirs)), revision=ours, name="host", capabilities=declared, tasks=False) as client:
         seen = (await client.call_tool("whoami", meta={"com.example/trace": "t1"})).structured_content
     assert (seen["client"], seen["meta"]) == ("host", {"com.example/trace": "t1"})
     roots = {"listChanged": True} if theirs == ours == OLD else {}

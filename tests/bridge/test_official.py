@@ -7,6 +7,7 @@ import mcp
 import pytest
 from mcp import types
 
+from mcpmint import check
 from tests.bridge.support import BRIDGE, NEW, OLD, program, text
 
 EVERYTHING = Path(__file__).with_name("node_modules") / "@modelcontextprotocol/server-everything/dist/index.js"
@@ -90,4 +91,7 @@ async def test_with_a_stateless_only_server(mode, revision, tmp_path):
 
 
 def assert_clean(record):
-    assert record.stat().st_size
+    report = check(record)
+    assert report.messages > 10
+    # These calls use roots, sampling and logs, which the newest revision deprecates.
+    assert [found.text for found in report.findings if found.rule != "deprecated"] == []

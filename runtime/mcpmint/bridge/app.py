@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
-from mcpmint.bridge.carrying import introduction
-from mcpmint.bridge.forwarding import forward, unwrap_state
+from mcpmint.bridge.carrying import introduction, know_tasks
+from mcpmint.bridge.forwarding import Forwarding, unwrap_state
 from mcpmint.bridge.link import Link, Need, Tenant
 from mcpmint.bridge.pool import Pool
 from mcpmint.bridge.relay import CHANGES
@@ -32,7 +32,6 @@ from mcpmint.server.terms import Terms
 from mcpmint.tables import to_wire
 from mcpmint.wire import encode
 from mcpmint_types import INTERNAL_ERROR, LATEST, METHODS, revision
-from mcpmint_types.ext_tasks import EXTENSION as TASKS
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
@@ -76,10 +75,9 @@ class Bridge(Server):
         self._new_pool = partial(Pool, self._client_for, max_connections, idle)
         self._isolate = isolate
         self._tenants: WeakValueDictionary[object, Tenant] = WeakValueDictionary()
-        self._upstream: Agreement | None = None
-        """What the latest connection found out."""
-        self.table.methods.update(TASKS.methods)
-        self.table.results.update(TASKS.results)
+        self._probed: Agreement | None = None
+        """What the upstream last agreed to on a connection for stateless clients."""
+        know_tasks(self.table)
         steps = {INITIALIZE: self._initialize, DISCOVER: self._discover, LISTEN: self._listen, SET_LEVEL: self._level}
         self.steps = {"ping": lifecycle.ping, **{name: partial(_reporting, step) for name, step in steps.items()}}
         self.fallback = partial(_reporting, self._pass_on)
@@ -90,7 +88,7 @@ class Bridge(Server):
     async def check(self) -> None:
         """Connect once, to learn the upstream's era. Raises what a Client's `connect` does."""
         async with self._client_for(Terms(revision(LATEST), {})) as client:
-            self._learn(client.agreement)
+            self._learn(client.agreement, probed=True)
 
     @contextlib.asynccontextmanager
     async def _connections(self, _: Server) -> AsyncIterator[None]:
@@ -102,20 +100,23 @@ class Bridge(Server):
 
     def _client_for(self, terms: Terms) -> Client:
         client = self._new_client()
-        client.answer_questions = client.check_capabilities = False
+        client.answer_questions = client.follows_tasks = client.check_capabilities = False
         # A server of both eras is spoken to in the client's own, where nothing is lost.
-        client.expect_handshake = terms.revision.handshake
+        known_old = self._probed is not None and revision(self._probed.revision).handshake
+        client.expect_handshake = terms.revision.handshake or known_old
+        client.log_level = None
         client.info = terms.client_info or client.info
-        client.table.methods.update(TASKS.methods)
+        know_tasks(client.table)
         return client
 
-    def _learn(self, agreement: Agreement) -> None:
-        if agreement is not self._upstream and agreement != self._upstream:
-            self._upstream = agreement
-            self.extra_capabilities, self.offers = agreement.capabilities, {}
-            self._identity = agreement.server_info or self._identity
-            for cached in ("info", "signature"):
-                vars(self).pop(cached, None)
+    def _learn(self, agreement: Agreement, *, probed: bool) -> None:
+        if probed:
+            self._probed = agreement
+        # Each client is introduced by its own link. These only allow what any link may send.
+        self.extra_capabilities, self.offers = self.extra_capabilities | agreement.capabilities, {}
+        self._identity = agreement.server_info or self._identity
+        for cached in ("info", "signature"):
+            vars(self).pop(cached, None)
 
     # Which link
 
@@ -139,12 +140,12 @@ class Bridge(Server):
                 self._close_links(tenant)
             return await self.pool.find(tenant, terms, Need(), False), Need()
 
-        if self._upstream is None:
+        if self._probed is None:
             async with self._checking:
-                if self._upstream is None:
+                if self._probed is None:
                     await self.check()
-        assert self._upstream is not None
-        upstream = revision(self._upstream.revision)
+        assert self._probed is not None
+        upstream = revision(self._probed.revision)
         # An old server is told who its client is once, in the handshake.
         key = (
             ctx.principal and ctx.principal.key,
@@ -154,30 +155,31 @@ class Bridge(Server):
             crowd = self._tenants[key] = Tenant(crowd=True)
         need = Need()
         if ctx.method not in (DISCOVER, LISTEN):
-            logs = terms.log_level is not None and has(self._upstream.capabilities, "logging", upstream)
+            logs = terms.log_level is not None and has(self._probed.capabilities, "logging", upstream)
             asked = upstream.handshake and any(map(ctx.supports, ASKED_FOR))
             fresh = upstream.handshake and (logs or self._isolate)
             need = Need(logs or asked or fresh, fresh)
-        return _pinned(crowd, ctx) or await self.pool.find(crowd, terms, need, upstream.handshake), need
+        opening = terms if upstream.handshake else Terms(upstream, {})
+        return _pinned(crowd, ctx) or await self.pool.find(crowd, opening, need, upstream.handshake), need
 
     @contextlib.asynccontextmanager
     async def _leased(self, ctx: Context) -> AsyncIterator[Link]:
         link, need = await self._place(ctx)
         link.enter(ctx, need)
-        if not (ctx.route.method.paginated or ctx.method in (INITIALIZE, DISCOVER, SET_LEVEL)):
-            link.used = True
-        questions, given_up = link.calls[ctx], False
+        questions, sent, given_up = link.calls[ctx], False, False
         try:
-            await link.connected()
-            self._learn(link.agreement)
+            if await link.connected():
+                self._learn(link.agreement, probed=not link.terms.revision.handshake)
+            sent = True
+            link.used |= not (ctx.route.method.paginated or ctx.method in (INITIALIZE, DISCOVER, SET_LEVEL))
             yield link
         except (asyncio.CancelledError, TransportError):
-            given_up = True
+            given_up = sent
             raise
         finally:
             del link.calls[ctx]
             link.muddled |= given_up
-            if need.alone and link.client.session is not None and link.revision.handshake:
+            if need.alone and sent and link.revision.handshake:
                 link.retired |= given_up or (need.fresh and link.used)
             self.pool.release(link)
             try:
@@ -214,7 +216,7 @@ class Bridge(Server):
         async with self._leased(ctx) as link:
             upstream = await link.client.connected()
             # A stateless server's answer may depend on who asks.
-            said = upstream.introduction if upstream.revision.handshake else await forward(ctx, link)
+            said = upstream.introduction if upstream.revision.handshake else await Forwarding(ctx, link).run()
         introduced = introduction(said, upstream.revision, ctx.terms.revision)
         return {"supportedVersions": self.revisions, **lifecycle.UNCACHED, **introduced}
 
@@ -238,11 +240,9 @@ class Bridge(Server):
             return {}
         async with self._leased(ctx) as link:
             link.tenant.ready.set()  # some clients never confirm the handshake
-            if not link.need.fresh:
-                for watch in list(link.tenant.watches):
-                    await watch.follow(link)
+            await link.feed_streams()
             if ctx.request.id is not None:
-                return await forward(ctx, link)
+                return await Forwarding(ctx, link).run()
             with contextlib.suppress(MethodNotFound, MissingCapability):  # the upstream's revision has no use for it
                 await link.client.notify(ctx.method, to_wire(ctx.params))
             return {}

@@ -5,15 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import mcpmint_types
+from mcpmint.capabilities import shape_capabilities
 from mcpmint.reading import read_result
-from mcpmint.shaping import other_result_type, shape_type
+from mcpmint.shaping import other_result_type
 from mcpmint.tables import to_wire
+from mcpmint.tasks.dialects import is_core
 from mcpmint.wire import meta_of
 from mcpmint_types import META_SERVER_INFO
 from mcpmint_types.ext_tasks import EXTENSION as TASKS
 
 if TYPE_CHECKING:
     from mcpmint.server.terms import Terms
+    from mcpmint.tables import Table
     from mcpmint.wire import Json
     from mcpmint_types import Method, Revision
 
@@ -22,13 +25,14 @@ OWN_KEYS = ("protocolVersion", "supportedVersions", "serverInfo", "capabilities"
 
 
 def carries_tasks(one: Revision, other: Revision) -> bool:
-    """The tasks of the two eras are different things under one name."""
-    return one.handshake == other.handshake
+    """The tasks of the two eras are different things under one name, and the oldest revisions have none."""
+    return one.handshake == other.handshake and is_core(one) == is_core(other)
 
 
 def client_capabilities(terms: Terms, upstream: Revision, own_extensions: Json) -> Json:
     """`own_extensions` are those by which the bridge itself logs in."""
-    declared = _carried(shape_type(terms.revision, "ClientCapabilities", terms.capabilities), terms.revision, upstream)
+    declared = shape_capabilities(terms.revision, "ClientCapabilities", terms.capabilities)
+    declared = _carried(declared, terms.revision, upstream)
     if not own_extensions:
         return declared
     return {**declared, "extensions": {**declared.get("extensions", {}), **own_extensions}}
@@ -46,8 +50,15 @@ def introduction(said: Json, upstream: Revision, downstream: Revision) -> Json:
 def checked(method: Method[Any, Any], result: Json) -> Json:
     """A result, or the task or questions that came in its place, made valid for the merged type."""
     other = other_result_type(method, result)
-    model = read_result(method, result) if other is None else getattr(mcpmint_types, other).model_validate(result)
-    return to_wire(model)
+    return to_wire(
+        read_result(method, result) if other is None else getattr(mcpmint_types, other).model_validate(result)
+    )
+
+
+def know_tasks(table: Table) -> None:
+    """Have the rows of the Tasks extension, but declare it only where the other side does."""
+    table.add(TASKS)
+    del table.settings[TASKS.id]
 
 
 def _carried(capabilities: Json, one: Revision, other: Revision) -> Json:

@@ -3,168 +3,205 @@
 from __future__ import annotations
 
 import contextlib
-import time
+import copy
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from mcpmint.bridge.carrying import carries_tasks, checked, client_capabilities
+from mcpmint.bridge.carrying import carries_tasks, checked
 from mcpmint.bridge.relay import lasting_token
-from mcpmint.capabilities import lacking
+from mcpmint.capabilities import declare, extension_settings
+from mcpmint.client.call import Call
 from mcpmint.client.requests import SET_LEVEL
 from mcpmint.context import ELICIT, severity
-from mcpmint.errors import InvalidRequest, McpError, MethodNotFound, RemoteError, explain
+from mcpmint.errors import McpError, RemoteError, TaskCancelled, explain
 from mcpmint.outbound import gather_answers
 from mcpmint.shaping import tool_shaper
 from mcpmint.tables import INPUT_REQUIRED, params_to_wire, to_wire
-from mcpmint.wire import encode, parse, with_meta
+from mcpmint.tasks.dialects import CALL, CAPABILITY, CORE_CAPABILITY, is_core
+from mcpmint.transports.headers import agrees, mirrored, mismatch
+from mcpmint.wire import encode, meta_of, parse, with_meta
 from mcpmint_types import (
     INTERNAL_ERROR,
     META_CLIENT_CAPABILITIES,
-    META_CLIENT_INFO,
     META_LOG_LEVEL,
+    METHOD_NOT_FOUND,
     METHODS,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
     URL_ELICITATION_REQUIRED,
 )
-from mcpmint_types.calls import RepeatedCursorError
 from mcpmint_types.ext_tasks import EXTENSION as TASKS
 
 if TYPE_CHECKING:
     from mcpmint.bridge.link import Link
+    from mcpmint.bridge.tools import Tool
     from mcpmint.context import Context
     from mcpmint.wire import Json
 
-CALL_TOOL, LIST_TOOLS = "tools/call", "tools/list"
-LONGEST_PIN = 24 * 3600.0
+STATE = "upstream:"
+LONGEST_TASK = 24 * 3600.0
+"""Seconds for which a link is kept for a task that names no shorter life."""
 
 
 def unwrap_state(ctx: Context) -> tuple[int | None, str | None]:
     """The link that asked the questions that this request answers, and the upstream's own state."""
-    link_id, state = (None, None) if ctx.request_state is None else parse(ctx.request_state.encode())
+    if ctx.request_state is None or not ctx.request_state.startswith(STATE):  # middleware may have asked instead
+        return None, None
+    link_id, state = parse(ctx.request_state.removeprefix(STATE).encode())
     return link_id, state
 
 
-async def forward(ctx: Context, link: Link) -> Json:
-    """The upstream's result, valid for the merged type."""
-    method = ctx.method
-    if method.startswith("tasks/") and not carries_tasks(ctx.terms.revision, link.revision):
-        raise MethodNotFound(f"Method not found: tasks do not cross from {link.revision.name} to {ctx.revision}")
-    params = _params(ctx, link)
-    if link.revision.handshake and not ctx.terms.revision.handshake:
-        await _lower_log_level(ctx, link)
-        await link.relay.ask_held(ctx)
-        result = await _with_pages_opened(ctx, link, params)
-    else:
-        result = await _send(ctx, link, params)
-    try:
-        result = checked(ctx.route.method, result)
-    except ValidationError as error:
-        raise McpError(INTERNAL_ERROR, f"The upstream's result for {method} is invalid: {explain(error)}") from None
+class Forwarding:
+    def __init__(self, ctx: Context, link: Link) -> None:
+        self._ctx = ctx
+        self._link = link
+        self._upstream, self._downstream = link.revision, ctx.terms.revision
+        self._calls_tool = ctx.method == CALL
 
-    if method == LIST_TOOLS:
-        link.tools.update((tool["name"], tool) for tool in result["tools"])
-    elif link.revision.handshake:
-        pass
-    elif result.get("resultType") == INPUT_REQUIRED:
-        _pin(link, ctx.server.limits.question)
-        result["requestState"] = encode([link.id, result.get("requestState")]).decode()
-    elif result.get("resultType") in TASKS.results:
-        _remember_task(link, result, ctx.server.limits.subscriptions)
-    elif method == CALL_TOOL and ctx.terms.revision.handshake and type(result.get("structuredContent")) is dict:
-        # An object is wrapped only where the tool's schema was.
-        ctx.shape = tool_shaper(ctx.terms.revision, (await tool_of(ctx, link)).get("outputSchema"))
-    return result
-
-
-async def tool_of(ctx: Context, link: Link) -> Json:
-    """The upstream's listing of the tool that is called; empty if it has none."""
-    name = ctx.params.name
-    if name not in link.tools and not link.knows_all_tools:
-        with contextlib.suppress(RemoteError, RepeatedCursorError):
-            async for tool in link.client.iter_tools(meta=_terms(ctx, link)):
-                link.tools[tool.name] = tool.to_wire()
-            link.knows_all_tools = True
-    return link.tools.get(name, {})
-
-
-def _terms(ctx: Context, link: Link) -> Json:
-    """For a stateless upstream, the client's own terms in place of the link's."""
-    if link.revision.handshake:
-        return {}
-    terms = ctx.terms
-    meta = {META_CLIENT_CAPABILITIES: client_capabilities(terms, link.revision, link.client.table.settings)}
-    return meta if terms.client_info is None else {**meta, META_CLIENT_INFO: terms.client_info}
-
-
-def _params(ctx: Context, link: Link) -> Json:
-    params = to_wire(ctx.params)
-    if ctx.request_state is not None:
-        params["requestState"] = unwrap_state(ctx)[1]
-    if "task" in params and ctx.method in METHODS and not _takes_task(ctx, link, params):
-        del params["task"]  # as a receiver without tasks would
-    if link.revision.handshake:
-        return params
-    level = ctx.terms.log_level if link.audience() == [ctx] or not link.tenant.crowd else None
-    return with_meta(params, {**_terms(ctx, link), META_LOG_LEVEL: level})
-
-
-def _takes_task(ctx: Context, link: Link, params: Json) -> bool:
-    row = link.revision.methods.get(ctx.method)
-    if row is None or not (row.taskable and ctx.route.method.taskable):
-        return False
-    return lacking(row, params, link.agreement.capabilities, link.revision) is None
-
-
-async def _send(ctx: Context, link: Link, params: Json) -> Json:
-    on_progress = None
-    if (token := ctx.meta.get("progressToken")) is not None:
-        if "task" in params and ctx.route.method.taskable:
-            params = with_meta(params, {"progressToken": lasting_token(token)})
+    async def run(self) -> Json:
+        """The upstream's result, valid for the merged type."""
+        ctx, link = self._ctx, self._link
+        if ctx.method.startswith("tasks/") and not carries_tasks(self._downstream, self._upstream):
+            raise McpError(METHOD_NOT_FOUND, f"Tasks do not cross from {self._upstream.name} to {ctx.revision}")
+        if self._calls_tool and link.tenant.crowd:
+            await self._check_headers()
+        if self._upstream.handshake and not self._downstream.handshake:
+            await self._lower_log_level()
+            await link.relay.ask_held(ctx)
+            result = await self._send_with_pages(self._params())
         else:
-            on_progress = ctx.report
-    options: Any = {"timeout": None, "max_timeout": None, "cache": False, "on_progress": on_progress}
-    return await link.client.send(ctx.method, params, **options)
-
-
-async def _lower_log_level(ctx: Context, link: Link) -> None:
-    """An old server has one level for all calls, so it gets the lowest that any has asked for."""
-    wanted, client = ctx.terms.log_level, link.client
-    if wanted is None or not client.supports("logging"):
-        return
-    if client.log_level is None or severity(wanted) < severity(client.log_level):
-        with contextlib.suppress(RemoteError):  # a log level is no reason to fail the call
-            await client.send(SET_LEVEL, {"level": wanted})
-
-
-async def _with_pages_opened(ctx: Context, link: Link, params: Json) -> Json:
-    """An old server may refuse a call until the user has been to a page. Now that is a question, and then a retry."""
-    for _ in range(ctx.server.limits.rounds):
+            result = await self._send(self._params())
         try:
-            return await _send(ctx, link, params)
+            result = checked(ctx.route.method, result)
+        except ValidationError as error:
+            problem = f"The upstream's result for {ctx.method} is invalid: {explain(error)}"
+            raise McpError(INTERNAL_ERROR, problem) from None
+        if ctx.method == "tools/list":
+            link.tools.learn(result["tools"])
+        elif not self._upstream.handshake:
+            await self._note(result)
+        return result
+
+    async def _note(self, result: Json) -> None:
+        """Prepare for what follows a stateless server's result."""
+        ctx, link, kind = self._ctx, self._link, result.get("resultType")
+        if kind == INPUT_REQUIRED:
+            link.pin(ctx.server.limits.question)
+            result["requestState"] = STATE + encode([link.id, result.get("requestState")]).decode()
+        elif kind in TASKS.results:
+            life = result.get("ttlMs")
+            link.pin(min(life, LONGEST_TASK * 1000) / 1000 if type(life) is int else LONGEST_TASK)
+            link.tasks[str(result.get("taskId"))] = None
+            if len(link.tasks) > ctx.server.limits.subscriptions:
+                del link.tasks[next(iter(link.tasks))]
+        elif self._calls_tool and self._downstream.handshake and type(result.get("structuredContent")) is dict:
+            # An object is wrapped only where the tool's schema was.
+            ctx.shape = tool_shaper(self._downstream, (await self._tool()).output_schema)
+
+    async def _tool(self) -> Tool:
+        link, name = self._link, self._ctx.params.name
+        return link.tools.known.get(name) or await link.tools.find(name, link.terms_of(self._ctx))
+
+    async def _check_headers(self) -> None:
+        """What stands in front of the bridge may trust the headers, so they must say what the body does."""
+        if self._wrong_header(await self._tool()) is not None:
+            self._link.tools.forget()  # the client may have seen a newer list
+            if (name := self._wrong_header(await self._tool())) is not None:
+                raise mismatch(name, self._ctx.headers)
+
+    def _wrong_header(self, tool: Tool) -> str | None:
+        ctx = self._ctx
+        if not tool.header_params:
+            return None
+        mirrors = mirrored(ctx.server.table, ctx.method, ctx.request.params, tool.header_params)
+        return next((name for name, value in mirrors if not agrees(ctx.headers.get(name), value)), None)
+
+    def _params(self) -> Json:
+        ctx, link = self._ctx, self._link
+        params = to_wire(ctx.params)
+        if ctx.request_state is not None:
+            params["requestState"] = unwrap_state(ctx)[1]
+        if self._calls_tool and "task" in params and not (ctx.route.method.taskable and self._offers_tasks()):
+            del params["task"]  # as a receiver without tasks would
+        if self._upstream.handshake:
+            return params
+        # Logs name no call, so one that shares its link with others must cause none.
+        heard = not link.tenant.crowd or link.audience() == [ctx]
+        return with_meta(params, {**link.terms_of(ctx), META_LOG_LEVEL: ctx.terms.log_level if heard else None})
+
+    async def _send(self, params: Json) -> Json:
+        ctx, client = self._ctx, self._link.client
+        options: Any = {"timeout": None, "max_timeout": None, "cache": False}
+        if (token := ctx.meta.get("progressToken")) is not None:
+            if self._calls_tool and "task" in params:
+                params = with_meta(params, {"progressToken": lasting_token(token)})
+            else:
+                options["on_progress"] = ctx.report
+        try:
+            if self._calls_tool and not carries_tasks(self._downstream, self._upstream):
+                return await self._call_without_tasks(params, options)
+            return await client.send(ctx.method, params, **options)
+        except TaskCancelled as error:
+            raise McpError(INTERNAL_ERROR, f"The upstream cancelled the task behind this call: {error}") from None
+
+    # Tasks
+
+    def _offers_tasks(self) -> bool:
+        return is_core(self._upstream) and self._link.client.supports(CORE_CAPABILITY)
+
+    async def _call_without_tasks(self, params: Json, options: Any) -> Json:
+        """The client cannot be handed a task. If the tool runs only as one, the bridge follows it to its result."""
+        client = self._link.client
+        if self._offers_tasks() and (await self._tool()).needs_task:
+            return await client.tasks.call(
+                Call(client, CALL, {**params, "task": {}}, options), await client.connected()
+            )
+        try:
+            return await client.send(CALL, params, **options)
         except RemoteError as error:
-            if error.code != URL_ELICITATION_REQUIRED or not (questions := _pages(ctx, error.data)):
+            if self._upstream.handshake or not _wants_tasks(error):
                 raise
-            asks = {str(index): link.relay.put(ctx, question) for index, question in enumerate(questions)}
-            if any(answer["action"] != "accept" for answer in (await gather_answers(asks)).values()):
-                raise
-    raise InvalidRequest(f"{ctx.method} still asks for a page to be opened after {ctx.server.limits.rounds} rounds")
+        declared = declare(copy.deepcopy(meta_of(params)[META_CLIENT_CAPABILITIES]), CAPABILITY, self._upstream)
+        params = params_to_wire(METHODS[CALL], with_meta(params, {META_CLIENT_CAPABILITIES: declared}))
+        return await client.tasks.follow(
+            Call(client, CALL, params, options), await client.send(CALL, params, **options)
+        )
+
+    # An old server and a stateless client
+
+    async def _lower_log_level(self) -> None:
+        """The server has one level for all calls, so it gets the lowest that any has asked for."""
+        wanted, client = self._ctx.terms.log_level, self._link.client
+        if wanted is None or not client.supports("logging"):
+            return
+        if client.log_level is None or severity(wanted) < severity(client.log_level):
+            with contextlib.suppress(RemoteError):  # a log level is no reason to fail the call
+                await client.send(SET_LEVEL, {"level": wanted})
+
+    async def _send_with_pages(self, params: Json) -> Json:
+        """The server may refuse a call until the user has been to a page. Now that is a question, and a retry."""
+        ctx = self._ctx
+        for _ in range(ctx.server.limits.rounds):
+            try:
+                return await self._send(params)
+            except RemoteError as error:
+                if error.code != URL_ELICITATION_REQUIRED or not (pages := self._pages(error.data)):
+                    raise
+                asks = {str(index): self._link.relay.put(ctx, page) for index, page in enumerate(pages)}
+                if any(answer["action"] != "accept" for answer in (await gather_answers(asks)).values()):
+                    raise
+        return await self._send(params)
+
+    def _pages(self, data: Any) -> list[Json]:
+        """The questions in such a refusal; none if this call cannot ask them."""
+        ctx = self._ctx
+        if ctx.route.method.asks:
+            with contextlib.suppress(KeyError, TypeError, ValueError, McpError):
+                return [ctx.question(ELICIT, params_to_wire(METHODS[ELICIT], page)) for page in data["elicitations"]]
+        return []
 
 
-def _pages(ctx: Context, data: Any) -> list[Json]:
-    """The questions in such a refusal; none if this call cannot ask them."""
-    if ctx.route.method.asks:
-        with contextlib.suppress(KeyError, TypeError, ValueError, McpError):
-            return [ctx.question(ELICIT, params_to_wire(METHODS[ELICIT], page)) for page in data["elicitations"]]
-    return []
-
-
-def _remember_task(link: Link, task: Json, most: int) -> None:
-    lifetime = task.get("ttlMs")
-    _pin(link, lifetime / 1000 if isinstance(lifetime, int) and lifetime < LONGEST_PIN * 1000 else LONGEST_PIN)
-    link.tasks[str(task.get("taskId"))] = None
-    if len(link.tasks) > most:
-        del link.tasks[next(iter(link.tasks))]
-
-
-def _pin(link: Link, seconds: float) -> None:
-    link.pinned_until = max(link.pinned_until, time.monotonic() + seconds)
+def _wants_tasks(error: RemoteError) -> bool:
+    required = error.data.get("requiredCapabilities") if isinstance(error.data, dict) else None
+    refused = error.code == MISSING_REQUIRED_CLIENT_CAPABILITY
+    return refused and isinstance(required, dict) and extension_settings(required, TASKS.id) is not None

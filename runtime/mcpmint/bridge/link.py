@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import logging
 import time
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mcpmint.bridge.carrying import client_capabilities
 from mcpmint.bridge.relay import Relay
+from mcpmint.bridge.tools import Tools
+from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO
 
 if TYPE_CHECKING:
     from mcpmint.bridge.watching import Watch
     from mcpmint.client.app import Client
-    from mcpmint.client.session import Agreement
+    from mcpmint.client.session import Agreement, ClientSession
     from mcpmint.context import Context
     from mcpmint.server.terms import Terms
     from mcpmint.wire import Json
     from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
 
 _numbers = itertools.count(1)
 
@@ -39,6 +46,8 @@ class Tenant:
     def __init__(self, *, crowd: bool) -> None:
         self.crowd = crowd
         self.links: list[Link] = []
+        self.turns: defaultdict[Need, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """The queues for a link. Only the first in each looks for one."""
         self.watches: set[Watch] = set()
         self.standing: Context | None = None
         """Speaks to a session outside any call."""
@@ -57,6 +66,8 @@ class Link:
         self.calls: dict[Context, set[asyncio.Task[Any]]] = {}
         """The calls in flight, oldest first, each with the questions that it carries."""
         self.streams = 0
+        self.watched = False
+        """It feeds every stream of its tenant."""
         self.need = Need()
         self.used = False
         """It has run something that may have left state or work behind."""
@@ -70,8 +81,9 @@ class Link:
         self.pinned_until = 0.0
         """The upstream may hold a task or a parked call until then."""
         self.tasks: dict[str, None] = {}
-        self.tools: dict[str, Json] = {}
-        self.knows_all_tools = False
+        """The ids of the tasks that it runs, oldest first."""
+        self.tools = Tools(client)
+        self._session: ClientSession | None = None
         self.relay = client.answers = Relay(self)
         self.started = asyncio.create_task(client.connect())
 
@@ -88,24 +100,50 @@ class Link:
     def idle(self) -> bool:
         return not self.calls and not self.streams
 
-    async def connected(self) -> None:
-        """Wait for the first connection, or make another if it was lost."""
+    async def connected(self) -> bool:
+        """Wait for the first connection, or make another if it was lost. True for the first caller on each."""
         if not self.started.done():
             await asyncio.wait([self.started])
         if not self.started.cancelled():
             self.started.result()
-        await self.client.connected()
+        session, last = await self.client.connected(), self._session
+        if session is last:
+            return False
+        if last is not None:
+            log.warning("Connected to the upstream again, after: %s", last.closed)
+            self.tools.forget()
+        self._session = session
+        return True
 
     async def close(self) -> None:
         self.started.cancel()
         await asyncio.wait([self.started])
         await self.client.close()
 
+    def terms_of(self, ctx: Context) -> Json:
+        """For a stateless upstream, the `_meta` that puts the caller's terms in place of the link's."""
+        if self.revision.handshake:
+            return {}
+        terms = ctx.terms
+        meta = {META_CLIENT_CAPABILITIES: client_capabilities(terms, self.revision, self.client.table.settings)}
+        return meta if terms.client_info is None else {**meta, META_CLIENT_INFO: terms.client_info}
+
+    def pin(self, seconds: float) -> None:
+        self.pinned_until = max(self.pinned_until, time.monotonic() + seconds)
+
     def enter(self, ctx: Context, need: Need) -> None:
         self.private = not self.used and not self.calls
         if not self.calls:
             self.need = need
         self.calls[ctx] = set()
+
+    async def feed_streams(self) -> None:
+        """What a call changes here must reach the tenant's streams, unless nothing of this link outlasts the call."""
+        if self.need.fresh:
+            self.watched = False
+        elif not self.watched:
+            self.watched = True
+            await asyncio.gather(*(watch.follow(self) for watch in self.tenant.watches))
 
     def suits(self, need: Need, handshake: bool) -> bool:
         """Whether a crowd's call may run here now."""

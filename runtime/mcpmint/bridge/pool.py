@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import logging
 import time
 from typing import TYPE_CHECKING
 
@@ -16,10 +18,13 @@ if TYPE_CHECKING:
     from mcpmint.client.app import Client
     from mcpmint.server.terms import Terms
 
+log = logging.getLogger("mcpmint")
+
 STARTING = 4
 """Links that one crowd may be opening at once: a burst of short calls is over before more would be ready."""
-PATIENCE = 30.0
-"""Seconds that a call waits for a link while none at all comes free."""
+GRACE = 10.0
+"""Seconds for which a session whose client is not there keeps its link, when another client needs the place."""
+TICK = 1.0
 
 
 class Pool:
@@ -29,31 +34,61 @@ class Pool:
         self._size = size
         self._idle = idle
         self._closing: set[asyncio.Task[None]] = set()
-        self._waiters: dict[asyncio.Future[None], None] = {}
+        self._changed = asyncio.Event()
         self._timers: dict[Link, asyncio.TimerHandle] = {}
 
     async def find(self, tenant: Tenant, terms: Terms, need: Need, handshake: bool) -> Link:
         """A link that may still be connecting. The caller must take its place there before it next waits."""
-        while True:
-            for link in tenant.links:
-                if not tenant.crowd or link.suits(need, handshake):
-                    return link
-            if sum(not link.started.done() for link in tenant.links) >= STARTING:
-                await self._change(None)
-            elif len(self.links) + len(self._closing) < self._size:
-                return self._open(tenant, terms)
-            else:
-                if not self._closing and (spare := self._spare()) is not None:
-                    self.drop(spare)
-                await self._change(PATIENCE)
+        turn = tenant.turns[need]
+        if not turn.locked() and (link := self._free(tenant, terms, need, handshake)):
+            return link
+        async with turn:
+            began = time.monotonic()
+            while (link := self._free(tenant, terms, need, handshake)) is None:
+                if self._full and not self._closing and not self._make_room(began):
+                    log.warning("Refused a client: all %d connections to the upstream are held", self._size)
+                    message = f"All {self._size} of the bridge's connections to its server are held; try again later"
+                    raise McpError(INTERNAL_ERROR, message)
+                self._changed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(TICK):
+                        await self._changed.wait()
+            return link
+
+    @property
+    def _full(self) -> bool:
+        return len(self.links) + len(self._closing) >= self._size
+
+    def _free(self, tenant: Tenant, terms: Terms, need: Need, handshake: bool) -> Link | None:
+        for link in tenant.links:
+            if not tenant.crowd or link.suits(need, handshake):
+                return link
+        if self._full or sum(not link.started.done() for link in tenant.links) >= STARTING:
+            return None
+        return self._open(tenant, terms)
+
+    def _make_room(self, began: float) -> bool:
+        """Close the link that will be missed least. False if there is no hope of one."""
+        now = time.monotonic()
+        idle = sorted((link for link in self.links if link.idle), key=lambda link: link.last_used)
+        for link in idle:
+            if link.tenant.crowd and link.pinned_until <= now:
+                self.drop(link)
+                return True
+        # Many clients never end their sessions. One that does come back is told to begin another.
+        for link in idle:
+            standing = link.tenant.standing
+            if standing is not None and not standing.session.busy and link.last_used + GRACE <= now:
+                standing.session.close()
+                return True
+        return now <= began + GRACE or any(link.tenant.crowd and link.calls for link in self.links)
 
     def release(self, link: Link) -> None:
         """A call or a stream has left the link."""
         link.last_used = time.monotonic()
         if link.retired and link.idle:
             self.drop(link)
-        elif self._waiters:
-            self._wake()
+        self._changed.set()
 
     def drop(self, link: Link) -> None:
         if link in self.links:
@@ -75,16 +110,11 @@ class Pool:
         self.links.add(link)
         tenant.links.append(link)
         link.started.add_done_callback(
-            lambda started: self.drop(link) if started.cancelled() or started.exception() else self._wake()
+            lambda started: self.drop(link) if started.cancelled() or started.exception() else self._changed.set()
         )
         if tenant.crowd:
             self._expire(link)
         return link
-
-    def _spare(self) -> Link | None:
-        now = time.monotonic()
-        spare = (link for link in self.links if link.tenant.crowd and link.idle and link.pinned_until <= now)
-        return min(spare, key=lambda link: link.last_used, default=None)
 
     def _expire(self, link: Link) -> None:
         left = max(link.last_used + self._idle, link.pinned_until) - time.monotonic() if link.idle else self._idle
@@ -93,22 +123,6 @@ class Pool:
         else:
             self._timers[link] = asyncio.get_running_loop().call_later(min(left, self._idle), self._expire, link)
 
-    async def _change(self, patience: float | None) -> None:
-        waiter = asyncio.get_running_loop().create_future()
-        self._waiters[waiter] = None
-        try:
-            await asyncio.wait_for(waiter, patience)
-        except TimeoutError:
-            message = f"All {self._size} of the bridge's connections to the upstream server are in use; try again later"
-            raise McpError(INTERNAL_ERROR, message) from None
-        finally:
-            del self._waiters[waiter]
-
     def _closed(self, closing: asyncio.Task[None]) -> None:
         self._closing.discard(closing)
-        self._wake()
-
-    def _wake(self) -> None:
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        self._changed.set()

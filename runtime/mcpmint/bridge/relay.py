@@ -7,7 +7,7 @@ import contextlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.bridge.carrying import checked, client_capabilities
+from mcpmint.bridge.carrying import client_capabilities
 from mcpmint.capabilities import applies
 from mcpmint.client.answers import IGNORABLE, Answers
 from mcpmint.context import severity
@@ -55,12 +55,12 @@ class Relay(Answers):
         return client_capabilities(self._link.terms, revision, self.table.settings)
 
     def finish(self, method: Method[Any, Any], params: Json, returned: Any) -> Json:
-        return checked(method, returned or {})
+        return self.table.result_to_wire(method, returned)  # with no defaults: the client has had its say
 
     async def notified(self, name: str, params: Json, session: ClientSession) -> None:
         link = self._link
         if name == TOOLS_CHANGED:
-            link.tools, link.knows_all_tools = {}, False
+            link.tools.forget()
         if (row := self.table.find(name, session.revision, "server", "notification")) is not None:
             await link.tenant.ready.wait()
             try:

@@ -42,8 +42,7 @@ class Watch:
         try:
             await self._attach(self._home)
             tenant.watches.add(self)
-            # A call that must have its link to itself would see the server log our subscriptions.
-            for link in [link for link in tenant.links if link.started.done() and not (link.calls and link.need.fresh)]:
+            for link in [link for link in tenant.links if link.watched]:
                 await self.follow(link)
             return await self._ctx.server.changes.stream(
                 self._ctx, self.accepted, self._listener.set_result, self._ended
@@ -72,7 +71,7 @@ class Watch:
 
     async def _feed(self, link: Link, opened: asyncio.Future[None]) -> None:
         try:
-            async with Subscription(link.client, self._wanted) as subscription:
+            async with Subscription(link.client, self._wanted, meta=link.terms_of(self._ctx)) as subscription:
                 self._accept(subscription.accepted)
                 opened.set_result(None)
                 listener = await asyncio.shield(self._listener)

@@ -6,34 +6,75 @@ import contextlib
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from mcpmint.bridge import Bridge
 from mcpmint.cli import BadCall
-from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, Reach, target_options
-from mcpmint.cli.terminal import show_warnings
+from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, Reach, talk, target_options
+from mcpmint.cli.terminal import note, show_warnings
 from mcpmint.client.app import Client
 from mcpmint.transcripts.recorder import Recorder
 from mcpmint.transports.child import Stdio
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 OWN_SECRETS = (TOKEN_VARIABLE, "MCPMINT_SECRET")
+POOL_OPTIONS = ("max_connections", "idle", "isolate")
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 @click.command("bridge", epilog=TARGET_HELP)
 @click.argument("target", nargs=-1)
+@click.option("--http", "port", type=click.IntRange(0, 65535), metavar="PORT", help="Serve HTTP, not stdio.")
+@click.option("--host", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1.")
+@click.option("--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="A name that clients use for it.")
+@click.option("--allow-origin", "allowed_origins", multiple=True, metavar="URL", help="A web page that may call it.")
+@click.option("--max-connections", type=click.IntRange(min=1), metavar="N", help="To TARGET. Default: 32.")
+@click.option(
+    "--idle",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SECONDS",
+    help="When a connection of stateless clients is closed. Default: 600.",
+)
+@click.option("--isolate", is_flag=True, help="Give each stateless call to an old server a new connection.")
 @click.option("--record", type=FILE, help="Append the clients' traffic to a transcript, for `mcpmint check`.")
 @click.option("--record-upstream", type=FILE, help="Append the traffic with TARGET to a transcript.")
 @target_options
-def command(target: tuple[str, ...], reach: Reach, record: Path | None, record_upstream: Path | None) -> None:
-    """Present TARGET, a server of any revision and transport, as a server of every revision."""
+def command(
+    target: tuple[str, ...],
+    reach: Reach,
+    port: int | None,
+    record: Path | None,
+    record_upstream: Path | None,
+    **http_options: Any,
+) -> None:
+    """Present TARGET, a server of any revision and transport, as a server of every revision.
+
+    --timeout bounds only connecting: a call may take as long as its client waits.
+
+    \b
+    Examples:
+      mcpmint bridge -- npx -y @modelcontextprotocol/server-everything
+      mcpmint bridge https://mcp.example.com/mcp
+      mcpmint bridge --http 8000 --record talk.jsonl server.py
+    """
+    given = {name: value for name, value in http_options.items() if value}
+    if given and port is None:
+        flags = [option.opts[0] for option in click.get_current_context().command.params if option.name in given]
+        raise BadCall(f"{', '.join(flags)} can be used only with --http PORT")
+    reach.resolve(target)
+    show_warnings()
     with contextlib.ExitStack() as stack:
-        reach.resolve(target)
-        bridge = Bridge(partial(_client, reach, target, _recorder(stack, record_upstream), inherit=True))
+        connect = partial(_client, reach, target, _recorder(stack, record_upstream), inherit=port is None)
+        bridge = Bridge(connect, **{name: given.pop(name) for name in POOL_OPTIONS if name in given})
         bridge.recorder = _recorder(stack, record)
-        show_warnings()
-        bridge.run()
+        if port is None:
+            return bridge.run()
+        talk(bridge.check())
+        if given.get("host", LOOPBACK[0]) not in LOOPBACK:
+            note("The bridge asks for no token: whoever can reach this address can use the server as you.")
+        bridge.run("http", port=port, **given)
 
 
 def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, *, inherit: bool) -> Client:
@@ -41,8 +82,8 @@ def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, *,
     client.recorder = recorder
     if inherit and isinstance(client.transport, Stdio):
         # A host that starts the bridge in a server's place means its variables for that server.
-        given = {name: value for name, value in os.environ.items() if name not in OWN_SECRETS}
-        client.transport.env = given | client.transport.env
+        ours = {name: value for name, value in os.environ.items() if name not in OWN_SECRETS}
+        client.transport.env = ours | client.transport.env
     return client
 
 
