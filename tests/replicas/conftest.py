@@ -25,7 +25,7 @@ class Site(Cluster):
         )
 
     def client(self, revision, at=None, user="alice", **options):
-        """Through nginx, or straight to one replica. No timeout of the client's may stand in for the server's answer."""
+        """Through nginx, or straight to one replica. No client timeout may stand in for the server's answer."""
         url = self.url if at is None else f"http://127.0.0.1:{at.port}/mcp"
         return Client(url, revision=revision, auth=user, **{"on_elicit": accept, "timeout": None, **options})
 

@@ -1,8 +1,10 @@
 """What is special to Redis: its URL, its absence, and its failures."""
 
 import asyncio
+import socket
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 
@@ -45,6 +47,11 @@ def test_a_bad_url_is_refused_at_once_and_not_repeated(url):
     with pytest.raises(ValueError, match="URL") as raised:
         Server("x", store=url)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_client_object_is_not_a_store():
+    with pytest.raises(TypeError, match="not a Redis"):
+        Server("x", store=Inspector(host="cache.invalid"))
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -110,6 +117,36 @@ async def test_a_bad_option_is_explained_in_the_log(redis, caplog, option):
         with pytest.raises(StoreError):
             await server.replica.join()
     assert option.partition("=")[0] in caplog.text
+
+
+async def round_trip(url):
+    server = Server("x", store=url)
+    async with server.running():
+        server.replica.on("echo", lambda body: body)
+        address = await server.replica.join()
+        await asyncio.sleep(0.1)
+        return await server.replica.ask(address, "echo", {"a": 1}) == {"a": 1}
+
+
+async def test_options_meant_for_other_users_of_the_url_do_no_harm(redis, caplog):
+    assert await round_trip(f"{redis.url}?protocol=3&socket_timeout=0.02&decode_responses=1&health_check_interval=1")
+    assert "unavailable" not in caplog.text
+
+
+async def test_a_unix_socket(tmp_path):
+    with installed(), tempfile.TemporaryDirectory() as short, Redis(tmp_path, "--unixsocket", f"{short}/s"):
+        assert await round_trip(f"unix://{short}/s?db=1")
+
+
+async def test_a_demoted_primary_is_given_up(own_redis):
+    server = Server("x", store=own_redis.url)
+    with Inspector.from_url(own_redis.url) as inspector, socket.create_server(("127.0.0.1", 0)) as new_primary:
+        async with server.running():
+            await server.store.put("a", {}, 60)
+            inspector.replicaof(*new_primary.getsockname())
+            with pytest.raises(StoreError):
+                await server.store.put("a", {}, 60)
+            await eventually(lambda: inspector.info()["connected_clients"] == 1)
 
 
 async def test_databases_share_no_messages(redis, name):

@@ -390,13 +390,11 @@ def _decorate(register: Callable[[F], F], function: Any) -> Any:
 
 
 def _backend(store: str | Backend, limits: Limits) -> Backend | None:
-    if not isinstance(store, str):
-        return store
-    if not store:
+    if store == "":
         return None
-    from mcpmint.store.urls import backend_at
+    from mcpmint.store.urls import backend_of
 
-    return backend_at(store, limits.store)
+    return backend_of(store, limits.store)
 
 
 def _secrets(text: str) -> list[str]:

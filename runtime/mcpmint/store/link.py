@@ -8,7 +8,8 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from redis.asyncio import ConnectionPool
-from redis.exceptions import ResponseError
+from redis.asyncio.connection import parse_url
+from redis.exceptions import ReadOnlyError, ResponseError
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -18,13 +19,16 @@ if TYPE_CHECKING:
 # Time is counted in ticks, so that a blocked event loop is not taken for a silent store.
 TICKS = 10
 
+# Whatever the URL says: the reader waits for ever, and tells messages from replies as RESP2 frames them.
+NEEDED = {"protocol": 2, "socket_timeout": None}
+
 
 class Link:
     """It lasts until the first failure of its connection. Replies are values, or the exception in their place."""
 
     def __init__(self, url: str, timeout: float, on_message: Callable[[bytes], None] | None = None) -> None:
-        pool = ConnectionPool.from_url(url, protocol=2, socket_timeout=None, socket_keepalive=True)
-        self.settings = pool.connection_kwargs
+        self.settings: dict[str, Any] = {**parse_url(url), **NEEDED}
+        pool = ConnectionPool(**self.settings)
         self.failure: Exception | None = None
         self._timeout = timeout
         self._on_message = on_message
@@ -78,6 +82,8 @@ class Link:
         while True:
             try:
                 value = await connection.read_response(disable_decoding=True)
+            except ReadOnlyError:
+                raise  # after a failover, a new connection finds the new primary
             except ResponseError as error:
                 value = error
             if self._on_message is not None and isinstance(value, list) and value[0] == b"message":

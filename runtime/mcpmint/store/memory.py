@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from itertools import islice
 from typing import TypeAlias
 
@@ -131,7 +132,7 @@ class MemoryBackend(Backend):
             self._due = sorted((expiry, place) for place, expiry in self._expiries.items())
         if self._sweeping is not (loop := asyncio.get_running_loop()):
             self._sweeping = loop
-            loop.call_later(SWEEP_SECONDS, self._sweep_idle, loop)
+            loop.call_later(SWEEP_SECONDS, self._sweep_idle, loop, context=Context())
 
     def _sweep_idle(self, loop: asyncio.AbstractEventLoop) -> None:
         """Memory is given back even if no operation comes."""

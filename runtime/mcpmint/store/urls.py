@@ -11,9 +11,13 @@ MEMORY = "memory"
 SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
 
 
-def backend_at(url: str, timeout: float) -> Backend | None:
+def backend_of(store: str | Backend, timeout: float) -> Backend | None:
     """None for this process's own memory. Nothing is connected yet."""
-    scheme, _, rest = url.strip().partition("://")
+    if isinstance(store, Backend):
+        return store
+    if not isinstance(store, str):
+        raise TypeError(f"A store is a URL or a mcpmint.store.Backend, not a {type(store).__name__}")
+    scheme, _, rest = store.strip().partition("://")
     if scheme.lower() == MEMORY and not rest:
         return None
     if scheme.lower() not in SCHEMES or not rest:

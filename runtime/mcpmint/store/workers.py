@@ -50,4 +50,6 @@ def _may_ask(server: Server) -> str | None:
                 return f"the {shelf.noun} {name!r}"
     if server.handlers:
         return f"the handler of {next(iter(server.handlers))!r}"
+    if server.fallback is not None:
+        return "the handler of unknown methods"
     return "a middleware" if server.middlewares else None
