@@ -52,9 +52,13 @@ class Table:
         """By `resultType`. A class is imported when it is looked up."""
         self.result_needs: dict[str, str] = {}
         """The capability of the extension that adds each of `results`."""
-        for item in extensions:
-            entry: Any = item if type(item) is tuple else (item,)
-            self.add(*entry)
+        self.extend(extensions)
+
+    def extend(self, extensions: Extensions) -> None:
+        # One id and one Extension are both iterable, so either would pass for a list of others.
+        items: Any = [extensions] if isinstance(extensions, str) or hasattr(extensions, "id") else extensions
+        for item in items:
+            self.add(*(item if type(item) is tuple else (item,)))
 
     def add(self, extension: Extension | str, settings: Json | None = None) -> None:
         name = extension if isinstance(extension, str) else extension.id

@@ -109,7 +109,8 @@ class Client(Calls):
         self.limits = limits or Limits()
         self.follows_tasks = tasks and answer_questions
         built_in = [ext_tasks.EXTENSION] if self.follows_tasks else []
-        self.table = Table([*built_in, *self.transport.extensions, *extensions])
+        self.table = Table([*built_in, *self.transport.extensions])
+        self.table.extend(extensions)
         self.answers = Answers(self.table, to_wire(capabilities or {}))
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
         callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}

@@ -12,7 +12,16 @@ from pydantic_core import ValidationError
 
 from mcpmint.client.requests import answer_all
 from mcpmint.client.subscriptions import Subscription
-from mcpmint.errors import McpError, ProtocolError, RemoteError, RequestTimeout, TaskCancelled, TransportError, explain
+from mcpmint.errors import (
+    HttpError,
+    McpError,
+    ProtocolError,
+    RemoteError,
+    RequestTimeout,
+    TaskCancelled,
+    TransportError,
+    explain,
+)
 from mcpmint.outbound import call_back
 from mcpmint.peer import PROGRESS
 from mcpmint.tasks.dialects import ENDED, FILTER, GET, META_PROGRESS, RENAMED, RESULT, UPDATE, is_core
@@ -207,4 +216,6 @@ class Follower:
 
 
 def _passing(error: BaseException) -> bool:
+    if isinstance(error, HttpError):
+        return error.status >= 500 or error.status in (408, 429)
     return isinstance(error, TransportError) or (isinstance(error, RemoteError) and error.code == INTERNAL_ERROR)
