@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import http.client
 import json
 import time
 from urllib.parse import urlsplit
@@ -116,10 +117,20 @@ async def test_methods_paths_and_content_types():
 async def test_a_large_body_is_refused_before_it_is_read():
     async with serving(shop(limits={"message_bytes": 1000})) as wire:
         async with raw_post(wire, {"content-length": 10**12}) as (reader, _):
-            assert b"413" in (answer := await reader.read()) and b"limits.message_bytes" in answer
+            assert b" 413 " in await reader.readuntil(b"limits.message_bytes")
         async with raw_post(wire, {"transfer-encoding": "chunked"}) as (reader, writer):
             writer.write((b"200\r\n" + b" " * 0x200 + b"\r\n") * 2)
             assert b" 413 " in await reader.readline()
+
+
+async def test_a_client_that_sends_all_before_it_reads_still_gets_the_413():
+    def post(address):
+        with contextlib.closing(http.client.HTTPConnection(address.hostname, address.port)) as connection:
+            connection.request("POST", "/mcp", b" " * 16_000_000, {"content-type": "application/json"})
+            return connection.getresponse().status
+
+    async with serving(shop(limits={"message_bytes": 1000})) as wire:
+        assert await asyncio.to_thread(post, urlsplit(wire.url)) == 413
 
 
 async def test_a_body_may_come_in_pieces_but_not_for_ever():

@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from mcpmint.store import MemoryBackend
+from mcpmint.store import MemoryBackend, StoreError
 from tests.http.serving import BOTH, call, initialize, notification, request, serving, text, until
 from tests.http.shop import shop
 from tests.store.conftest import own_redis, redis  # noqa: F401
@@ -433,3 +433,28 @@ async def test_while_the_store_is_down_sessions_get_503_and_plain_calls_go_on(ow
         own_redis.start()
         while (await pair.wires[0].post(initialize())).status != 200:
             await asyncio.sleep(0.05)
+
+
+class Unsteady(MemoryBackend):
+    down = False
+
+    async def get(self, key):
+        if self.down:
+            raise StoreError
+        return await super().get(key)
+
+
+async def test_an_answer_or_a_cancellation_waits_for_the_store():
+    async with pair_on(store := Unsteady(), output_bytes=5000) as pair:
+        here, there = await pair.session()
+        asking, running = await here.post(call("confirm")), await here.post(message := call("wait", reports=True))
+        question = await asking.next()
+        store.down = True
+        assert (await there.but(mcp_session_id="0" * 32).post(answer(question, "cancel"))).status == 202
+        assert (await there.post(answer(question))).status == 202
+        assert (await here.post(notification("notifications/cancelled", requestId=message["id"]))).status == 202
+        assert (await there.post(answer(question, "x" * 5000))).status == 503
+        store.down = False
+        assert text(*await asking.rest()) == "accept"
+        await running.rest()
+        await until(lambda: pair.first.seen == ["waiting", "cancelled"])

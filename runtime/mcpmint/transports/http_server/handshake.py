@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
 from mcpmint.errors import McpError
+from mcpmint.peer import CANCELLED
 from mcpmint.store import StoreError
 from mcpmint.transports import sse
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
+from mcpmint.transports.http_server.deferred import Deferred
 from mcpmint.transports.http_server.events import ENDED, STANDALONE, Event
 from mcpmint.transports.http_server.outlet import Outlet
 from mcpmint.transports.http_server.request import Refused, is_request
 from mcpmint.transports.http_server.streams import Call, Opening, Resumed, Sideways
-from mcpmint.wire import is_request_id
+from mcpmint.wire import encode, is_request_id
 from mcpmint_types import INTERNAL_ERROR, revision
 
 if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
     from mcpmint.transports.http_server.request import Request
     from mcpmint.transports.http_server.session import HttpSession
     from mcpmint.transports.http_server.sessions import Sessions
@@ -32,6 +37,7 @@ class Handshake:
     def __init__(self, sessions: Sessions) -> None:
         self.sessions = sessions
         self.server = sessions.server
+        self._deferred = Deferred(self.server)
 
     async def initialize(self, request: Request) -> None:
         session = await self.sessions.open(request)
@@ -46,10 +52,9 @@ class Handshake:
                 await self.sessions.discard(session)
 
     async def post(self, request: Request) -> None:
-        session = await self._find(request)
-        with session.visited():
-            await self._pass_on(session, request.message)
-            await self._serve(Call(request, session, _request_ids(request.message)), session)
+        if (session := await self._reach(request, partial(self._find, request))) is not None:
+            with session.visited():
+                await self._serve(Call(request, session, _request_ids(request.message)), session)
 
     async def _serve(self, call: Call, session: HttpSession) -> None:
         message = call.request.message
@@ -62,6 +67,27 @@ class Handshake:
         else:
             call.finished = True
             await call.request.accepted()
+
+    async def _reach(self, request: Request, find: Callable[[], Awaitable[HttpSession]]) -> HttpSession | None:
+        """The session that a POST is for. None if the message was accepted, to be delivered when the store is back."""
+        message = request.message
+
+        async def deliver() -> None:
+            await self._pass_on(session := await find(), message)
+            if session.awaits(message):
+                session.receive(message, session.standalone)
+
+        try:
+            await self._pass_on(session := await find(), message)
+            return session
+        except StoreError:
+            ends_a_wait = (
+                type(message) is dict and message.get("method") in (None, CANCELLED) and not is_request(message)
+            )
+            if not (ends_a_wait and self._deferred.keep(deliver, len(encode([message, request.headers])))):
+                raise
+        await request.accepted()
+        return None
 
     async def _pass_on(self, session: HttpSession, message: Any) -> None:
         """Give the other replicas what concerns a call that is not here."""
@@ -163,10 +189,11 @@ class Handshake:
             await self.sessions.discard(session)
 
     async def post_old(self, request: Request, session_id: str) -> None:
-        session = await self.sessions.find(session_id, request, anchored=True)
+        session = await self._reach(request, partial(self.sessions.find, session_id, request, anchored=True))
+        if session is None:
+            return
         with session.visited():
             channel = Sideways(request, session)
-            await self._pass_on(session, request.message)
             if _request_ids(request.message):
                 await channel.drain()
             session.receive(request.message, channel)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from contextvars import copy_context
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     Send: TypeAlias = Callable[[Scope], Awaitable[None]]
     Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
+LINGER_SECONDS = 2.0
 CLOSE = ((b"connection", b"close"),)
 RETRY_SOON = ((b"retry-after", b"1"),)
 _JSON_TYPE = (b"content-type", JSON.encode())
@@ -104,8 +106,19 @@ class Request:
     def _too_large(self) -> Refused:
         return Refused(413, f"The body is over {self.limits.message_bytes} bytes (limits.message_bytes)", CLOSE)
 
+    async def _linger(self) -> None:
+        """Closing a connection with input unread resets it, and a client that is still sending loses the response."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                while (await self.receive()).get("more_body"):
+                    pass
+
     async def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
         await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *self.added]})
+        if status == 413:
+            await self.send({"type": "http.response.body", "body": body, "more_body": True})
+            await self._linger()
+            body = b""
         await self.send({"type": "http.response.body", "body": body})
 
     def respond_json(self, status: int, body: bytes, headers: Headers = ()) -> Awaitable[None]:
