@@ -179,6 +179,8 @@ class Peer(ABC):
         if pending is None or pending.future.done():
             level = logging.WARNING if request_id is None else logging.DEBUG
             log.log(level, "Ignored a response to no pending request: id %r, error %.200r", request_id, error)
+            if type(result) is dict:
+                self.unclaimed(result)
         elif error is None and type(result) is dict:
             pending.future.set_result(result)
         elif type(error) is dict and type(error.get("code")) is int:
@@ -259,10 +261,16 @@ class Peer(ABC):
             if cancellable and self.closed is None and not pending.answered:
                 reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
                 self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
+            elif pending.future.done() and not pending.future.cancelled() and pending.future.exception() is None:
+                self.unclaimed(pending.future.result())
             raise
         finally:
             pending.stop_clock()
             del self.pending[request_id]
+
+    def unclaimed(self, result: Json) -> None:
+        """A result crossed with its caller's giving up."""
+        return
 
     def owed_until(self, since: float) -> float:
         """The last moment at which this side owed an answer that a call begun at `since` may have needed."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from mcpmint.client.session import ClientSession
+    from mcpmint.limits import Limits
     from mcpmint.wire import Json
     from mcpmint_types import Method
 
@@ -89,10 +90,7 @@ async def _further_rounds(call: Call, result: Json) -> Json:
 
 async def answer_all(session: ClientSession, questions: Json) -> Json:
     """Answers to `inputRequests`, by key. Closing the client cancels the callbacks."""
-    if type(questions) is not dict or not all(map(_is_question, questions.values())):
-        raise ProtocolError("The server's inputRequests are not requests")
-    if len(questions) > session.limits.in_flight:
-        raise ProtocolError(f"The server asks over {session.limits.in_flight} questions at once (Limits.in_flight)")
+    check_questions(questions, session.limits)
     answer = session.client.answers.answer
     work = asyncio.ensure_future(
         gather_answers(
@@ -108,6 +106,13 @@ async def answer_all(session: ClientSession, questions: Json) -> Json:
     finally:
         work.cancel()
         closing.cancel()
+
+
+def check_questions(questions: Json, limits: Limits) -> None:
+    if type(questions) is not dict or not all(map(_is_question, questions.values())):
+        raise ProtocolError("The server's inputRequests are not requests")
+    if len(questions) > limits.in_flight:
+        raise ProtocolError(f"The server asks over {limits.in_flight} questions at once (Limits.in_flight)")
 
 
 def _is_question(item: object) -> bool:

@@ -115,6 +115,10 @@ class ClientSession(Peer):
             return asyncio.get_running_loop().time()
         return self._answered
 
+    def unclaimed(self, result: Json) -> None:
+        if self.client.follows_tasks and ("taskId" in result or "task" in result):
+            self.client.tasks.disown(result)
+
     def abandon_calls(self) -> None:
         """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""
         if self.closed is None:

@@ -6,6 +6,7 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.shaping import shape_type
 from mcpmint.wire import meta_of
 
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ AUDIENCES = ("model", "app")
 def shows_apps(ctx: Context) -> bool:
     settings = ctx.extension(EXTENSION_ID)
     types = None if settings is None else settings.get("mimeTypes", [MIME_TYPE])
-    return isinstance(types, list) and MIME_TYPE in types
+    # In a revision whose tools have no `_meta`, none can name its page or be kept from the model.
+    tool = shape_type(ctx.terms.revision, "Tool", {"name": "", "inputSchema": {"type": "object"}, "_meta": {}})
+    return isinstance(types, list) and MIME_TYPE in types and "_meta" in tool
 
 
 class Apps:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mcpmint.client.call import Call
@@ -37,6 +38,7 @@ class ClientTasks:
         self._listed_at: object = None
         self._listing = asyncio.Lock()
         self._followed: dict[str, Request] = {}
+        self._disowning: set[asyncio.Task[None]] = set()
 
     async def start(self, params: Json, options: CallOptions) -> TaskHandle:
         marked: Any = {**options, HAND_BACK: True}
@@ -94,10 +96,7 @@ class ClientTasks:
             return result
         # These requests are part of the one call that middleware saw, and carry what it added.
         meta = {key: value for key, value in meta_of(call.params).items() if key != "progressToken"}
-
-        async def request(method: str, params: Json, **options: Unpack[CallOptions]) -> Json:
-            return await client.exchange(Call(client, method, with_meta(params, meta) if meta else params, options))
-
+        request = partial(self._request, meta)
         # The client's own `timeout` is for each request: a task that answers polls is not silent.
         timeout = call.options.get("timeout")
         default = client.max_timeout and call.options.get("timeout", 1) and max(timeout or 0, client.max_timeout)
@@ -113,6 +112,20 @@ class ClientTasks:
         finally:
             self._followed.pop(task_id, None)
 
+    async def _request(self, meta: Json, method: str, params: Json, **options: Unpack[CallOptions]) -> Json:
+        params = with_meta(params, meta) if meta else params
+        return await self._client.exchange(Call(self._client, method, params, options))
+
+    def disown(self, result: Json) -> None:
+        """Cancel a task that was created just as its caller gave up."""
+        with contextlib.suppress(ProtocolError):
+            task_id = _task_id(result)
+            if task_id and task_id not in self._followed and len(self._disowning) < self._client.limits.in_flight:
+                self._followed[task_id] = partial(self._request, {})
+                chore = asyncio.create_task(self._abandon(task_id))
+                self._disowning.add(chore)
+                chore.add_done_callback(self._disowning.discard)
+
     async def _abandon(self, task_id: str) -> None:
         """Cancel a task whose caller has gone: no one else knows its id, so no one could fetch its result."""
         if (request := self._followed.pop(task_id, None)) is not None:
@@ -121,7 +134,7 @@ class ClientTasks:
                     await request(CANCEL, {"taskId": task_id})
 
     async def abandon_all(self) -> None:
-        await asyncio.gather(*map(self._abandon, list(self._followed)))
+        await asyncio.gather(*map(self._abandon, list(self._followed)), *self._disowning)
 
     async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:
         name = call.params["name"]

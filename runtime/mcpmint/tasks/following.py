@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from mcpmint.client.requests import answer_all
+from mcpmint.client.requests import answer_all, check_questions
 from mcpmint.client.subscriptions import Subscription
 from mcpmint.errors import (
     HttpError,
@@ -117,7 +117,9 @@ class Follower:
                     state, status = await self._poll()
                     if status.status in ENDED:
                         break
-                    questions.update(state["inputRequests"] if status.status == "input_required" else {})
+                    asked = state["inputRequests"] if status.status == "input_required" else {}
+                    check_questions(asked, self._client.limits)
+                    questions.update(asked)
                     listening = listening or asyncio.create_task(self._listen())
                     await self._pause(status)
         finally:

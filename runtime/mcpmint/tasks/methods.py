@@ -147,7 +147,9 @@ class Methods:
         async def settle(key: str, question: Json) -> None:
             question = ctx.question(question["method"], related(question["params"], task_id))
             try:
-                reply = {"result": await ctx.put(question)}
+                # Unlike an ordinary call's question, this one may stay open for as long as the task may run.
+                asking = ctx.session.call(**question, timeout=None, channel=ctx.request.channel)
+                reply = {"result": await asking}
             except RemoteError as error:
                 reply = {"error": error.to_wire()}
             await records.answer(task_id, {key: reply})

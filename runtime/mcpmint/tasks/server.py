@@ -81,6 +81,8 @@ class Tasks:
 
     async def stop(self) -> None:
         """Fail the tasks that still run, and give that time to reach the store."""
+        if self._keepers and self._server.replicated:  # a result can outlast this server, so it is worth a wait
+            await asyncio.wait(self._keepers, timeout=self._server.limits.drain)
         if keepers := dict(self._keepers):
             for task in keepers.values():
                 task.stop("The server stopped before this task ended")
