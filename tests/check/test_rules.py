@@ -222,6 +222,19 @@ def test_what_is_forgotten_causes_no_false_fault(monkeypatch):
     assert found(*H, *others, CALL, ANSWER) == []
 
 
+def test_a_session_that_is_forgotten_keeps_its_revision(monkeypatch):
+    monkeypatch.setattr(judge, "MAX_IDLE", 2)
+    opened = [{"connection": n, "message": message} for n in range(9) for message in handshake(OLD)]
+    findings = found(*opened, client(CALL, connection=0), server(result(1, AUDIO), connection=0))
+    assert [finding[:2] for finding in findings] == [(28, "unchecked"), (29, "other-revision")]
+
+
+def test_one_slip_in_many_items_is_one_finding():
+    listed = result(1, {"tools": [{"name": "a"}, {"name": "b"}]})
+    (finding,) = mcpmint.check([*H, request(1, "tools/list"), listed]).findings
+    assert finding.paths == ["result.tools[0].inputSchema", "result.tools[1].inputSchema"]
+
+
 def test_traffic_counts_an_answer_under_its_request():
     rows = [row for row in mcpmint.check([*H, CALL, ANSWER]).traffic if row.method == "tools/call"]
     assert rows == [("tools/call", "client-to-server", 1, 68), ("tools/call", "server-to-client", 1, 75)]

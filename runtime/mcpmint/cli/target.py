@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,6 +23,7 @@ from mcpmint_types import REVISIONS
 if TYPE_CHECKING:
     from mcpmint.channel import Transport
     from mcpmint.client.app import Client
+    from mcpmint.transcripts.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -53,8 +55,8 @@ class Reach:
     revision: str | None
     timeout: float
 
-    def client(self, target: Sequence[str], **options: Any) -> Client:
-        """A client that is not yet connected. `options` are the Client's own."""
+    def client(self, target: Sequence[str], *, quiet: bool = False, **options: Any) -> Client:
+        """A client that is not yet connected. `options` are the Client's own; `quiet` hides a command's stderr."""
         from importlib.metadata import version
 
         from mcpmint.client.app import Client
@@ -65,7 +67,7 @@ class Reach:
             client = Client(**settings)
         except (ValueError, TypeError) as error:
             raise BadCall(str(error)) from None
-        _make_stderr_safe(client.transport)
+        _route_stderr(client.transport, quiet)
         return client
 
     def resolve(self, target: Sequence[str]) -> dict[str, Any]:
@@ -166,11 +168,11 @@ def _login(client_id: str | None) -> Any:
     return browser_login(client_id=client_id)
 
 
-def _make_stderr_safe(transport: Transport) -> None:
+def _route_stderr(transport: Transport, quiet: bool) -> None:
     from mcpmint.transports.child import Stdio
 
     if isinstance(transport, Stdio):
-        transport.stderr = stderr_forwarder()
+        transport.stderr = None if quiet else stderr_forwarder()
 
 
 OPTIONS = (
@@ -199,6 +201,25 @@ def target_options(command: Callable[..., T]) -> Callable[..., T]:
         return command(reach=Reach(*(arguments.pop(field.name) for field in fields(Reach))), **arguments)
 
     return functools.reduce(lambda function, option: option(function), reversed(OPTIONS), with_reach)
+
+
+record_option = click.option(
+    "--record",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Append the traffic to a transcript, for `mcpmint check`.",
+)
+
+
+@contextlib.contextmanager
+def recorder_for(path: Path | None) -> Iterator[Recorder | None]:
+    from mcpmint.transcripts.recorder import Recorder
+
+    try:
+        recorder = None if path is None else Recorder(path)
+    except OSError as error:
+        raise BadCall(f"Cannot write {path}: {error.strerror}") from None
+    with recorder or contextlib.nullcontext():
+        yield recorder
 
 
 def failure_of(error: BaseException) -> Failure | None:

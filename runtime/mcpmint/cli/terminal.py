@@ -5,6 +5,8 @@ import json
 import logging
 import os
 import re
+import shutil
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +14,7 @@ import click
 
 # Controls, line separators, the marks that reorder text, and halves of surrogate pairs.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+CLEAR_LINE = "\x1b[K"
 
 
 def safe(text: object) -> str:
@@ -33,14 +36,27 @@ def styled(text: str, **style: Any) -> str:
     return text if os.environ.get("NO_COLOR") else click.style(text, **style)
 
 
+def tell(text: str, end: str = "\n") -> None:
+    """Write text that is already safe to stderr, over the status line if there is one."""
+    click.echo(f"{CLEAR_LINE if sys.stderr.isatty() else ''}{text}{end}", err=True, nl=False)
+
+
 def note(text: object) -> None:
-    click.echo(styled(safe(text), dim=True), err=True)
+    tell(styled(safe(text), dim=True))
+
+
+def show_status(text: str, *, lasting: bool = True) -> None:
+    """On a terminal, a line that whatever comes next replaces. Elsewhere a plain line, if it is `lasting`."""
+    if sys.stderr.isatty():
+        tell(one_line(text)[: shutil.get_terminal_size().columns - 1], end="\r")
+    elif text and lasting:
+        note(one_line(text))
 
 
 def stderr_forwarder() -> Callable[[bytes], None]:
     """Passes a child's stderr on to ours."""
     decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-    return lambda data: click.echo(styled(safe(decode(data)), dim=True), err=True, nl=False)
+    return lambda data: tell(styled(safe(decode(data)), dim=True), end="")
 
 
 class _Warnings(logging.Handler):

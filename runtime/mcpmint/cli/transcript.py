@@ -73,9 +73,8 @@ def finding_lines(report: Report, prefix: str) -> Iterator[str]:
         severity = styled(finding.severity, fg=COLOURS[finding.severity], bold=True)
         place = f"{safe(prefix)}{finding.line}"
         yield f"{place}: {severity}: {_about(finding)}{one_line(finding.text)} [{finding.rule}]"
-        if further := [line for line in dict.fromkeys(finding.lines) if line != finding.line][:5]:
-            more = ", ..." if finding.count > len(further) + 1 else ""
-            yield styled(f"    {finding.count:,} times; also on line {', '.join(map(str, further))}{more}", dim=True)
+        if finding.count > 1:
+            yield styled(f"    {finding.count:,} times{_repeats(finding)}", dim=True)
     for rule, count in report.omitted.items():
         yield f"... and {count:,} more of [{rule}]"
 
@@ -83,3 +82,11 @@ def finding_lines(report: Report, prefix: str) -> Iterator[str]:
 def _about(finding: Finding) -> str:
     words = " ".join(filter(None, (finding.method, finding.sender and f"from the {finding.sender}")))
     return f"{one_line(words)}: " if words else ""
+
+
+def _repeats(finding: Finding) -> str:
+    lines = [str(line) for line in dict.fromkeys(finding.lines) if line != finding.line]
+    paths = [path for path in dict.fromkeys(finding.paths) if path != finding.path]
+    label, places, shown = ("on line", lines, 5) if lines else ("at", paths, 2)
+    more = ", ..." if finding.count > len(places[:shown]) + 1 else ""
+    return one_line(f"; also {label} {', '.join(places[:shown])}{more}") if places else ""

@@ -72,11 +72,12 @@ def _digest(request_id: RequestId) -> int:
 class Connection:
     __slots__ = (
         *("discovered", "early", "heard", "ids", "is_confirmed", "is_lossy", "latest", "listeners"),
-        *("name", "offer", "pending", "session", "tokens"),
+        *("last_line", "name", "offer", "pending", "session", "tokens"),
     )
 
     def __init__(self, name: str | None) -> None:
         self.name = name
+        self.last_line = 0
         self.offer: Terms | None = None
         """The terms of an `initialize` that awaits its answer."""
         self.session: Terms | None = None

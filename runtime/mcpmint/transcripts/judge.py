@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from mcpmint.transcripts.reader import Source
     from mcpmint.wire import Json, RequestId
-    from mcpmint_types import Extension
+    from mcpmint_types import Extension, Revision
 
 Use: TypeAlias = tuple[str, str, Literal["params", "result", "error", "batch"], Any]
 
@@ -72,7 +72,8 @@ class Judge:
         self._lifecycle = Lifecycle(self.report, revision_named(chosen_revisions(revision)[0]) if revision else None)
         self._responses = Responses(self._schemas, self._lifecycle)
         self._connections: dict[str | None, Connection] = {}
-        self._sweep_at = MAX_IDLE
+        self._dormant: dict[int, Revision] = {}
+        self._sweep_at = 2 * MAX_IDLE
         self._pending: OrderedDict[Request, tuple[Connection, RequestId]] = OrderedDict()
         """Of all connections, oldest first."""
         self._labels: dict[str, Side] = {}
@@ -92,20 +93,33 @@ class Judge:
 
     # Connections and senders
 
-    def _connection(self, name: str | None) -> Connection:
-        if name not in self._connections:
+    def _connection(self, entry: Entry) -> Connection:
+        name = entry.connection
+        if (connection := self._connections.get(name)) is None:
             if len(self._connections) >= self._sweep_at:
                 self._sweep()
-            self._connections[name] = Connection(name)
-            self.report.connections += 1
-        return self._connections[name]
+            connection = self._connections[name] = Connection(name)
+            if spoken := self._dormant.pop(hash(name), None):
+                connection.session, connection.is_confirmed, connection.is_lossy = Terms(spoken), True, True
+                reason = "this session was idle for too long to be remembered, so its capabilities are not checked"
+                self.report.add("unchecked", Origin(entry.line, name), reason)
+            else:
+                self.report.connections += 1
+        connection.last_line = entry.line
+        return connection
 
     def _sweep(self) -> None:
-        """Over HTTP each stateless request may be a connection of its own."""
-        for name, connection in list(self._connections.items())[: -MAX_IDLE // 2]:
-            if connection.session is None and not connection.pending:
-                self._end(self._connections.pop(name))
-        self._sweep_at = max(MAX_IDLE, 2 * len(self._connections))
+        """Forget the connections that have been idle longest; of a session, all but its revision.
+
+        Over HTTP each stateless request may be a connection of its own, so those go first.
+        """
+        idle = [connection for connection in self._connections.values() if not connection.pending]
+        idle.sort(key=lambda connection: (connection.session is not None, connection.last_line))
+        for connection in idle[:-MAX_IDLE]:
+            if connection.session is not None:
+                self._dormant[hash(connection.name)] = connection.session.revision
+            self._end(self._connections.pop(connection.name))
+        self._sweep_at = len(self._connections) + MAX_IDLE
 
     def _end(self, connection: Connection) -> None:
         self._lifecycle.end(connection)
@@ -138,7 +152,7 @@ class Judge:
         members = [member for member in entry.message if type(member) is dict]
         for member in entry.message:
             self._message(entry, member, sender)
-        terms = self._connection(entry.connection).terms
+        terms = self._connection(entry).terms
         spoken = terms.revision if terms else self._lifecycle.fallback
         origin = Origin(entry.line, entry.connection, sender, None, spoken.name if spoken else None)
         if spoken is not None and not spoken.batches:
@@ -206,11 +220,11 @@ class Judge:
 
     def _connection_for(self, entry: Entry, message: Json) -> Connection:
         """Where connections have no names, a handshake that counts its ids anew starts another."""
-        connection, request_id = self._connection(entry.connection), message.get("id")
+        connection, request_id = self._connection(entry), message.get("id")
         opens = message["method"] in (INITIALIZE, DISCOVER) and entry.connection is None and is_request_id(request_id)
         if opens and connection.has_used("client", message["id"]):
             self._end(self._connections.pop(None))
-            return self._connection(None)
+            return self._connection(entry)
         return connection
 
     def _likely_sender(self, connection: Connection, message: Json, parent: Request | None) -> Side:
@@ -299,7 +313,7 @@ class Judge:
                 del connection.tokens[key]
 
     def _response(self, entry: Entry, message: Json, sender: Side) -> tuple[Origin, list[Problem]]:
-        connection, request_id = self._connection(entry.connection), message.get("id")
+        connection, request_id = self._connection(entry), message.get("id")
         asker = OTHER_ROLE.get(sender or "")
         found = find(connection.pending, asker, message["id"]) if is_request_id(request_id) else []
         request = self._responses.best_fit(found, message)

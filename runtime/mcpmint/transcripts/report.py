@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -14,6 +15,8 @@ FORMAT = 1
 MAX_FINDINGS = 100
 MAX_LINES = 20
 MAX_METHODS = 1000
+INDEX = re.compile(r"\[\d+\]")
+"""The same slip in another item of a list is a repeat."""
 OTHER_METHODS = "(other methods)"
 
 # These names are permanent: scripts match on them.
@@ -51,7 +54,7 @@ RULES: dict[str, Severity] = {
 
 @dataclass
 class Finding:
-    """One thing that is wrong. Its repeats add to `count`, and the first of them to `lines`."""
+    """One thing that is wrong. Its repeats add to `count`, and the first of them to `lines` and `paths`."""
 
     rule: str
     severity: Severity
@@ -64,6 +67,7 @@ class Finding:
     reason: str
     count: int = 1
     lines: list[int] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -128,13 +132,14 @@ class Report:
             self.faults += 1
         else:
             self.warnings += 1
-        kept, key = self._findings.setdefault(rule, {}), (*origin[2:], path, reason)
+        kept, key = self._findings.setdefault(rule, {}), (*origin[2:], INDEX.sub("", path), reason)
         if finding := kept.get(key):
             finding.count += 1
             if len(finding.lines) < MAX_LINES:
                 finding.lines.append(origin.line)
+                finding.paths.append(path)
         elif len(kept) < self._max_findings:
-            kept[key] = Finding(rule, RULES[rule], *origin, path, reason, lines=[origin.line])
+            kept[key] = Finding(rule, RULES[rule], *origin, path, reason, lines=[origin.line], paths=[path])
         else:
             self.omitted[rule] += 1
 

@@ -1,0 +1,94 @@
+"""Finding the server in a user's Python file."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import traceback
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.cli import BadCall
+from mcpmint.cli.target import split_name
+from mcpmint.server.app import Server
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+USUAL_NAMES = ("server", "mcp", "app")
+WORKER_VARIABLE = "MCPMINT_WORKER"
+
+
+def load_server(word: str) -> Server:
+    """FILE, or FILE:NAME where NAME is a server or a function that returns one."""
+    path, name = split_name(word)
+    if not path.is_file():
+        raise BadCall(f"There is no file {path}")
+    # A file that ends in an unguarded `server.run()` would serve by its own settings, in the middle of the import.
+    run, Server.run = Server.run, lambda *_, **__: None  # type: ignore[method-assign]
+    try:
+        found = _choose(vars(_import(path.resolve())), path, name)
+        server = found() if inspect.isfunction(found) else found
+    except BadCall:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BadCall(f"Cannot load {path}: {blame(error, path)}") from None
+    finally:
+        Server.run = run  # type: ignore[method-assign]
+    if not isinstance(server, Server):
+        raise BadCall(f"{word} is not an mcpmint Server, but a {type(server).__name__}")
+    return server
+
+
+def blame(error: BaseException, path: Path) -> str:
+    """The error, and the last line of the user's own code that led to it."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    folder = path.resolve().parent
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        is_ours = "site-packages" in file.parts or file.is_relative_to(Path(__file__).parents[1])
+        if file.is_relative_to(folder) and not is_ours:
+            return f"{text}\n  at {file.relative_to(folder)}, line {frame.lineno}: {frame.line}"
+    return text
+
+
+def _import(path: Path) -> ModuleType:
+    """As `python FILE` would see its neighbours, or `python -m` if it is in a package; but never as __main__."""
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    sys.path[:0] = dict.fromkeys(map(str, (root, path.parent)))
+    sys.argv = [str(path)]
+    if root != path.parent and path.suffix == ".py":
+        return importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"))
+    name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "_mcpmint_server"
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _choose(names: dict[str, Any], path: Path, name: str | None) -> Any:
+    servers = {key: value for key, value in names.items() if isinstance(value, Server)}
+    if name is None and len(set(servers.values())) == 1:
+        return next(iter(servers.values()))
+    name = name or next((usual for usual in USUAL_NAMES if usual in servers), None)
+    if name is not None and name in names:
+        return names[name]
+    if not servers:
+        problem = f"has nothing named {name!r}" if name else "defines no mcpmint Server at its top level"
+        raise BadCall(f"{path} {problem}; {path}:NAME may also name a function that returns one")
+    problem = f"has nothing named {name!r}" if name else "has several servers"
+    raise BadCall(f"{path} {problem}; choose {' or '.join(f'{path}:{key}' for key in servers)}")
+
+
+def worker_app() -> Any:
+    """Each worker is a new process, which learns from its environment what to serve."""
+    word, options = json.loads(os.environ[WORKER_VARIABLE])
+    return load_server(word).http_app(**options)

@@ -1,0 +1,107 @@
+"""`mcpmint run`"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from mcpmint.cli import BadCall
+
+if TYPE_CHECKING:
+    from mcpmint.server.app import Server
+
+
+@click.command("run")
+@click.argument("file", metavar="FILE[:NAME]")
+@click.option("--http", is_flag=True, help="Serve HTTP instead of stdio. Each option below implies it.")
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 picks one. Default: 8000.")
+@click.option("--path", default="/mcp", metavar="PATH", show_default=True)
+@click.option("--workers", type=click.IntRange(min=1), default=1, metavar="N", help="Processes that share the port.")
+@click.option("--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="A Host to accept. Repeatable.")
+@click.option(
+    "--allow-origin", "allowed_origins", multiple=True, metavar="URL", help="A page that may call. Repeatable."
+)
+@click.pass_context
+def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> None:
+    """Run the server in a Python file, on standard input and output or over HTTP.
+
+    NAME chooses among several servers, or names a function that returns one. On stdio, nothing that the file prints
+    can reach the protocol stream, not even while it is imported.
+
+    \b
+    Examples:
+      mcpmint run server.py
+      mcpmint run server.py:shop --http --port 9000
+      mcpmint run server.py --http --workers 4
+    """
+    from mcpmint.cli.loading import blame, load_server
+    from mcpmint.cli.target import split_name
+    from mcpmint.transports.stdio import claim_stdio
+
+    http = http or any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in options)
+    is_typed = not http and sys.stdin.isatty()
+    descriptors = None if http else claim_stdio()
+    server = load_server(file)
+    if is_typed:
+        click.echo(f"Serving {server.name} on stdio; Ctrl-D ends it. To try it out: mcpmint inspect {file}", err=True)
+    try:
+        if descriptors is None:
+            _serve_http(server, file, **options)
+        else:
+            _serve_stdio(server, descriptors)
+    except BadCall:
+        raise
+    except Exception as error:
+        raise click.ClickException(f"The server failed: {blame(error, split_name(file)[0])}") from None
+
+
+def _serve_stdio(server: Server, descriptors: tuple[int, int]) -> None:
+    import asyncio
+
+    from mcpmint.server.app import new_loop
+    from mcpmint.transports.stdio import serve_stdio
+
+    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(serve_stdio(server, descriptors))
+
+
+def _serve_http(server: Server, file: str, host: str, port: int, workers: int, **options: Any) -> None:
+    import uvicorn
+
+    from mcpmint.cli.loading import WORKER_VARIABLE, worker_app
+    from mcpmint.store.workers import why_one_worker
+    from mcpmint.transports.http_server.hosting import uvicorn_options
+
+    if workers > 1 and (reason := why_one_worker(server)):
+        raise BadCall(f"Cannot run {workers} workers: {reason}")
+    try:
+        path = server.http_app(**options).path
+    except ValueError as error:
+        raise BadCall(str(error)) from None
+    port = _free_port(host, port)
+    if workers == 1:
+        return server.run("http", host=host, port=port, **options)
+    os.environ[WORKER_VARIABLE] = json.dumps([file, options])
+    address = f"[{host}]" if ":" in host else host
+    click.echo(f"Starting {workers} workers for {server.name} at http://{address}:{port}{path}", err=True)
+    factory = f"{worker_app.__module__}:{worker_app.__name__}"
+    uvicorn.run(factory, factory=True, host=host, port=port, workers=workers, **uvicorn_options(server))
+
+
+def _free_port(host: str, port: int) -> int:
+    """Tried here, so that a busy port is refused in plain words and before the server's lifespan starts."""
+    import socket
+
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise BadCall(f"Cannot listen on {host}, port {port}: {reason}") from None
