@@ -31,8 +31,9 @@ jobs:
       - run: make lint
       # It pulls the pinned spec into the cache, so that the tests that need it do not skip.
       - run: make drift
-      - run: make test
       - uses: actions/setup-node@v4
         with:
           node-version: "22"
+      - run: npm install --prefix tests/bridge --no-package-lock --no-audit --no-fund --ignore-scripts
+      - run: make test
       - run: make conformance

@@ -7,7 +7,7 @@ import pytest
 
 from mcpmint import Bridge, Client, Principal, RemoteError
 from mcpmint.bridge import pool
-from mcpmint_types import HEADER_MISMATCH, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION
+from mcpmint_types import HEADER_MISMATCH, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, ElicitResult
 from tests.bridge.support import ERAS, NEW, OLD, drained, notifications, person, text, until
 from tests.bridge.upstreams import shop
 from tests.http.serving import serving
@@ -192,6 +192,23 @@ async def test_a_sessions_connection_ends_with_it_and_an_idle_one_by_itself():
             await until(lambda: len(upstream.seen.open_sessions) == 1)
             assert await session_of(session) == kept
         await until(lambda: not upstream.seen.open_sessions)
+
+
+async def test_a_stateless_server_is_kept_for_as_long_as_a_question_is_open():
+    upstream, answer = shop(NEW), asyncio.Event()
+
+    async def slowly(params):
+        await answer.wait()
+        return ElicitResult(action="decline")
+
+    bridge = Bridge(upstream, idle=0.01)
+    async with serving(bridge) as wire, Client(wire.url, on_elicit=slowly) as client:
+        call = asyncio.create_task(client.call_tool("greet"))
+        await until(lambda: upstream.parking.tickets)
+        await asyncio.sleep(0.05)
+        answer.set()
+        assert text(await call) == "decline"
+        await until(lambda: not bridge.pool.links)
 
 
 async def test_calls_queue_for_a_bounded_number_of_connections():

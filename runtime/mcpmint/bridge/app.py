@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
 from mcpmint.bridge.carrying import introduction, know_tasks
-from mcpmint.bridge.forwarding import Forwarding, unwrap_state
+from mcpmint.bridge.forwarding import Forwarding, continued
 from mcpmint.bridge.link import Link, Need, Tenant
 from mcpmint.bridge.pool import Pool
 from mcpmint.bridge.relay import CHANGES
@@ -160,7 +160,7 @@ class Bridge(Server):
             fresh = upstream.handshake and (logs or self._isolate)
             need = Need(logs or asked or fresh, fresh)
         opening = terms if upstream.handshake else Terms(upstream, {})
-        return _pinned(crowd, ctx) or await self.pool.find(crowd, opening, need, upstream.handshake), need
+        return _holder(crowd, ctx) or await self.pool.find(crowd, opening, need, upstream.handshake), need
 
     @contextlib.asynccontextmanager
     async def _leased(self, ctx: Context) -> AsyncIterator[Link]:
@@ -273,9 +273,6 @@ def _covers(known: Any, wanted: Any) -> bool:
     return bool(known == wanted)
 
 
-def _pinned(crowd: Tenant, ctx: Context) -> Link | None:
-    """The link whose server holds what this request continues: a call that asked, or a task."""
-    link_id, task_id = unwrap_state(ctx)[0], ctx.request.params.get("taskId")
-    if link_id is None and type(task_id) is not str:
-        return None
-    return next((link for link in crowd.links if link.id == link_id or str(task_id) in link.tasks), None)
+def _holder(crowd: Tenant, ctx: Context) -> Link | None:
+    key = continued(ctx)
+    return None if key is None else next((link for link in crowd.links if key in link.held), None)

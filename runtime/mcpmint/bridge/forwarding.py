@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import os
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
@@ -18,7 +19,7 @@ from mcpmint.errors import McpError, RemoteError, TaskCancelled, explain
 from mcpmint.outbound import gather_answers
 from mcpmint.shaping import tool_shaper
 from mcpmint.tables import INPUT_REQUIRED, params_to_wire, to_wire
-from mcpmint.tasks.dialects import CALL, CAPABILITY, CORE_CAPABILITY, is_core
+from mcpmint.tasks.dialects import CALL, CAPABILITY, CORE_CAPABILITY, ENDED, is_core
 from mcpmint.transports.headers import agrees, mirrored, mismatch
 from mcpmint.wire import encode, meta_of, parse, with_meta
 from mcpmint_types import (
@@ -43,12 +44,18 @@ LONGEST_TASK = 24 * 3600.0
 """Seconds for which a link is kept for a task that names no shorter life."""
 
 
-def unwrap_state(ctx: Context) -> tuple[int | None, str | None]:
-    """The link that asked the questions that this request answers, and the upstream's own state."""
+def continued(ctx: Context) -> str | None:
+    """The key of what this request continues: a call that asked, or a task."""
+    task_id = ctx.request.params.get("taskId")
+    return task_id if type(task_id) is str else _unwrapped(ctx)[0]
+
+
+def _unwrapped(ctx: Context) -> tuple[str | None, str | None]:
+    """Our key for the call that asked, and the upstream's own state."""
     if ctx.request_state is None or not ctx.request_state.startswith(STATE):  # middleware may have asked instead
         return None, None
-    link_id, state = parse(ctx.request_state.removeprefix(STATE).encode())
-    return link_id, state
+    key, state = parse(ctx.request_state.removeprefix(STATE).encode())
+    return key, state
 
 
 class Forwarding:
@@ -85,15 +92,16 @@ class Forwarding:
     async def _note(self, result: Json) -> None:
         """Prepare for what follows a stateless server's result."""
         ctx, link, kind = self._ctx, self._link, result.get("resultType")
+        if (key := continued(ctx)) in link.held and (ctx.request_state is not None or result.get("status") in ENDED):
+            link.hold(str(key), 0)
         if kind == INPUT_REQUIRED:
-            link.pin(ctx.server.limits.question)
-            result["requestState"] = STATE + encode([link.id, result.get("requestState")]).decode()
+            key = os.urandom(8).hex()
+            link.hold(key, ctx.server.limits.question)
+            result["requestState"] = STATE + encode([key, result.get("requestState")]).decode()
         elif kind in TASKS.results:
             life = result.get("ttlMs")
-            link.pin(min(life, LONGEST_TASK * 1000) / 1000 if type(life) is int else LONGEST_TASK)
-            link.tasks[str(result.get("taskId"))] = None
-            if len(link.tasks) > ctx.server.limits.subscriptions:
-                del link.tasks[next(iter(link.tasks))]
+            seconds = min(life, LONGEST_TASK * 1000) / 1000 if type(life) is int else LONGEST_TASK
+            link.hold(str(result.get("taskId")), seconds)
         elif self._calls_tool and self._downstream.handshake and type(result.get("structuredContent")) is dict:
             # An object is wrapped only where the tool's schema was.
             ctx.shape = tool_shaper(self._downstream, (await self._tool()).output_schema)
@@ -120,7 +128,7 @@ class Forwarding:
         ctx, link = self._ctx, self._link
         params = to_wire(ctx.params)
         if ctx.request_state is not None:
-            params["requestState"] = unwrap_state(ctx)[1]
+            params["requestState"] = _unwrapped(ctx)[1]
         if self._calls_tool and "task" in params and not (ctx.route.method.taskable and self._offers_tasks()):
             del params["task"]  # as a receiver without tasks would
         if self._upstream.handshake:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import logging
 import time
 from collections import defaultdict
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-_numbers = itertools.count(1)
+MOST_HELD = 10_000
 
 
 class Need(NamedTuple):
@@ -58,7 +57,6 @@ class Tenant:
 
 class Link:
     def __init__(self, client: Client, tenant: Tenant, terms: Terms) -> None:
-        self.id = next(_numbers)
         self.client = client
         self.tenant = tenant
         self.terms = terms
@@ -78,10 +76,8 @@ class Link:
         self.retired = False
         """It is closed when its call ends."""
         self.last_used = time.monotonic()
-        self.pinned_until = 0.0
-        """The upstream may hold a task or a parked call until then."""
-        self.tasks: dict[str, None] = {}
-        """The ids of the tasks that it runs, oldest first."""
+        self.held: dict[str, float] = {}
+        """A stateless server's tasks and calls that asked, oldest first, each with the time until which it may last."""
         self.tools = Tools(client)
         self._session: ClientSession | None = None
         self.relay = client.answers = Relay(self)
@@ -99,6 +95,10 @@ class Link:
     @property
     def idle(self) -> bool:
         return not self.calls and not self.streams
+
+    @property
+    def held_until(self) -> float:
+        return max(self.held.values(), default=0.0)
 
     async def connected(self) -> bool:
         """Wait for the first connection, or make another if it was lost. True for the first caller on each."""
@@ -128,8 +128,12 @@ class Link:
         meta = {META_CLIENT_CAPABILITIES: client_capabilities(terms, self.revision, self.client.table.settings)}
         return meta if terms.client_info is None else {**meta, META_CLIENT_INFO: terms.client_info}
 
-    def pin(self, seconds: float) -> None:
-        self.pinned_until = max(self.pinned_until, time.monotonic() + seconds)
+    def hold(self, key: str, seconds: float) -> None:
+        """Requests that continue `key` must come here, and for `seconds` the link is not to be closed."""
+        if self.tenant.crowd:
+            self.held[key] = time.monotonic() + seconds
+            if len(self.held) > MOST_HELD:
+                del self.held[next(iter(self.held))]
 
     def enter(self, ctx: Context, need: Need) -> None:
         self.private = not self.used and not self.calls

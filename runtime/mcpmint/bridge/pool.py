@@ -72,7 +72,7 @@ class Pool:
         now = time.monotonic()
         idle = sorted((link for link in self.links if link.idle), key=lambda link: link.last_used)
         for link in idle:
-            if link.tenant.crowd and link.pinned_until <= now:
+            if link.tenant.crowd and link.held_until <= now:
                 self.drop(link)
                 return True
         # Many clients never end their sessions. One that does come back is told to begin another.
@@ -81,7 +81,9 @@ class Pool:
             if standing is not None and not standing.session.busy and link.last_used + GRACE <= now:
                 standing.session.close()
                 return True
-        return now <= began + GRACE or any(link.tenant.crowd and link.calls for link in self.links)
+        # A parked call waits for a person, who may have left.
+        working = (not ctx.request.settled for link in self.links if link.tenant.crowd for ctx in link.calls)
+        return now <= began + GRACE or any(working)
 
     def release(self, link: Link) -> None:
         """A call or a stream has left the link."""
@@ -117,7 +119,7 @@ class Pool:
         return link
 
     def _expire(self, link: Link) -> None:
-        left = max(link.last_used + self._idle, link.pinned_until) - time.monotonic() if link.idle else self._idle
+        left = max(link.last_used + self._idle, link.held_until) - time.monotonic() if link.idle else self._idle
         if left <= 0:
             self.drop(link)
         else:
