@@ -94,7 +94,7 @@ class Handshake:
         if self.server.store.shared:
             for item in _items(message)[: self.server.limits.queued]:
                 if session.awaits(item) is False:
-                    await session.share("message", message=item)
+                    await session.pass_on(item)
 
     async def delete(self, request: Request) -> None:
         await self.sessions.end(await self._find(request))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import signal
 import sys
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 IDLE_CONNECTION_SECONDS = 75
 """Longer than clients and proxies keep one: a POST sent just as the server closes the connection cannot be retried."""
+YOUNG_OBJECTS = 10_000
 
 
 def uvicorn_options(server: Server) -> dict[str, Any]:
@@ -65,7 +67,7 @@ async def serve_http(
     app = HttpApp(server, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
     hosting = Host(app, uvicorn.Config(app, host=host, port=port, **{**uvicorn_options(server), **options}))
     try:
-        with _surviving_sigterm():
+        with _surviving_sigterm(), _collecting_less_often():
             await hosting.serve()
     finally:
         await app.stop()
@@ -84,3 +86,14 @@ def _surviving_sigterm() -> Iterator[None]:
     finally:
         if fatal:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextlib.contextmanager
+def _collecting_less_often() -> Iterator[None]:
+    """A few dozen requests in flight pass Python's own threshold, so it would scan them over and over for nothing."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, YOUNG_OBJECTS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)

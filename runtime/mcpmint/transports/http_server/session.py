@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from mcpmint.peer import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.server.changes import Listener
 from mcpmint.server.session import ServerSession
 from mcpmint.server.terms import Terms
+from mcpmint.store import ReplicaLost
 from mcpmint.transports.http_server.events import Event, EventLog
 from mcpmint.transports.http_server.request import params_of
 from mcpmint.transports.http_server.streams import Standalone
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 NEWS = "session"
 """The kind of the messages by which replicas keep their parts of a session in step."""
+_OUR_ID = re.compile(r"([0-9a-f]{1,64})-[0-9]+")
 
 
 class HolderListener(Listener):
@@ -157,6 +160,15 @@ class HttpSession(ServerSession):
         """`tell` all, and wait until the store has taken it."""
         if self.server.store.shared:
             await self.server.replica.send(None, NEWS, self.news(what, **details))
+
+    async def pass_on(self, message: Json) -> None:
+        """An answer goes to the replica that its id names, and is acknowledged: lost, it would leave a call waiting."""
+        replica = self.server.replica
+        if "method" in message:
+            await self.share("message", message=message)
+        elif (asker := _OUR_ID.fullmatch(str(message["id"]))) and await replica.alive(asker[1]):
+            with contextlib.suppress(ReplicaLost):
+                await replica.ask(asker[1], NEWS, self.news("message", message=message))
 
     def news(self, what: str, **details: Any) -> Json:
         return {"session": self.id, "from": self.server.replica.id, "what": what, **details}
