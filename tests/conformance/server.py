@@ -9,6 +9,7 @@ import wave
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import task_tools
 from pydantic import BaseModel, Field
 
 from mcpmint import Audio, Context, Header, Image, Server, ToolError
@@ -351,6 +352,8 @@ async def template_data(id: str):
     """Data by its id."""
     return {"id": id, "templateTest": True, "data": f"Data for ID: {id}"}
 
+
+task_tools.register(server)
 
 if __name__ == "__main__":
     server.run("http", port=int(sys.argv[1]))
