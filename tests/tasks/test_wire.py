@@ -242,7 +242,11 @@ async def test_a_handler_cannot_hand_a_task_to_a_client_that_takes_none():
 
 async def test_a_task_takes_no_place_among_the_calls_in_flight(server, era):
     server.limits = server.limits._replace(in_flight=2)
-    async with raw(server, era) as client:
-        for _ in range(5):
-            await start(client, "hold")
-        await eventually(lambda: len(server.runs) == 5)
+    async with Client(server, revision=era) as client:
+        calls = asyncio.gather(*(client.call_tool("hold") for _ in range(5)))
+        await eventually(lambda: len(messages(server.recorder, "tasks/get")) > 20)
+        assert text(await client.call_tool("plain")) == "plain"
+        server.events["go"].set()
+        await calls
+        await client.call_tool("hold")
+    assert len(messages(server.recorder, "tools/list")) <= 1

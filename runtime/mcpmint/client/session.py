@@ -45,6 +45,8 @@ class ClientSession(Peer):
         self.introduction: Json = {}
         """The whole result of the handshake or of discovery."""
         self.ended = asyncio.Event()
+        self.tool_changes = 0
+        """How often the server has said that its tools changed."""
         self._questions: dict[Incoming, float] = {}
         """When each open question came, oldest first."""
         self._answered = -math.inf
@@ -89,6 +91,7 @@ class ClientSession(Peer):
 
     def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
         self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
+        self.tool_changes += method == "notifications/tools/list_changed"
         super()._receive_notification(method, params, channel)
 
     async def handle(self, incoming: Incoming) -> Json | None:

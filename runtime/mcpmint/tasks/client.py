@@ -139,7 +139,7 @@ class ClientTasks:
     async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:
         name = call.params["name"]
         async with self._listing:
-            now = session, self._client.cache.generation
+            now = session, session.tool_changes
             if self._listed_at != now or name not in self._supported:
                 self._supported = {name: False, **await self._list_tools(call)}
                 self._listed_at = now

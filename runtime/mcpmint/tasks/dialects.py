@@ -33,6 +33,10 @@ ENDED: Final = ("completed", "failed", "cancelled")
 # The extension's names for the core protocol's fields.
 RENAMED: Final = {"ttl": "ttlMs", "pollInterval": "pollIntervalMs"}
 
+_ROWS = EXTENSION.methods
+TOLERANT: Final = EXTENSION._replace(methods={**_ROWS, UPDATE: _ROWS[UPDATE].replace(params=_ROWS[GET].params)})
+"""For a receiver. An answer is checked against its own question, and one to no open question is ignored."""
+
 
 def is_core(revision: Revision) -> bool:
     return RESULT in revision.methods

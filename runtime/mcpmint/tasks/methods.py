@@ -49,10 +49,8 @@ class Methods:
         self._tasks = tasks
 
     def install(self) -> None:
-        server, rows = self._server, EXTENSION.methods
-        # An answer is checked against its own question, and one to no open question is ignored whatever it holds.
-        update = rows[UPDATE].replace(params=rows[GET].params)
-        server.table.add(EXTENSION._replace(methods={**rows, UPDATE: update}), server.table.settings.get(EXTENSION.id))
+        server = self._server
+        server.table.add(dialects.TOLERANT, server.table.settings.get(EXTENSION.id))
         server.steps |= {GET: self._get, CANCEL: self._cancel, UPDATE: self._update, RESULT: self._result}
         server.steps |= {LIST: self._list, CALL: partial(self._call_tool, server.steps[CALL])}
         server.changes.filters[dialects.FILTER] = Filter(CHANGED, dialects.CAPABILITY)
@@ -154,6 +152,8 @@ class Methods:
                 reply = {"error": error.to_wire()}
             await records.answer(task_id, {key: reply})
 
+        if len(records.watchers.get(task_id, ())) < MAX_WATCHERS:  # so that waiters cannot crowd out a cancellation
+            ctx.request.peer.jobs.release(ctx.request)
         with contextlib.closing(Questions(settle, partial(records.wake, task_id))) as questions:
             record = await records.follow(task_id, lambda record: questions.update(record["questions"]))
         if record["status"] == "cancelled":
