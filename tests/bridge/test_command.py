@@ -116,4 +116,4 @@ def test_mistakes(arguments, status, message):
 def test_a_port_that_is_taken():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = run("--http", str(taken.getsockname()[1]), "--", *program(OLD))
-    assert done.returncode != 0 and "in use" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 2 and "Cannot listen" in done.stderr and "Traceback" not in done.stderr

@@ -1,5 +1,6 @@
 """The official Python client, in each era, through the command."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import mcp
 import pytest
 from mcp import types
 
-from mcpmint import check
+from mcpmint import Bridge, check
 from tests.bridge.support import BRIDGE, NEW, OLD, program, text
+from tests.http.serving import serving
 
 EVERYTHING = Path(__file__).with_name("node_modules") / "@modelcontextprotocol/server-everything/dist/index.js"
 NODE = shutil.which("node")
@@ -71,6 +73,19 @@ async def test_with_the_reference_server(mode, revision, tmp_path):
         assert (await client.read_resource(str(first.uri))).contents
         assert (await client.get_prompt("simple-prompt")).messages
     assert_clean(record)
+
+
+@needs_node
+async def test_clients_of_both_eras_at_once_over_http():
+    async def visit(url, mode, name):
+        async def elicit(context, params):
+            return types.ElicitResult(action="accept", content={"name": name})
+
+        async with mcp.Client(url, mode=mode, elicitation_callback=elicit) as client:
+            assert f"Name: {name}" in str(await client.call_tool("trigger-elicitation-request"))
+
+    async with serving(Bridge([NODE, EVERYTHING, "stdio"])) as wire:
+        await asyncio.gather(*(visit(wire.url, *who) for who in [("legacy", "Ada"), ("auto", "Bo"), ("auto", "Cy")]))
 
 
 @eras

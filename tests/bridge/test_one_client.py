@@ -1,11 +1,13 @@
 """One client keeps one upstream connection, and an old server's messages outside any call find their way."""
 
 import asyncio
+import contextlib
 
 import pytest
 
 from mcpmint import Bridge, Client, Context, RemoteError
 from mcpmint.bridge import relay
+from mcpmint.transports.memory import Memory
 from mcpmint_types import META_CLIENT_CAPABILITIES, METHOD_NOT_FOUND, ElicitResult
 from tests.bridge.support import ERAS, NEW, OLD, notifications, person, program, text, until
 from tests.bridge.upstreams import shop
@@ -28,6 +30,31 @@ async def test_capabilities_that_come_after_discovery_still_reach_an_old_server(
         await client.list_tools()
         seen = await client.call_tool("whoami", meta={META_CLIENT_CAPABILITIES: {"sampling": {}}})
     assert seen.structured_content["capabilities"] == {"sampling": {}}
+
+
+async def test_a_handshake_that_overtakes_a_slow_discovery_brings_its_own_capabilities():
+    started = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def slow(server):
+        await started.wait()
+        yield
+
+    bridge = Bridge(shop(OLD, lifespan=slow))
+    transport = Memory(bridge)
+    transport.probe_timeout = 0.01
+    client = person(transport, None)
+    declare = client.answers.capabilities
+    client.answers.capabilities = lambda revision: declare(revision) if revision.handshake else {}
+
+    @bridge.middleware
+    async def start_on_handshake(ctx, call_next):
+        if ctx.method == "initialize":
+            started.set()
+        return await call_next(ctx)
+
+    async with client:
+        assert (client.revision, text(await client.call_tool("greet"))) == (OLD, ": hello Ada")
 
 
 async def test_a_session_hears_and_is_asked_outside_calls():

@@ -260,11 +260,12 @@ async def _reporting(step: Step, ctx: Context) -> Json:
 
 def _is_outgrown(link: Link, ctx: Context) -> bool:
     """Whether one client's link, which holds no state yet, was opened under terms that no longer do."""
-    if link.used or link.terms is ctx.terms or link.client.session is None:
+    if link.used or link.terms is ctx.terms:
         return False
-    if ctx.method == INITIALIZE:
-        return link.idle
-    return link.idle and link.revision.handshake and not _covers(link.terms.capabilities, ctx.terms.capabilities)
+    wider = not _covers(link.terms.capabilities, ctx.terms.capabilities)
+    if not link.started.done():  # a client that tires of waiting for discovery goes on to the handshake
+        return wider and ctx.method == INITIALIZE
+    return link.idle and (ctx.method == INITIALIZE or (wider and link.revision.handshake))
 
 
 def _covers(known: Any, wanted: Any) -> bool:

@@ -9,7 +9,7 @@ from mcpmint.capabilities import shape_capabilities
 from mcpmint.reading import read_result
 from mcpmint.shaping import other_result_type
 from mcpmint.tables import to_wire
-from mcpmint.tasks.dialects import is_core
+from mcpmint.tasks.dialects import TOLERANT, is_core
 from mcpmint.wire import meta_of
 from mcpmint_types import META_SERVER_INFO
 from mcpmint_types.ext_tasks import EXTENSION as TASKS
@@ -57,7 +57,7 @@ def checked(method: Method[Any, Any], result: Json) -> Json:
 
 def know_tasks(table: Table) -> None:
     """Have the rows of the Tasks extension, but declare it only where the other side does."""
-    table.add(TASKS)
+    table.add(TOLERANT)
     del table.settings[TASKS.id]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,8 @@ import click
 
 from mcpmint.bridge import Bridge
 from mcpmint.cli import BadCall
-from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, Reach, talk, target_options
+from mcpmint.cli.run import free_port
+from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, Reach, recorder_for, talk, target_options
 from mcpmint.cli.terminal import note, show_warnings
 from mcpmint.client.app import Client
 from mcpmint.transcripts.recorder import Recorder
@@ -65,14 +65,20 @@ def command(
         raise BadCall(f"{', '.join(flags)} can be used only with --http PORT")
     reach.resolve(target)
     show_warnings()
-    with contextlib.ExitStack() as stack:
-        connect = partial(_client, reach, target, _recorder(stack, record_upstream), inherit=port is None)
+    with recorder_for(record) as downstream, recorder_for(record_upstream) as upstream:
+        connect = partial(_client, reach, target, upstream, inherit=port is None)
         bridge = Bridge(connect, **{name: given.pop(name) for name in POOL_OPTIONS if name in given})
-        bridge.recorder = _recorder(stack, record)
+        bridge.recorder = downstream
         if port is None:
             return bridge.run()
+        host = given.setdefault("host", LOOPBACK[0])
+        try:
+            bridge.http_app(**{name: value for name, value in given.items() if name != "host"})
+        except ValueError as error:
+            raise BadCall(str(error)) from None
         talk(bridge.check())
-        if given.get("host", LOOPBACK[0]) not in LOOPBACK:
+        port = free_port(host, port)
+        if host not in LOOPBACK:
             note("The bridge asks for no token: whoever can reach this address can use the server as you.")
         bridge.run("http", port=port, **given)
 
@@ -85,10 +91,3 @@ def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, *,
         ours = {name: value for name, value in os.environ.items() if name not in OWN_SECRETS}
         client.transport.env = ours | client.transport.env
     return client
-
-
-def _recorder(stack: contextlib.ExitStack, path: Path | None) -> Recorder | None:
-    try:
-        return None if path is None else stack.enter_context(Recorder(path))
-    except OSError as error:
-        raise BadCall(f"Cannot write {path}: {error.strerror}") from None

@@ -85,7 +85,7 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
         path = server.http_app(**options).path
     except ValueError as error:
         raise BadCall(str(error)) from None
-    port = _free_port(host, port)
+    port = free_port(host, port)
     if workers == 1:
         return server.run("http", host=host, port=port, **options)
     os.environ[WORKER_VARIABLE] = json.dumps([file, options])
@@ -95,7 +95,7 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
     uvicorn.run(factory, factory=True, host=host, port=port, workers=workers, **uvicorn_options(server))
 
 
-def _free_port(host: str, port: int) -> int:
+def free_port(host: str, port: int) -> int:
     """Tried here, so that a busy port is refused in plain words and before the server's lifespan starts."""
     import socket
 
