@@ -6,9 +6,11 @@ import itertools
 from collections import Counter
 
 import pytest
+from redis import Redis
 
 from mcpmint import McpError, TransportError
 from mcpmint_types import LATEST, REVISIONS
+from tests.replicas.conftest import accept
 from tests.replicas.support import eventually
 
 HANDSHAKE = REVISIONS[-2]
@@ -155,6 +157,24 @@ async def test_the_store_is_killed_and_restarted_under_load(site):
         assert (await client.send("tools/call", retry))["content"][0]["text"] == "parked"
         assert load.clients[HANDSHAKE].session is session
     assert not load.failed[PLAIN]
+
+
+async def test_an_answer_reaches_a_replica_that_is_reconnecting_to_the_store(site):
+    turns = itertools.count()
+
+    async def cut_one_off(params):
+        await eventually(lambda: len(redis.client_list("pubsub")) == 2)
+        await asyncio.sleep(0.6)  # a replica that has just reconnected holds its messages back
+        redis.client_kill_filter(_id=redis.client_list("pubsub")[next(turns) % 2]["id"])
+        return await accept(params)
+
+    for replica in site.replicas:
+        async with site.client(HANDSHAKE, at=replica):
+            pass
+    with Redis.from_url(site.redis.url) as redis:
+        async with site.client(HANDSHAKE, on_elicit=cut_one_off) as client:
+            for job in "ab":
+                await asyncio.wait_for(client.call_tool("ask", {"job": job}), BOUND)
 
 
 async def test_a_silent_store_holds_up_no_plain_call(site):
