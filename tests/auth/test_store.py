@@ -122,3 +122,12 @@ async def test_the_environment_completes_a_preregistered_client(issuer, resource
     assert (await run(resource))["scope"] == "read write"
     assert (await run(resource, client_id="app"))["client_id"] == "app"
     assert re.fullmatch(r"http://localhost:\d+/done", issuer.logins[-1]["redirect_uri"])
+
+
+@pytest.mark.parametrize(("name", "value"), [("REDIRECT_URI", "http://app.example/cb"), ("ISSUER", "sso.example")])
+async def test_a_wrong_login_variable_is_one_message(resource, name, value):
+    # Its own client id, as the command keeps one login per id for the life of the process.
+    arguments = ["inspect", resource.mcp, "--client-id", name]
+    result = await asyncio.to_thread(CliRunner().invoke, main, arguments, env={f"MCPMINT_{name}": value})
+    assert result.exit_code == 2 and "A login setting" in result.output
+    assert not resource.hits

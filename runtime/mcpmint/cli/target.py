@@ -163,9 +163,12 @@ def _variable(text: str) -> tuple[str, str]:
 
 @functools.cache
 def _login(client_id: str | None) -> Any:
-    from mcpmint.auth import browser_login
+    from mcpmint.auth import AuthError, browser_login
 
-    return browser_login(client_id=client_id)
+    try:
+        return browser_login(client_id=client_id)
+    except (ValueError, AuthError) as error:
+        raise BadCall(f"A login setting in an MCPMINT_ variable is wrong: {error}") from None
 
 
 def _route_stderr(transport: Transport, quiet: bool) -> None:
