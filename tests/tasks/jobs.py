@@ -1,6 +1,7 @@
 """A server whose tasks do what a test tells them to. As a program: `python -m tests.tasks.jobs PORT`."""
 
 import asyncio
+import os
 import sys
 from collections import defaultdict
 from dataclasses import dataclass
@@ -107,4 +108,5 @@ def text(result: CallToolResult):
 if __name__ == "__main__":
     program = Jobs(limits=Limits(lease=2))
     program.recorder = None
+    program.tool(lambda: str(os.getpid()), name="where", task=True)
     program.run("http", port=int(sys.argv[1]))

@@ -327,6 +327,14 @@ async def test_a_tool_that_is_added_or_changed_later(era):
         assert text(await client.call_tool("plain")) == "now a task"
 
 
+async def test_a_server_that_gains_its_first_task_after_discovery():
+    server = Server("s")
+    server.tool(lambda: "", name="plain")
+    async with Client(server) as client:
+        server.tool(lambda: "ok", name="first", task="required")
+        assert text(await client.call_tool("first")) == "ok"
+
+
 async def test_a_declined_question(server, era):
     async def decline(params):
         return ElicitResult(action="decline")

@@ -164,4 +164,5 @@ async def test_through_nginx_with_no_affinity(tmp_path):
                 assert {(await holding.status()).status for _ in range(2)} == {"cancelled"}
                 if era == CORE:
                     assert [len((await client.list_tasks()).tasks) for _ in range(2)] == [12, 12]
-    assert len(set(cluster.nginx.access_log.read_text().split()) - {"-"}) == 2
+                places = await asyncio.gather(*(client.call_tool("where") for _ in range(20)))
+                assert {text(place) for place in places} == {str(replica.pid) for replica in cluster.replicas}

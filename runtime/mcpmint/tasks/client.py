@@ -7,11 +7,12 @@ import contextlib
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
+from mcpmint.capabilities import declare
 from mcpmint.client.call import Call
 from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
 from mcpmint.outbound import Pending
 from mcpmint.shaping import other_result_type
-from mcpmint.tasks.dialects import CALL, CANCEL, ENDED, GET
+from mcpmint.tasks.dialects import CALL, CANCEL, CAPABILITY, ENDED, GET
 from mcpmint.tasks.following import Follower, read_status, rising
 from mcpmint.tasks.handle import TaskHandle
 from mcpmint.wire import meta_of, with_meta
@@ -88,6 +89,10 @@ class ClientTasks:
         """The outcome of a task that the server chose to answer with."""
         if call.method != CALL:
             raise ProtocolError(f"The server answered {call.method} with a task")
+        session = await self._client.connected()
+        if result.get("resultType") == "task" and session.agreement is not None:
+            # The server may have gained its first task since it was discovered.
+            declare(session.agreement.capabilities, CAPABILITY, session.revision)
         return await self._follow(call, result, rising(call.options.get("on_progress")))
 
     async def _follow(self, call: Call, result: Json, on_progress: Callable[[Any], object] | None) -> Json:
