@@ -11,7 +11,7 @@ class Limits(NamedTuple):
     queued: int = 10_000
     """Requests waiting for their turn on one connection or session."""
     stall: float = 5.0
-    """How long reading stays paused while no handler ends. Then the overflow is refused, so cancellations get in."""
+    """How long a queue may stand still. Then its overflow is refused; all of it, if every handler awaits an answer."""
     output_bytes: int = 4 * 1024 * 1024
     """Unsent output at which senders wait for the reader."""
     drain: float = 5.0

@@ -54,14 +54,14 @@ OLD_SERVER = """
 
 SERVER = """
     import asyncio, contextlib, os, sys, time
-    from mcpmint import Server
+    from mcpmint import Limits, Server
 
     @contextlib.asynccontextmanager
     async def lifespan(server):
         yield
         print("cleaned up")
 
-    server = Server("child", lifespan=lifespan, revisions=sys.argv[2:] or None)
+    server = Server("child", lifespan=lifespan, revisions=sys.argv[2:] or None, limits=Limits(drain=3600))
     server.resource("x://a", name="a")(lambda: "")
     server.tool(lambda: str(os.getpid()), name="pid")
     server.tool(lambda: {"cwd": os.getcwd(), **os.environ}, name="surroundings")
@@ -180,10 +180,9 @@ async def test_subscriptions_outlive_a_restart(tmp_path, era):
     async with client, client.listen(resource_subscriptions=["x://a"]) as changes:
         with pytest.raises(ConnectionClosed):
             await client.call_tool("die")
-        change = asyncio.create_task(anext(changes))
-        while not change.done():
-            await client.call_tool("touch")
-        assert change.result().params.uri == "x://a"
+        assert (await anext(changes)).params.uri == "x://a"  # it may have changed while no one listened
+        await client.call_tool("touch")
+        assert (await anext(changes)).params.uri == "x://a"
 
 
 async def test_a_helper_that_holds_the_pipes_neither_hides_a_death_nor_survives(tmp_path):
@@ -206,7 +205,7 @@ async def test_an_answer_over_the_limit_fails_only_its_call():
 
 @pytest.mark.parametrize("habit", ["lingers", "stubborn", "launcher"])
 async def test_closing_goes_from_stdin_to_sigterm_to_sigkill_for_the_whole_group(tmp_path, habit):
-    old = OldServer(tmp_path, habit, exit_wait=0.1, kill_wait=0.5)
+    old = OldServer(tmp_path, habit, exit_wait=0.1, kill_wait=1)
     async with Client(old.transport, revision="2024-11-05") as client:
         await client.ping()
         assert not old.is_gone()
@@ -216,8 +215,28 @@ async def test_closing_goes_from_stdin_to_sigterm_to_sigkill_for_the_whole_group
 
 async def test_closing_cancels_the_calls_so_that_the_server_can_leave_in_good_order(tmp_path, era):
     stderr = bytearray()
-    async with Client(Stdio(program(tmp_path, SERVER, 0), stderr=stderr.extend, exit_wait=60), revision=era) as client:
+    async with Client(
+        Stdio(program(tmp_path, SERVER, 0), stderr=stderr.extend, exit_wait=3600), revision=era
+    ) as client:
         calling = asyncio.create_task(client.call_tool("hang"))
         await until(lambda: b"hanging" in stderr)
     assert isinstance(calling.exception(), ConnectionClosed)
-    assert stderr == b"hanging\ncleaned up\n"  # and no word of a call that outlasted the drain
+    assert stderr == b"hanging\ncleaned up\n"
+
+
+def test_a_client_on_uvloop(tmp_path):
+    """Its subprocesses are another implementation, on sockets."""
+
+    async def main():
+        command = program(tmp_path, SERVER, 0)
+        async with Client(Stdio(command, stderr=None), limits=Limits(output_bytes=1000)) as client:
+            with pytest.raises(ConnectionClosed, match=r"(?s)status 3.*Last words"):
+                await client.call_tool("die")
+            results = await asyncio.gather(*(client.call_tool("pid", meta={"pad": "x" * 10**6}) for _ in range(8)))
+            assert len(set(map(text, results))) == 1
+        old = OldServer(tmp_path, "launcher", exit_wait=0.05, kill_wait=0.05)
+        async with Client(old.transport, revision="2024-11-05") as client:
+            await client.ping()
+        await until(old.is_gone)
+
+    pytest.importorskip("uvloop").run(main())

@@ -193,6 +193,24 @@ async def test_a_lifespan_that_fails_to_start_says_why_and_is_tried_again():
         await client.ping()
 
 
+async def test_a_lifespan_that_fails_later_is_logged_at_once_and_raised_at_the_end(caplog):
+    async def worker():
+        await broken.wait()
+        raise OSError("lost the database")
+
+    @contextlib.asynccontextmanager
+    async def lifespan(server):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(worker())
+            yield
+
+    broken = asyncio.Event()
+    with pytest.raises(ExceptionGroup):
+        async with Server("fragile", lifespan=lifespan).running():
+            broken.set()
+            await until(lambda: "lost the database" in caplog.text)
+
+
 async def test_a_start_that_no_one_waits_for_is_given_up():
     connecting = asyncio.create_task(Client(living_server(trail := [], asyncio.Event().wait)).connect())
     await until(lambda: trail)

@@ -1,7 +1,12 @@
 """Bounds on requests in flight and on output, and back-pressure that cannot deadlock."""
 
 import asyncio
+import json
+import random
+from collections import Counter
 from contextvars import ContextVar
+
+import pytest
 
 from mcpmint import Client, Context, Limits, Server
 from tests.runtime.link import SHOP, text
@@ -169,3 +174,54 @@ async def test_both_pipes_full_at_once():
         words = [f"{n}" * 200_000 for n in range(60)]
         results = await asyncio.gather(*(client.call_tool("echo", {"text": word}) for word in words))
         assert [text(result) for result in results] == words
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_storm_of_calls_questions_and_cancellations_mixes_up_nothing_and_leaves_nothing(era, seed):
+    rng = random.Random(seed)
+    server, began = Server("storm", limits=Limits(in_flight=8)), Counter()
+
+    async def dawdle():
+        for _ in range(rng.randrange(4)):
+            await asyncio.sleep(0)
+
+    @server.tool
+    async def work(name: str, questions: int, ctx: Context) -> list[str]:
+        began[name] += 1
+        USER.set(name)
+        await dawdle()
+        await ctx.progress(1, message=name)
+        answers = await asyncio.gather(*(ctx.sample(name) for _ in range(questions)))
+        await dawdle()
+        return [USER.get(), *(answer.content.text for answer in answers)]
+
+    async def on_sample(params):
+        await dawdle()
+        return {"role": "assistant", "model": "m", "content": params.messages[0].content}
+
+    async def caller(client, name):
+        questions, heard = rng.randrange(3), []
+        arguments = {"name": name, "questions": questions}
+        calling = asyncio.create_task(client.call_tool("work", arguments, on_progress=heard.append))
+        if rng.random() < 0.5:
+            for _ in range(rng.randrange(12)):
+                await dawdle()
+            calling.cancel()
+        await asyncio.wait([calling])
+        assert {step.message for step in heard} <= {name} and began[name] <= 1
+        if not calling.cancelled():
+            assert json.loads(text(calling.result())) == [name] * (1 + questions) and heard
+        return calling.cancelled()
+
+    async def lane(client, prefix):
+        return [await caller(client, f"{prefix} {number}") for number in range(10)]
+
+    before = asyncio.all_tasks()
+    async with (
+        Client(server, revision=era, on_sample=on_sample) as one,
+        Client(server, revision=era, on_sample=on_sample) as other,
+    ):
+        lanes = await asyncio.gather(*(lane((one, other)[number % 2], number) for number in range(24)))
+        assert {cancelled for outcomes in lanes for cancelled in outcomes} == {True, False}
+        await until(lambda: not (one.session.pending or one.session.running or one.session.jobs.active))
+    assert asyncio.all_tasks() == before and not server.parking.calls and not server.parking.tickets

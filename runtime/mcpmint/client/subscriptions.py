@@ -34,9 +34,10 @@ class Change(NamedTuple):
 
 
 class Subscription:
-    """Changes as an async iterator, inside `async with`. It opens itself again when the connection was lost.
+    """Changes as an async iterator, inside `async with`. Unread changes to one thing count as one.
 
-    Iteration ends when the server ends the stream or the client closes. Unread changes to one thing count as one.
+    After a lost connection it opens itself again, and gives one change for each thing that it watches.
+    Iteration ends when the server ends the stream or the client closes.
     """
 
     def __init__(self, client: Client, wanted: Json, *, iterated: bool = True, meta: Json | None = None) -> None:
@@ -95,7 +96,13 @@ class Subscription:
     def acknowledge(self, accepted: Json) -> None:
         self.accepted, self._delay = accepted, FIRST_RETRY
         if not self._ready.done():
-            self._ready.set_result(None)
+            return self._ready.set_result(None)
+        # Opened again: what changed meanwhile is not known, so anything may have.
+        for key, (method, _) in FILTERS.items():
+            if self.wanted.get(key) and accepted.get(key):
+                self._client.cache.invalidate(method)
+                for params in [{"uri": uri} for uri in self.wanted[key]] if key == URIS else [{}]:
+                    self.push(method, params)
 
     def wake(self) -> None:
         self._wake.set()

@@ -89,7 +89,7 @@ class Offer:
             step, known = server.fallback, name in self.revision.methods
         if kind == "notification":
             return Route(method, self.revision, step)
-        if server.middlewares and step is server.steps.get(name) and not server.table.row(name, kind).asks:
+        if server.middlewares and name in server.steps and not server.table.row(name, kind).asks:
             step = partial(_copied, step)
         if capability := mutual(method):
             step = partial(_require, capability, step)
