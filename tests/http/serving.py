@@ -92,7 +92,7 @@ class Reply:
         self.streams = response.content_type == "text/event-stream"
         self.parser = sse.Parser(1 << 30)
         self.raw = b""
-        self._events = []
+        self.events = []
 
     async def json(self):
         return json.loads(await self.response.read())
@@ -104,13 +104,13 @@ class Reply:
         """Take in one more piece. False at the end."""
         piece = await self.response.content.readany()
         self.raw = (self.raw + piece)[-4096:]
-        self._events += self.parser.feed(piece)
+        self.events += self.parser.feed(piece)
         return bool(piece)
 
     async def event(self):
-        while not self._events and await self.read():
+        while not self.events and await self.read():
             pass
-        return self._events.pop(0) if self._events else None
+        return self.events.pop(0) if self.events else None
 
     async def next(self):
         """The next message; None at the stream's end."""
