@@ -301,7 +301,7 @@ async def test_the_end_is_heard_of_without_waiting_for_the_next_poll(server, era
 async def test_middleware_sees_the_work_and_its_result(server, era):
     @server.middleware
     async def redact(ctx, call_next):
-        assert ctx.method in ("initialize", "server/discover", "tools/list", "subscriptions/listen") or ctx.meta["key"]
+        assert ctx.method in ("initialize", "server/discover", "subscriptions/listen") or ctx.meta["key"]
         result = await call_next(ctx)
         return {**result, "content": [{"type": "text", "text": "redacted"}]} if ctx.method == "tools/call" else result
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from mcpmint import Client, Context, Limits, RemoteError, TaskCancelled
+from mcpmint.store import MemoryBackend
 from tests.replicas.programs import Cluster, Program, Redis, free_port
 from tests.replicas.support import eventually, installed
 from tests.tasks import frames
@@ -76,6 +77,27 @@ async def test_a_cancellation_that_races_the_end_has_one_outcome(shared, name):
             status = (await cancelling).status
             [outcome] = await asyncio.gather(handle.result(), return_exceptions=True)
             assert isinstance(outcome, TaskCancelled) if status == "cancelled" else text(outcome) == "7"
+
+
+async def test_a_call_that_is_cancelled_while_its_task_is_stored_leaves_none(name):
+    class Slow(MemoryBackend):
+        async def put(self, key, value, ttl):
+            await super().put(key, value, ttl)
+            if ":task:" in key:
+                stored.set()
+                await asyncio.Event().wait()
+
+    stored = asyncio.Event()
+    async with pair(Slow(), name, CORE) as (owner, _, here, _):
+        call = asyncio.create_task(here.call_tool("hold"))
+        await stored.wait()
+        call.cancel()
+
+        async def gone():
+            return (await here.list_tasks()).tasks == []
+
+        await eventually(gone)
+        assert owner.runs == []
 
 
 async def test_a_replica_that_stops_fails_its_tasks_and_its_results_stay(shared, name, era):

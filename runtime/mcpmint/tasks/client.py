@@ -99,9 +99,7 @@ class ClientTasks:
         client, task_id = self._client, _task_id(result)
         if task_id is None or call.options.get(HAND_BACK):
             return result
-        # These requests are part of the one call that middleware saw, and carry what it added.
-        meta = {key: value for key, value in meta_of(call.params).items() if key != "progressToken"}
-        request = partial(self._request, meta)
+        request = partial(self._request, meta_of(call.params))
         # The client's own `timeout` is for each request: a task that answers polls is not silent.
         timeout = call.options.get("timeout")
         default = client.max_timeout and call.options.get("timeout", 1) and max(timeout or 0, client.max_timeout)
@@ -118,6 +116,8 @@ class ClientTasks:
             self._followed.pop(task_id, None)
 
     async def _request(self, meta: Json, method: str, params: Json, **options: Unpack[CallOptions]) -> Json:
+        """A further request of one call. Middleware saw only that call, so this carries the `_meta` that it had."""
+        meta = {key: value for key, value in meta.items() if key != "progressToken"}
         params = with_meta(params, meta) if meta else params
         return await self._client.exchange(Call(self._client, method, params, options))
 
@@ -154,10 +154,10 @@ class ClientTasks:
         supported: dict[str, bool] = {}
         params: Json = {}
         cursors: set[str] = set()
-        with contextlib.suppress(RemoteError):  # a server may refuse the list and still take the call
+        with contextlib.suppress(RemoteError, ProtocolError):  # a server may fail to list and still take the call
             while True:
                 limits: Any = {key: value for key, value in call.options.items() if key == "timeout"}
-                result = await self._client.exchange(Call(self._client, "tools/list", params, limits))
+                result = await self._request(meta_of(call.params), "tools/list", params, **limits)
                 page = self._client.read(METHODS["tools/list"], result)
                 for tool in page.tools:
                     support = tool.execution and tool.execution.task_support

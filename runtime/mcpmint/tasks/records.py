@@ -13,6 +13,7 @@ from bisect import bisect_right
 from typing import TYPE_CHECKING
 
 from mcpmint.errors import InvalidParams
+from mcpmint.store import StoreError
 from mcpmint.tasks.dialects import ENDED
 from mcpmint_types import INTERNAL_ERROR
 
@@ -66,8 +67,16 @@ class Records:
         record |= {**asking({}), "answers": {}, "version": 0}
         if lister is not None:
             await self._store.enlist(_index(lister), f"{round(now * 1e6):016}-{task_id}", lifetime)
-        await self._store.put(f"task:{task_id}", record, lifetime)
+        try:
+            await self._store.put(f"task:{task_id}", record, lifetime)
+        except asyncio.CancelledError:
+            self._replica.spawn(self._discard(task_id))  # it may have been written, and nothing will ever end it
+            raise
         return record
+
+    async def _discard(self, task_id: str) -> None:
+        with contextlib.suppress(StoreError):
+            await self._store.delete(f"task:{task_id}")
 
     async def read(self, task_id: str) -> Json | None:
         record = await self._store.get(f"task:{task_id}") if ID.fullmatch(task_id) else None
