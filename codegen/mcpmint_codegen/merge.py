@@ -35,9 +35,9 @@ class Merged:
     fields: dict[tuple[str, ...], Lifecycle]
 
 
-def renamed(spec: Spec) -> Spec:
-    """The spec with each definition under the name that later revisions give it."""
-    renames = overlay.load().renames_for(spec)
+def renamed(spec: Spec, renames: dict[str, str] | None = None) -> Spec:
+    """The spec with each definition under another name: by default, the one that later revisions give it."""
+    renames = overlay.load().renames_for(spec) if renames is None else renames
 
     def new(name: Any) -> Any:
         return renames.get(name, name)

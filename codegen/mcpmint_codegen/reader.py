@@ -28,6 +28,8 @@ _PRIMITIVES: dict[str, Schema] = {
     "never": {"not": {}},
 }
 _BOUNDS = ("minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength")
+_NUMBER = "a number", r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?"
+_COUNT = "a whole number, zero or more", r"0|[1-9][0-9]{0,17}"
 _TAG = re.compile(r"(?:^|(?<=\s))@([A-Za-z][\w-]*)[ \t]*([^\n@]*)")
 _EXTENSION_ID = re.compile(r"(?:@extension|Extension Identifier:)[ \t]+`?([^\s`*]+)", re.IGNORECASE)
 
@@ -278,8 +280,9 @@ class _Reader:
             schema = _as_float(schema)
         for bound in _BOUNDS:
             if bound in tags:
-                if not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", tags[bound]):
-                    raise self.refuse(node, f"@{bound} needs a number")
+                wanted, pattern = _NUMBER if bound in ("minimum", "maximum") else _COUNT
+                if not re.fullmatch(pattern, tags[bound]):
+                    raise self.refuse(node, f"@{bound} needs {wanted}")
                 schema[bound] = json.loads(tags[bound])
         if tags.get("format", "int") != "int":
             schema["format"] = tags["format"]

@@ -62,12 +62,23 @@ def _row(spec: Spec, message: Message) -> MethodRow:
         row,
         result=result,
         other_results=tuple(others),
-        gates=(Gate("task", None, task_capability),) if gated else (),
+        gates=(Gate("task", None, task_capability),) if gated else _filter_gates(spec, row),
         paginated=paginated,
         items=_items(spec, result) if paginated else None,
         cacheable=has(result, "ttlMs", "cacheScope"),
         asks="InputRequiredResult" in others,
         taskable=has(params, "task"),
+    )
+
+
+def _filter_gates(spec: Spec, row: MethodRow) -> tuple[Gate, ...]:
+    """A filter such as `notifications.toolsListChanged` needs the capability of the notification that it asks for."""
+    filters = spec.resolve(spec.field_at(row.params, "notifications") or {}).get("properties", {})
+    wanted = {key: key.removesuffix("ListChanged") + ".listChanged" for key in filters}
+    return tuple(
+        Gate(f"notifications.{key}", None, capability)
+        for key, capability in wanted.items()
+        if any(spec.field_at(owner, capability) is not None for owner in _owners(row))
     )
 
 
@@ -82,8 +93,10 @@ def _results(spec: Spec, message: str) -> list[str]:
 
 
 def _items(spec: Spec, result: str) -> str | None:
-    properties = spec.arms(spec.definitions[result])[0].get("properties", {})
-    return next((key for key, schema in properties.items() if spec.resolve(schema).get("type") == "array"), None)
+    """The list that a page must have, or else its first."""
+    shape = spec.arms(spec.definitions[result])[0]
+    lists = [key for key, schema in shape.get("properties", {}).items() if spec.resolve(schema).get("type") == "array"]
+    return min(lists, key=lambda key: key not in shape.get("required", ()), default=None)
 
 
 def _segments(method: str) -> list[str]:

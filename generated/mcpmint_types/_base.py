@@ -4,13 +4,16 @@
 from collections.abc import Callable
 from functools import partial
 from operator import is_
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Never, TypeAlias, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
 if TYPE_CHECKING:
     from pydantic import GetCoreSchemaHandler, SerializationInfo, SerializerFunctionWrapHandler
+    from typing_extensions import deprecated
+
+T = TypeVar("T")
 
 _is_none = partial(is_, None)
 
@@ -39,6 +42,23 @@ class Model(BaseModel):
         """Plain JSON data by wire key, with absent fields left out."""
         data: dict[str, Any] = self.__pydantic_serializer__.to_python(self, mode="json")
         return data
+
+
+class Deprecated(Generic[T]):
+    """The type of a deprecated field. A type checker reports reading it; at run time `Deprecated[T]` is `T` itself."""
+
+    if TYPE_CHECKING:
+
+        @deprecated("MCP has deprecated this field.")
+        def __get__(self, instance: object, owner: object) -> T: ...
+
+        # mypy takes the constructor's argument from this, and only if it has no decorator.
+        def __set__(self, instance: object, value: T) -> None: ...
+
+    else:
+
+        def __class_getitem__(cls, hint):
+            return hint
 
 
 def optional(key: str | None = None) -> Any:
@@ -102,6 +122,22 @@ Integer: TypeAlias = Annotated[int, _JsonNumber("integer", _whole)]
 
 Number: TypeAlias = Annotated[int | float, _JsonNumber("number", _finite)]
 """A finite number: 1 stays an int, and 1.5 a float."""
+
+
+class _NoValue:
+    @staticmethod
+    def _refuse(value: object) -> Never:
+        raise ValueError("no value is allowed here")
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self._refuse, core_schema.any_schema())
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: object) -> dict[str, Any]:
+        return {"not": {}}
+
+
+Nothing: TypeAlias = Annotated[Never, _NoValue()]
+"""TypeScript's `never`: a field of this type can only be absent."""
 
 
 def _constants(arm: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, TypeVar, Unpack
 
 from pydantic_core import to_jsonable_python
 
@@ -59,10 +59,6 @@ class CallOptions(TypedDict, total=False):
     cache: bool
 
 
-class RepeatedCursorError(RuntimeError):
-    """The server gave a cursor that it had given before, so its pages would never end."""
-
-
 def _given(params: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if value is not None}
 
@@ -71,17 +67,11 @@ def _plain(value: object) -> Any:
     return None if value is None else to_jsonable_python(value, inf_nan_mode="constants")
 
 
-def _is_last(method: str, cursor: str | None, seen: set[str]) -> bool:
-    if cursor is None:
-        return True
-    if cursor in seen:
-        raise RepeatedCursorError(f"{method} repeated a cursor on page {len(seen) + 1}")
-    seen.add(cursor)
-    return False
-
-
 class Calls(ABC):
     """Each method builds its params by wire key, leaving out None, and hands them to `request`."""
+
+    protocol_error: ClassVar[type[Exception]] = ValueError
+    """Raised when the server gives a cursor that it has given before, so that its pages would never end."""
 
     @abstractmethod
     async def request(
@@ -91,6 +81,14 @@ class Calls(ABC):
         **options: Unpack[CallOptions],
     ) -> R:
         """Sends a request and returns its result."""
+
+    def _is_last(self, method: str, cursor: str | None, seen: set[str]) -> bool:
+        if cursor is None:
+            return True
+        if cursor in seen:
+            raise self.protocol_error(f"{method} repeated a cursor on page {len(seen) + 1}")
+        seen.add(cursor)
+        return False
 
     async def complete(
         self,
@@ -196,7 +194,7 @@ class Calls(ABC):
             for item in page.prompts or ():
                 yield item
             cursor = page.next_cursor
-            if _is_last("prompts/list", cursor, seen):
+            if self._is_last("prompts/list", cursor, seen):
                 return
 
     async def list_resources(
@@ -224,7 +222,7 @@ class Calls(ABC):
             for item in page.resources or ():
                 yield item
             cursor = page.next_cursor
-            if _is_last("resources/list", cursor, seen):
+            if self._is_last("resources/list", cursor, seen):
                 return
 
     async def read_resource(
@@ -283,7 +281,7 @@ class Calls(ABC):
             for item in page.resource_templates or ():
                 yield item
             cursor = page.next_cursor
-            if _is_last("resources/templates/list", cursor, seen):
+            if self._is_last("resources/templates/list", cursor, seen):
                 return
 
     async def unsubscribe(
@@ -369,7 +367,7 @@ class Calls(ABC):
             for item in page.tasks or ():
                 yield item
             cursor = page.next_cursor
-            if _is_last("tasks/list", cursor, seen):
+            if self._is_last("tasks/list", cursor, seen):
                 return
 
     async def get_task_payload(
@@ -430,5 +428,5 @@ class Calls(ABC):
             for item in page.tools or ():
                 yield item
             cursor = page.next_cursor
-            if _is_last("tools/list", cursor, seen):
+            if self._is_last("tools/list", cursor, seen):
                 return

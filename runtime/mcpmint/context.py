@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, overload
 
 from pydantic_core import ValidationError
 
@@ -34,8 +34,6 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
-# By rising severity, as in RFC 5424. The schema lists the names but does not rank them.
-LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 class Answer(Generic[T]):
@@ -53,9 +51,11 @@ class Answer(Generic[T]):
 
 
 def severity(level: str) -> int:
-    if level not in LEVELS:
-        raise ValueError(f"{level!r} is not one of the log levels: {', '.join(LEVELS)}")
-    return LEVELS.index(level)
+    """The schema lists the levels by rising severity."""
+    levels = get_args(mcpmint_types.LoggingLevel)
+    if level not in levels:
+        raise ValueError(f"{level!r} is not one of the log levels: {', '.join(levels)}")
+    return levels.index(level)
 
 
 class Context:

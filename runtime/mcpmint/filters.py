@@ -17,5 +17,7 @@ class Filter(NamedTuple):
 # A filter and its notification are tied by the capability that they share.
 _ANNOUNCED = {row.capability: row.name for row in METHODS.values() if row.kind == "notification"}
 FILTERS = {
-    gate.param.partition(".")[2]: Filter(_ANNOUNCED[gate.capability], gate.capability) for gate in METHODS[LISTEN].gates
+    gate.param.partition(".")[2]: Filter(_ANNOUNCED[gate.capability], gate.capability)
+    for gate in METHODS[LISTEN].gates
+    if gate.capability in _ANNOUNCED
 }

@@ -165,7 +165,9 @@ def test_grid():
     assert life == ["absent", "absent", "absent", "added", "removed", "present"]
     assert rows["roots/list"][E] == {"status": "deprecated", "senders": ["server"], "embedded": True}
     assert rows["tools/call"]["ext-tasks"]["status"] == "absent"
-    assert re.search(r"(?m)^ping( +C S){4} +removed", mcpmint("methods").output)
+    core, extension, _legend = mcpmint("methods").output.split("\n\n")
+    assert re.search(r"(?m)^ping( +C S){4} +removed", core) and "ext-tasks" not in core
+    assert re.search(r"(?m)^tasks/update +C$", extension) and "ping" not in extension
 
 
 def dates(entry):

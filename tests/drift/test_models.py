@@ -11,12 +11,13 @@ import pytest
 import mcpmint_types
 from mcpmint_codegen import overlay, sources
 from mcpmint_codegen.merge import merge, relaxed
+from mcpmint_codegen.renames import under_known_names
 from mcpmint_codegen.render import package_name
 from tests.drift import agreement
 from tests.models.packages import import_folder
 
 SPECS = sources.pinned()
-MERGED = merge(SPECS).spec
+MERGED = merge(under_known_names(SPECS)[0]).spec
 each_revision = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
 
 

@@ -53,6 +53,10 @@ export interface Values {
   half: typeof HALF;
   mixed?: "a" | 1 | false | null;
   nothing?: never;
+  none?: never[];
+  something?: (string | never)[];
+  /** @deprecated */
+  old?: Tree;
   closed?: Record<string, never>;
   maybe?: string | null;
   rows?: { cell: { text: string } }[];

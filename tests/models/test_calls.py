@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from mcpmint import Client, ProtocolError, Server
 from mcpmint_codegen import sources
 from mcpmint_codegen.render import render_package
 from mcpmint_codegen.standalone import write_package
 from mcpmint_types import METHODS, ElicitResult, PromptReference, RequestMetaObject
-from mcpmint_types.calls import Calls, RepeatedCursorError
+from mcpmint_types.calls import Calls
 from tests.models.packages import import_folder
 
 
@@ -50,14 +51,26 @@ async def test_pages_are_followed_even_by_an_empty_cursor():
 
 async def test_a_cursor_that_repeats_is_refused():
     calls = Recorder(*(page("a", nextCursor=cursor) for cursor in "121"))
-    with pytest.raises(RepeatedCursorError, match="prompts/list repeated a cursor on page 3"):
+    with pytest.raises(ValueError, match="prompts/list repeated a cursor on page 3"):
         _ = [prompt async for prompt in calls.iter_prompts()]
 
 
+async def test_to_a_client_that_is_the_servers_fault():
+    server = Server("loop")
+    server.on("prompts/list")(lambda params, ctx: page("a", nextCursor="again"))
+    async with Client(server) as client:
+        with pytest.raises(ProtocolError, match="repeated a cursor on page 2"):
+            _ = [prompt async for prompt in client.iter_prompts()]
+
+
+def test_a_client_hides_no_call_by_accident():
+    own = {*vars(Client), *vars(Client(Server("any")))}
+    hidden = {name for name in vars(Calls) if name in own and not name.startswith("_")}
+    assert hidden == {"request", "protocol_error", "get_task", "cancel_task"}, "add it to CLIENT_ATTRIBUTES"
+
+
 def test_every_request_of_a_client_has_a_call():
-    documented = {
-        getattr(Calls, name).__doc__.split("`")[1] for name in vars(Calls) if name[0] != "_" and name != "request"
-    }
+    documented = {call.__doc__.split("`")[1] for call in vars(Calls).values() if "Sends `" in str(call.__doc__)}
     wanted = {row.name for row in METHODS.values() if row.kind == "request" and "client" in row.senders}
     assert wanted <= documented
 

@@ -1,4 +1,5 @@
 import json
+import keyword
 import math
 import pickle
 import re
@@ -81,7 +82,7 @@ def test_nan_never_becomes_null():
 
 
 def test_an_unknown_block_costs_no_other():
-    wire = {"content": [{"type": "video", "url": "a:b"}, {"type": "text", "text": "hi"}]}
+    wire = {"content": [{"type": "hologram", "url": "a:b"}, {"type": "text", "text": "hi"}]}
     result = METHODS["tools/call"].read_result(wire)
     assert [type(block) for block in result.content] == [types.UnknownContent, TextContent]
     assert (result.content[0].url, result.to_wire()) == ("a:b", wire)
@@ -130,7 +131,9 @@ def test_names_read_well(package):
         assert not re.search(r"[0-9]$|_$|([A-Z][a-z]+)\1", name)
         if isinstance(value, type) and issubclass(value, BaseModel):
             assert not issubclass(value, RootModel)
-            assert all(re.fullmatch("[a-z]+(_[a-z]+)*|schema_", field) for field in value.model_fields)
+            for field in value.model_fields:
+                is_taken = keyword.iskeyword(field[:-1]) or field[:-1] in MODEL_ATTRIBUTES
+                assert re.fullmatch("[a-z]+(_[a-z]+)*", field) or is_taken
     with pytest.raises(AttributeError, match="Nothing"):
         _ = package.Nothing
 

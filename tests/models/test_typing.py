@@ -1,14 +1,37 @@
+import importlib.util
+import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from tests.codegen.project import ROOT
 from tests.models.packages import generate
 
 HERE = Path(__file__).parent
+USAGE = HERE / "usage.py"
 
 
 def test_a_users_code_and_a_generated_package_are_clean_under_mypy(tmp_path):
     assert generate(HERE / "odd.ts", tmp_path / "odd").exit_code == 0
     command = [sys.executable, "-m", "mypy", "--strict", "--enable-error-code=deprecated", "--follow-imports=silent"]
-    done = subprocess.run([*command, HERE / "usage.py", "odd"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([*command, USAGE, "odd"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_pyright_finds_the_marked_mistakes_and_no_others(tmp_path):
+    # The package's own launcher may download things, so its bundled program is run directly.
+    package, node = importlib.util.find_spec("pyright"), shutil.which("node")
+    if not (package and node):
+        pytest.skip("needs the pyright package, and node on the PATH")
+    shutil.copy(USAGE, tmp_path)
+    settings = {"reportDeprecated": "error", "enableTypeIgnoreComments": False, "extraPaths": [str(ROOT / "generated")]}
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps(settings))
+    command = [node, Path(package.origin).parent / "dist/index.js", "--outputjson", "--pythonpath", sys.executable]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    found = {problem["range"]["start"]["line"]: problem for problem in json.loads(done.stdout)["generalDiagnostics"]}
+    marked = {n for n, line in enumerate(USAGE.read_text().splitlines()) if re.search(r"# type: ignore\[", line)}
+    assert found.keys() == marked, [found.get(line, line) for line in found.keys() ^ marked]

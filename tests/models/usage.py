@@ -10,6 +10,7 @@ from mcpmint_types import (
     EmptyResult,
     ImageContent,
     RequestMetaObject,
+    ServerCapabilities,
     TextContent,
     Tool,
     UnknownContent,
@@ -36,6 +37,10 @@ def construct() -> None:
 
 def deprecated() -> None:
     mcpmint_types.Root(uri="file:///")  # type: ignore[deprecated]
+    capabilities = ServerCapabilities(logging={})
+    assert_type(capabilities.logging, dict[str, Any] | None)  # type: ignore[deprecated]
+    capabilities.logging = None
+    ServerCapabilities(logging=1)  # type: ignore[arg-type]
 
 
 def read(result: CallToolResult) -> list[str]:

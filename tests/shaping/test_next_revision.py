@@ -20,10 +20,10 @@ STRING = {"type": "string"}
 
 def invented():
     definitions = copy.deepcopy(SPECS[LATEST].definitions)
-    video = {"type": STRING | {"const": "video"}, "url": STRING}
-    definitions["VideoContent"] = {"type": "object", "properties": video, "required": ["type", "url"]}
-    definitions["ContentBlock"]["anyOf"].append(ref("VideoContent"))
-    definitions["LoggingLevel"]["enum"].append("trace")
+    hologram = {"type": STRING | {"const": "hologram"}, "url": STRING}
+    definitions["HologramContent"] = {"type": "object", "properties": hologram, "required": ["type", "url"]}
+    definitions["ContentBlock"]["anyOf"].append(ref("HologramContent"))
+    definitions["LoggingLevel"]["enum"].append("whisper")
     definitions["Prompt"]["properties"]["price"] = {"type": "number"}
     definitions["Prompt"]["required"].append("description")
     definitions["Annotations"]["properties"]["priority"]["maximum"] = 10
@@ -53,10 +53,10 @@ def test_a_new_field_is_dropped_for_older_revisions(shape):
 
 
 def test_new_content_gets_a_stand_in(shape):
-    video = {"type": "video", "url": "https://example.com/v"}
-    assert shape(NEXT, "ContentBlock", video) == video
-    stand_in = shape(LATEST, "ContentBlock", video)
-    assert stand_in.keys() == {"type", "text"} and video["url"] in stand_in["text"]
+    hologram = {"type": "hologram", "url": "https://example.com/v"}
+    assert shape(NEXT, "ContentBlock", hologram) == hologram
+    stand_in = shape(LATEST, "ContentBlock", hologram)
+    assert stand_in.keys() == {"type", "text"} and hologram["url"] in stand_in["text"]
 
 
 def test_a_removed_field_is_dropped_at_every_depth_of_a_type_that_holds_itself(shape):
@@ -68,7 +68,7 @@ def test_a_removed_field_is_dropped_at_every_depth_of_a_type_that_holds_itself(s
 @pytest.mark.parametrize(
     ("refuses", "takes", "type_name", "value"),
     [
-        (LATEST, NEXT, "LoggingLevel", "trace"),
+        (LATEST, NEXT, "LoggingLevel", "whisper"),
         (LATEST, NEXT, "Annotations", {"priority": 5}),
         (LATEST, NEXT, "Resource", {"name": "n", "uri": "a://b", "size": 1.5}),
         (NEXT, LATEST, "Prompt", {"name": "p"}),

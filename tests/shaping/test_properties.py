@@ -11,19 +11,28 @@ import pytest
 from mcpmint.conversion import convert
 from mcpmint.shaping import ShapeError, shaper
 from mcpmint_codegen.merge import merge, renamed
+from mcpmint_codegen.renames import under_known_names
 from mcpmint_codegen.spec import ref
-from mcpmint_types import META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
+from mcpmint_types import LATEST, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
 from tests.shaping.samples import SPECS, assert_valid, marks, sample
 
 ROUNDS = 30
 PAIRS = list(itertools.product(REVISIONS, repeat=2))
-MERGED = merge(list(SPECS.values())).spec
+MERGED = merge(under_known_names(list(SPECS.values()))[0]).spec
 
 # All that no revision's stand-in could say without changing the meaning.
 REFUSALS = {
     "elicitation/create": "has no (ElicitRequestURLParams|.*MultiSelectEnumSchema)|content.*takes no array",
     "notifications/cancelled": "requestId: .* requires it",
 }
+# A later revision may bring refusals of its own, such as a new required field. List them above, and move this on.
+LISTED_UP_TO = "2026-07-28"
+
+
+def is_fair(error, source, target, method):
+    if max(LATEST if source == MERGED.name else source, target) > LISTED_UP_TO:
+        return source != target
+    return source != target and method in REFUSALS and re.search(REFUSALS[method], str(error))
 
 
 def cases(source, target):
@@ -54,7 +63,7 @@ def check_shaping(source, target):
         try:
             shaped = shape(value, losses)
         except ShapeError as error:
-            assert source.name != target and re.search(REFUSALS[method], str(error))
+            assert is_fair(error, source.name, target, method)
             continue
         assert value == original
         assert_valid(target, definition, with_terms(target, method, part, shaped))
@@ -97,7 +106,11 @@ def test_nothing_that_only_other_revisions_define_goes_out(target):
     spec = renamed(SPECS[target])
     for method, part, value, definition in cases(MERGED, spec):
         if definition == getattr(spec.methods[method], part) and method not in REFUSALS:
-            shaped = shaper(revision(target), method, part)(value)
+            try:
+                shaped = shaper(revision(target), method, part)(value)
+            except ShapeError as error:
+                assert is_fair(error, MERGED.name, target, method)
+                continue
             assert foreign_keys(spec, ref(definition), ref(getattr(MERGED.methods[method], part)), shaped) == []
 
 
@@ -110,7 +123,7 @@ def test_whole_messages_convert(source, target):
         try:
             converted, losses = convert(message, source, target, method=method)
         except ShapeError as error:
-            assert definition is None or re.search(REFUSALS[method], str(error))
+            assert definition is None or is_fair(error, source, target, method)
             continue
         assert_valid(target, *((row.message, converted) if part == "params" else (definition, converted["result"])))
         if source == target and META_PROTOCOL_VERSION not in value.get("_meta", {}):

@@ -72,9 +72,9 @@ def test_a_resource_link_stays_readable():
 
 @pytest.mark.parametrize("target", REVISIONS)
 def test_an_unknown_block_is_shown_without_its_bulk(target):
-    block = {"type": "video", "caption": "A cat", "data": "QUJD" * 500, "annotations": 5}
+    block = {"type": "hologram", "caption": "A cat", "data": "QUJD" * 500, "annotations": 5}
     (stand_in,) = shape(target, "tools/call", {"content": [block]})[0]["content"]
-    shown = '{"type":"video","caption":"A cat","data":"(2000 characters left out)","annotations":5}'
+    shown = '{"type":"hologram","caption":"A cat","data":"(2000 characters left out)","annotations":5}'
     assert stand_in == text(f"[Content of another type: {shown}]")
 
 

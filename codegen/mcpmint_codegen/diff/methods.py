@@ -57,13 +57,20 @@ def grid_json(columns: Mapping[str, Spec]) -> dict[str, Any]:
 
 
 def grid_text(columns: Mapping[str, Spec]) -> str:
+    """The revisions side by side, and below them each extension with only its own methods."""
+    revisions = {name: spec for name, spec in columns.items() if not spec.extension}
+    extensions = [{name: spec} for name, spec in columns.items() if spec.extension]
+    legend = "C: the client sends it. S: the server does. S*: inside an input_required result."
+    return "\n\n".join([*map(_grid_lines, [revisions, *extensions]), legend])
+
+
+def _grid_lines(columns: Mapping[str, Spec]) -> str:
     def cell_text(cell: Cell) -> str:
         word = cell.status if cell.status in ("deprecated", "removed") else ""
         return f"{cell.initials} {word}".strip() or "."
 
     rows = [[row.name, *map(cell_text, row.revisions.values())] for row in grid(columns)]
-    legend = "C: the client sends it. S: the server does. S*: inside an input_required result."
-    return "\n".join([*aligned([["METHOD", *columns], *rows]), "", legend])
+    return "\n".join(aligned([["METHOD", *columns], *rows]))
 
 
 def table_json(label: str, spec: Spec) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .. import overlay
 from ..merge import merge, relaxed
+from ..renames import under_known_names
 from ..shaping import render_shaping
 from ..spec import Spec, ref
 from .calls import render_calls
@@ -23,8 +24,9 @@ def package_name(spec: Spec) -> str:
 
 def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> dict[str, str]:
     """The files of `mcpmint_types` by relative path, for revisions given oldest first."""
-    merged = merge(specs)
-    package = Package(_with_open_unions(merged.spec), merged=merged)
+    steady, aliases = under_known_names(specs)
+    merged = merge(steady)
+    package = Package(_with_aliases(_with_open_unions(merged.spec), aliases), merged=merged)
     subpackages = {package_name(spec): Package(spec, root="..") for spec in specs}
     for spec in extensions:
         imported = {name: schema.get("x-imported", "") for name, schema in spec.definitions.items()}
@@ -36,7 +38,7 @@ def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> di
     files["calls.py"] = render_calls(package)
     files["lifecycles.py"] = fill("lifecycles", merged=merged)
     files["revisions.py"] = _render_revisions(package, specs)
-    files |= render_shaping(specs, merged.spec)
+    files |= render_shaping(steady, merged.spec)
     for name, subpackage in subpackages.items():
         files |= {f"{name}/{path}": text for path, text in _exact_files(subpackage).items()}
     return files
@@ -71,6 +73,11 @@ def _render_revisions(package: Package, specs: Sequence[Spec]) -> str:
             changes[spec.name, name] = package.columns(replace(row, params=like.params, result=like.result), like)
     has_gates = any("Gate(" in column for columns in changes.values() for column in columns)
     return fill("revisions", specs=specs, changes=changes, has_gates=has_gates)
+
+
+def _with_aliases(spec: Spec, aliases: dict[str, str]) -> Spec:
+    later = {new: ref(old) | {"description": f"A later revision's name for `{old}`."} for new, old in aliases.items()}
+    return replace(spec, definitions=later | spec.definitions)
 
 
 def _with_open_unions(spec: Spec) -> Spec:

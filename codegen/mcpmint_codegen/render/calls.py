@@ -4,22 +4,21 @@ from dataclasses import dataclass
 
 from ..spec import MethodRow, Schema, ref_name
 from .declare import Attribute
+from .hints import SCALARS
 from .hoist import is_class
 from .layout import references
 from .package import Package, fill
 from .text import identifier, literal, snake
 
 TAKEN_ARGUMENTS = {
-    "self",
-    "options",
-    "timeout",
-    "max_timeout",
-    "on_progress",
-    "cache",
-    "params",
-    "item",
-    "page",
-    "seen",
+    *("self", "options", "timeout", "max_timeout", "on_progress", "cache"),
+    *("params", "item", "page", "seen"),
+}
+# What a client has besides its calls. A call that would be hidden by one of these is named after its method instead.
+CLIENT_ATTRIBUTES = {
+    *("request", "send", "notify", "read", "listen", "on", "middleware", "exchange", "connect", "connected", "close"),
+    *("revision", "revisions", "supports", "extension", "instructions", "server_info", "server_capabilities", "info"),
+    *("task", "tasks", "start_tool", "roots_changed", "session", "subscriptions", "cache", "transport", "limits"),
 }
 
 
@@ -72,7 +71,7 @@ def render_calls(package: Package) -> str:
         "calls",
         calls=calls,
         progress=builder.use(progress.params) if progress else "Any",
-        helpers=[name for name in ("Integer", "Number") if name in builder.helpers],
+        helpers=[name for name in sorted(SCALARS.values()) if name in builder.helpers],
         has_literal="Literal" in builder.helpers,
         imports=package.imports(builder.used, ".models."),
     )
@@ -83,7 +82,7 @@ class _Builder:
         self.package = package
         self.used: set[str] = set()
         self.helpers: set[str] = set()
-        self.taken = {"request"}
+        self.taken = set(CLIENT_ATTRIBUTES)
 
     def use(self, name: str) -> str:
         self.used.add(name)
@@ -91,7 +90,7 @@ class _Builder:
 
     def call(self, row: MethodRow) -> Call:
         assert row.result is not None
-        name = self._name(snake(row.message.removesuffix("Request")))
+        name = self._name(snake(row.message.removesuffix("Request")), snake(row.name))
         params = self._class_behind(row.params)
         arguments = []
         if params:
@@ -112,8 +111,8 @@ class _Builder:
             pages=self._pages(row, row.result) if params else None,
         )
 
-    def _name(self, wanted: str) -> str:
-        name = identifier(wanted, self.taken, "call_")
+    def _name(self, wanted: str, otherwise: str) -> str:
+        name = identifier(otherwise if wanted in self.taken else wanted, self.taken, "call_")
         self.taken.add(name)
         return name
 
@@ -143,6 +142,5 @@ class _Builder:
             return None
         attribute = next(each for each in self.package.declaration(owner).attributes if each.key == row.items)
         item = ref_name(self.package.definitions[owner].schema["properties"][row.items].get("items", {}))
-        name = f"iter_{snake(row.items)}"
-        name = self._name(f"iter_{snake(row.name)}" if name in self.taken else name)
+        name = self._name(f"iter_{snake(row.items)}", f"iter_{snake(row.name)}")
         return Pages(name, self.use(item) if item else "Any", attribute.name)

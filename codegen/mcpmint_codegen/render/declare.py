@@ -14,41 +14,21 @@ IMPORTS = {
     "typing": ("TYPE_CHECKING", "Annotated", "Any", "Literal", "TypeAlias"),
     "pydantic": ("ConfigDict", "Field"),
     "typing_extensions": ("TypeAliasType", "deprecated"),
-    "_base": ("Choice", "Exactly", "Holding", "Integer", "Model", "Number", "Tagged", "keep_nulls", "optional"),
+    "_base": (
+        *("Choice", "Deprecated", "Exactly", "Holding", "Integer", "Model", "Nothing", "Number", "Tagged"),
+        *("keep_nulls", "optional"),
+    ),
 }
 """What a module of models may use, by where it comes from."""
 
 # A spec's type keeps the name `Annotated`: the module that has it writes `typing.Annotated` instead.
 RESERVED_NAMES = {
     *(name for names in IMPORTS.values() for name in names if name != "Annotated"),
-    *(
-        "bool",
-        "dict",
-        "float",
-        "int",
-        "list",
-        "str",
-        "tuple",
-        "typing",
-        "object",
-        "sorted",
-        "load",
-        "models",
-        "methods",
-    ),
+    *("bool", "dict", "float", "int", "list", "str", "tuple", "typing", "object", "sorted"),
+    *("load", "models", "methods", "calls", "lifecycles", "revision", "revisions", "shaping"),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
-    *(
-        "EXTENSION",
-        "LATEST",
-        "METHODS",
-        "REVISION",
-        "REVISIONS",
-        "revision",
-        "Final",
-        "MappingProxyType",
-        "partial",
-        "cast",
-    ),
+    *("EXTENSION", "LATEST", "METHODS", "REVISION", "REVISIONS"),
+    *("ClassVar", "Final", "MappingProxyType", "partial", "cast"),
 }
 
 # The public attributes of a model, which no field may hide. Listed here so that the output does not vary with pydantic.
@@ -175,6 +155,10 @@ class Declarer:
         annotation = self._checked(str(hint), checks, declaration)
         if is_optional and not {"Any", "None"}.intersection(hint.arms):
             annotation += " | None"
+        # In a class that is deprecated as a whole, its name has said so already.
+        if schema.get("deprecated") and not declaration.deprecation:
+            declaration.uses.add("Deprecated")
+            annotation = f"Deprecated[{annotation}]"
         docs = self.facts.of_field((*owner.path, key), schema)
         return Attribute(name, key, hint, self._quoted(annotation, schema), default, docs)
 

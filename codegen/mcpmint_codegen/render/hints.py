@@ -12,8 +12,8 @@ from datamodel_code_generator.types import DataType
 from ..spec import Schema, ref, ref_name
 from .text import literal
 
-NUMBERS = {"integer": "Integer", "number": "Number"}
-"""The aliases in the generated `_base` that judge numbers as JSON Schema does."""
+SCALARS = {"integer": "Integer", "number": "Number", "never": "Nothing"}
+"""The aliases in the generated `_base` that judge a value as JSON Schema does."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Hint:
 
     def helpers(self) -> set[str]:
         """Those of its names that come from `typing` or `_base`."""
-        return self.words() & {"Any", "Literal", *NUMBERS.values()}
+        return self.words() & {"Any", "Literal", *SCALARS.values()}
 
 
 class _Quoted(str):
@@ -45,7 +45,7 @@ def type_hints(schemas: list[Schema], names: dict[str, str]) -> list[Hint]:
     """A hint for each schema, none of which holds an anonymous class. `names` gives each definition's Python name."""
     fields = {f"field_{index}": _plain(schema, names) for index, schema in enumerate(schemas)}
     # What a name stands for does not change a hint that uses it.
-    named = {name: {"type": "object", "properties": {}} for name in (*NUMBERS.values(), *names.values())}
+    named = {name: {"type": "object", "properties": {}} for name in (*SCALARS.values(), *names.values())}
     document = {"type": "object", "properties": fields, "required": list(fields), "$defs": named}
     kinds = get_data_model_types(DataModelType.PydanticV2BaseModel, PythonVersion.PY_311)
     parser = JsonSchemaParser(
@@ -87,11 +87,10 @@ def _plain(schema: Schema, names: dict[str, str]) -> Schema:
         return {"enum": values}
     match schema.get("type"):
         case None:
-            # A field of type `never` can only be absent.
-            return {"type": "null"} if "not" in schema else {}
+            return ref(SCALARS["never"]) if "not" in schema else {}
         case "array":
             return {"type": "array", "items": _plain(schema.get("items", {}), names)}
         case "object" if schema.get("additionalProperties"):
             return {"type": "object", "additionalProperties": _plain(schema["additionalProperties"], names)}
         case kind:
-            return ref(NUMBERS[kind]) if kind in NUMBERS else {"type": kind}
+            return ref(SCALARS[kind]) if kind in SCALARS else {"type": kind}

@@ -3,7 +3,7 @@ from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypeAliasType, deprecated
 
-from .._base import Integer, Model, Number, optional
+from .._base import Deprecated, Integer, Model, Number, optional
 
 __all__ = [
     "ClientCapabilities",
@@ -214,9 +214,9 @@ class ClientCapabilities(Model):
     """
 
     experimental: dict[str, dict[str, Any]] | None = optional()
-    roots: ClientCapabilitiesRoots | None = optional()
+    roots: Deprecated[ClientCapabilitiesRoots | None] = optional()
     """Since 2024-11-05; deprecated in 2026-07-28."""
-    sampling: ClientCapabilitiesSampling | None = optional()
+    sampling: Deprecated[ClientCapabilitiesSampling | None] = optional()
     """Since 2024-11-05; deprecated in 2026-07-28."""
     elicitation: ClientCapabilitiesElicitation | None = optional()
     """Since 2025-06-18."""
@@ -244,7 +244,7 @@ class RequestMetaObject(Model):
     protocol_version: str | None = optional("io.modelcontextprotocol/protocolVersion")
     client_info: Implementation | None = optional("io.modelcontextprotocol/clientInfo")
     client_capabilities: ClientCapabilities | None = optional("io.modelcontextprotocol/clientCapabilities")
-    log_level: LoggingLevel | None = optional("io.modelcontextprotocol/logLevel")
+    log_level: Deprecated[LoggingLevel | None] = optional("io.modelcontextprotocol/logLevel")
     """Since 2026-07-28; deprecated in 2026-07-28."""
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from mcpmint.errors import ProtocolError, RemoteError
 from mcpmint.mirrors import header_params
-from mcpmint_types.calls import RepeatedCursorError
 
 if TYPE_CHECKING:
     from mcpmint.client.app import Client
@@ -54,7 +53,7 @@ class Tools:
         async with self._listing:
             if name not in self.known and time.monotonic() > self._listed + RELIST:
                 # A server may refuse the list and still take the call.
-                with contextlib.suppress(RemoteError, ProtocolError, RepeatedCursorError):
+                with contextlib.suppress(RemoteError, ProtocolError):
                     self.learn(
                         [tool.to_wire() async for tool in self._client.iter_tools(meta=meta or None, cache=False)]
                     )

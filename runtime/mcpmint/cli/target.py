@@ -9,7 +9,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,7 +33,9 @@ TARGET_HELP = (
 )
 TOKEN_VARIABLE = "MCPMINT_TOKEN"
 HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n\0]*)", re.ASCII)
-REFUSED, UNREACHABLE, TIMED_OUT, INTERRUPTED = 3, 4, 5, 130
+HOLD_STDERR = 3.0
+"""Seconds. A server that takes longer to start may be saying why."""
+REFUSED, UNREACHABLE, TIMED_OUT = 3, 4, 5
 
 
 class Failure(click.ClickException):
@@ -229,15 +231,46 @@ def failure_of(error: BaseException) -> Failure | None:
     """How to report an error that is the server's or the connection's. None for one that is a bug here."""
     from mcpmint.auth.errors import AuthError
     from mcpmint.errors import McpError, ProtocolError, RemoteError, RequestTimeout, TransportError
-    from mcpmint_types.calls import RepeatedCursorError
 
     if isinstance(error, RemoteError):
         return Failure(safe(f"The server answered with error {error.code}: {error.message}"), REFUSED)
     if isinstance(error, RequestTimeout):
         return Failure(safe(f"{error}; --timeout sets the limit"), TIMED_OUT)
-    if isinstance(error, AuthError | TransportError | ProtocolError | RepeatedCursorError):
+    if isinstance(error, AuthError | TransportError | ProtocolError):
         return Failure(safe(error), UNREACHABLE)
     return Failure(safe(error), REFUSED) if isinstance(error, McpError) else None
+
+
+@contextlib.asynccontextmanager
+async def connected(client: Client) -> AsyncIterator[None]:
+    """`async with client`, holding a command's first stderr back: if it fails to start, the error quotes that."""
+    import asyncio
+
+    from mcpmint.errors import ConnectionClosed
+    from mcpmint.transports.child import Stdio
+
+    held: list[bytes] | None = []
+    forward = client.transport.stderr if isinstance(client.transport, Stdio) else None
+
+    def release() -> None:
+        nonlocal held
+        if held and forward:
+            forward(b"".join(held))
+        held = None
+
+    if isinstance(client.transport, Stdio) and forward:
+        client.transport.stderr = lambda data: forward(data) if held is None else held.append(data)
+    timer = asyncio.get_running_loop().call_later(HOLD_STDERR, release)
+    try:
+        async with client:
+            release()
+            yield
+    except Exception as error:
+        if not isinstance(error, ConnectionClosed):
+            release()
+        raise
+    finally:
+        timer.cancel()
 
 
 def talk(work: Coroutine[Any, Any, T]) -> T:
@@ -247,7 +280,5 @@ def talk(work: Coroutine[Any, Any, T]) -> T:
     show_warnings()
     try:
         return asyncio.run(work)
-    except KeyboardInterrupt:
-        raise Failure("Interrupted", INTERRUPTED) from None
     except Exception as error:
         raise failure_of(error) or error from None

@@ -71,6 +71,8 @@ class Client(Calls):
     that or with `tasks=False`, the client neither declares, asks for nor follows tasks.
     """
 
+    protocol_error = ProtocolError
+
     def __init__(
         self,
         target: Target,

@@ -1,10 +1,12 @@
 """Content blocks, and the wire form of what users hand over."""
 
 from collections.abc import Mapping
+from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
+import mcpmint_types
 from mcpmint.functions.encoding import dump
 from mcpmint.functions.hints import protocol_name
 
@@ -13,8 +15,6 @@ Wire = dict[str, Any]
 BINARY = (bytes, bytearray, memoryview)
 OCTET_STREAM = "application/octet-stream"
 RESOURCE_CONTENTS = ("TextResourceContents", "BlobResourceContents")
-
-_BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
 
 
 class Media:
@@ -74,9 +74,17 @@ def blob(uri: str, data: bytes | bytearray | memoryview, mime_type: str | None) 
     return {"uri": uri, "mimeType": mime_type or OCTET_STREAM, "blob": _base64(data)}
 
 
+@cache
+def _block_names() -> frozenset[str]:
+    union = get_args(mcpmint_types.ContentBlock)[0]
+    return frozenset(arm.__name__ for arm in get_args(union))
+
+
 def is_content(cls: type) -> bool:
     """Whether values of this class become blocks of their own, rather than JSON."""
-    return issubclass(cls, (Media, *BINARY)) or protocol_name(cls) in (*_BLOCKS, *RESOURCE_CONTENTS)
+    if name := protocol_name(cls):
+        return name in _block_names() or name in RESOURCE_CONTENTS
+    return issubclass(cls, (Media, *BINARY))
 
 
 def to_block(value: Any) -> Wire:
@@ -90,7 +98,7 @@ def to_block(value: Any) -> Wire:
         # An embedded resource needs a URI, and a host may take two with the same URI for one.
         return {"type": "resource", "resource": blob(f"urn:sha256:{hashlib.sha256(value).hexdigest()}", value, None)}
     name = protocol_name(type(value))
-    if name in _BLOCKS:
+    if name and name in _block_names():
         return to_wire(value)
     if name in RESOURCE_CONTENTS:
         return {"type": "resource", "resource": to_wire(value)}
@@ -115,6 +123,4 @@ def checked(class_name: str, value: Any) -> Any:
     """An option as the generated model of that name; a dict may use wire keys or attribute names."""
     if not isinstance(value, Mapping):
         return value
-    import mcpmint_types
-
     return getattr(mcpmint_types, class_name).model_validate(dict(value), by_name=True)

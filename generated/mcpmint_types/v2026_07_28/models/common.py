@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 from typing_extensions import TypeAliasType, deprecated
 
-from ..._base import Integer, Model, Number, optional
+from ..._base import Deprecated, Integer, Model, Number, optional
 
 __all__ = [
     "ClientCapabilities",
@@ -133,9 +133,9 @@ class ClientCapabilities(Model):
     """https://modelcontextprotocol.io/specification/2026-07-28/schema#clientcapabilities"""
 
     experimental: dict[str, JSONObject] | None = optional()
-    roots: ClientCapabilitiesRoots | None = optional()
+    roots: Deprecated[ClientCapabilitiesRoots | None] = optional()
     """Deprecated."""
-    sampling: ClientCapabilitiesSampling | None = optional()
+    sampling: Deprecated[ClientCapabilitiesSampling | None] = optional()
     """Deprecated."""
     elicitation: ClientCapabilitiesElicitation | None = optional()
     extensions: dict[str, JSONObject] | None = optional()
@@ -155,7 +155,7 @@ class RequestMetaObject(Model):
     protocol_version: Annotated[str, Field(alias="io.modelcontextprotocol/protocolVersion")]
     client_info: Implementation | None = optional("io.modelcontextprotocol/clientInfo")
     client_capabilities: Annotated[ClientCapabilities, Field(alias="io.modelcontextprotocol/clientCapabilities")]
-    log_level: LoggingLevel | None = optional("io.modelcontextprotocol/logLevel")
+    log_level: Deprecated[LoggingLevel | None] = optional("io.modelcontextprotocol/logLevel")
     """Deprecated."""
 
 

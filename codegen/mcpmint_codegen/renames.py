@@ -1,0 +1,34 @@
+"""Keeps the merged names steady when a revision renames a type, so that no code that imports them breaks."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from . import overlay
+from .diff.places import Graph
+from .diff.shapes import shape_facts
+from .merge import renamed
+from .spec import Spec
+
+
+def under_known_names(specs: Sequence[Spec]) -> tuple[list[Spec], dict[str, str]]:
+    """The revisions with each renamed type under its earlier name, and that name for each later one.
+
+    The overlay's renames are left to it: there the later name wins.
+    """
+    steady = [specs[0]]
+    aliases: dict[str, str] = {}
+    for spec in specs[1:]:
+        earlier = {new: old for old, new in unlisted_renames(steady[-1], spec).items()}
+        earlier = {new: old for new, old in earlier.items() if not any(new in each.definitions for each in steady)}
+        steady.append(renamed(spec, earlier))
+        aliases |= earlier
+    return steady, aliases
+
+
+def unlisted_renames(old: Spec, new: Spec) -> dict[str, str]:
+    """Old name to new, for each type that has taken the place of exactly one other."""
+    listed = overlay.load().renames_for(old)
+    facts = shape_facts(Graph(old), Graph(new))
+    pairs = sorted({(fact.old, fact.new) for fact in facts if fact.rule == "type-renamed" and fact.old and fact.new})
+    uses = Counter(name for pair in pairs for name in pair)
+    return {was: now for was, now in pairs if was not in listed and uses[was] == uses[now] == 1}

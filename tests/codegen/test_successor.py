@@ -1,0 +1,113 @@
+"""A next revision that renames and extends what the runtime itself relies on."""
+
+import json
+import re
+
+import pytest
+
+from tests.codegen.project import NEXT, NEXT_SCHEMA, Project, write_next_revision
+
+RENAMES = {"Implementation": "PeerInfo", "TextContent": "TextBlock", "ListToolsRequest": "EnumerateToolsRequest"}
+RENAMES |= {"ListToolsResult": "EnumerateToolsResult"}
+EDITS = {
+    "content: TextContent[]": "content: ContentBlock[]",
+    "{ widgets: Widget[] }": "{ warnings?: string[]; widgets: Widget[] }",
+    "| NudgeRequest;": "| NudgeRequest | CloseRequest | SubscriptionsListenRequest;",
+    "= WidgetListChangedNotification;": "= WidgetListChangedNotification | SubscriptionsAcknowledgedNotification;",
+}
+ADDED = """
+export type LoggingLevel =
+  "whisper" | "debug" | "info" | "notice" | "warning" | "error" | "critical" | "alert" | "emergency";
+export interface ScentContent { type: "scent"; notes: string[] }
+export type ContentBlock = TextContent | ScentContent;
+export interface Root { uri: string; owner: string }
+export interface CloseRequest extends JSONRPCRequest { method: "widgets/close"; params: RequestParams }
+export interface SubscriptionFilter { widgetsListChanged?: boolean }
+export interface SubscriptionsListenRequest extends JSONRPCRequest {
+  method: "subscriptions/listen";
+  params: { notifications: SubscriptionFilter };
+}
+export interface SubscriptionsAcknowledgedNotification extends JSONRPCNotification {
+  method: "notifications/subscriptions/acknowledged";
+  params: { notifications: SubscriptionFilter };
+}
+"""
+PROGRAM = """
+import asyncio, json
+import mcpmint_types as types
+from mcpmint import Client, Server
+from mcpmint.context import severity
+
+server = Server("works")
+server.tool(lambda: types.ScentContent(notes=["oil"]), name="smell")
+server.on("widgets/list")(lambda params, ctx: {"warnings": ["worn"], "widgets": [{"name": "cog"}]})
+server.on("widgets/close")(lambda params, ctx: {"closed": True})
+
+async def main():
+    async with Client(server) as client, Client(server, revision=types.REVISIONS[-2]) as older:
+        async with client.listen(widgets_list_changed=True) as changes:
+            accepted = changes.accepted
+        print(json.dumps({
+            "spoken": [client.revision, client.server_info.name, [tool.name async for tool in client.iter_tools()]],
+            "aliases": [types.PeerInfo is types.Implementation, types.TextBlock is types.TextContent],
+            "exact": [hasattr(types.v2099_01_01, name) for name in ("TextBlock", "TextContent")],
+            "unknown": type(types.CallToolResult(content=[{"type": "hum"}]).content[0]).__name__,
+            "blocks": [(await each.call_tool("smell")).content[0].type for each in (client, older)],
+            "levels": [severity(level) for level in ("whisper", "debug", "emergency")],
+            "widgets": [widget.name async for widget in client.iter_widgets()],
+            "closed": (await client.widgets_close()).closed,
+            "accepted": accepted,
+        }))
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    text = NEXT_SCHEMA + ADDED
+    for old, new in EDITS.items():
+        assert old in text
+        text = text.replace(old, new)
+    project = Project(tmp_path_factory.mktemp("successor"))
+    write_next_revision(project.spec, re.sub(r"\w+", lambda word: RENAMES.get(word[0], word[0]), text))
+    project.regenerated = project.regen()
+    assert project.regenerated.returncode == 0, project.regenerated.stderr
+    return project
+
+
+@pytest.fixture(scope="module")
+def seen(project):
+    return json.loads(project.python(PROGRAM))
+
+
+def test_renamed_types_keep_their_merged_names_and_calls(seen):
+    assert seen["spoken"] == [NEXT, "works", ["smell"]]
+    assert (seen["aliases"], seen["exact"]) == ([True, True], [True, False])
+    assert seen["unknown"] == "UnknownContent"
+
+
+def test_a_tool_can_return_a_new_kind_of_block(seen):
+    assert seen["blocks"] == ["scent", "text"]
+
+
+def test_a_new_log_level_has_its_rank(seen):
+    assert seen["levels"] == [0, 1, 8]
+
+
+def test_pages_are_of_the_required_list(seen):
+    assert seen["widgets"] == ["cog"]
+
+
+def test_a_call_gives_way_to_a_method_of_the_client(seen):
+    assert seen["closed"] is True
+
+
+def test_a_new_list_can_be_listened_to(seen):
+    assert seen["accepted"] == {"widgetsListChanged": True}
+
+
+def test_the_report_has_what_needs_a_look_and_no_notes(project):
+    report = project.regenerated.stdout
+    assert re.findall(r"new required field: (\S+) \(each", report) == ["Root.owner"]
+    assert "[[notes]]" not in report
