@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 
 import pytest
 
@@ -156,3 +157,27 @@ async def test_handlers_do_not_inherit_the_context_of_the_request_that_joined(sh
         user.set("alice")
         server.replica.on("who", lambda body: user.get())
         assert await server.replica.ask(await server.replica.join(), "who", {}) is None
+
+
+async def test_a_pause_that_outlasts_every_lease_makes_no_one_look_dead(pair):
+    one, two = pair
+    await one.gone("unknown")
+    time.sleep(1.2 * QUICK.lease)
+    assert await one.alive(two.id)
+
+
+async def test_time_spent_waiting_for_the_store_does_not_count_against_the_receiver():
+    class Slow(MemoryBackend):
+        stalled = False
+
+        async def publish(self, messages):
+            if self.stalled:
+                return await super().publish(messages)
+            self.stalled = True
+            await asyncio.sleep(QUICK.lease / 2)
+            return [False]
+
+    server = Server("x", store=Slow(), limits=QUICK)
+    async with server.running():
+        server.replica.on("echo", lambda body: body)
+        assert await server.replica.ask(await server.replica.join(), "echo", {}) == {}

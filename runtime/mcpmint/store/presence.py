@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import contextvars
 import logging
+import math
 import os
 import time
 from functools import cached_property
@@ -38,6 +39,7 @@ class Presence:
         self._attempt: asyncio.Event | None = None
         self._joined_at: float | None = None
         self._was_cut_off = False
+        self._renewed_at = self._steady_since = -math.inf
 
     @cached_property
     def id(self) -> str:
@@ -87,8 +89,9 @@ class Presence:
         await self.join()
         if (record := await self.store.get(f"replica:{replica}")) is not None:
             return bool(record["alive"])
-        # After an outage every lease is missing, until its holder has had the time to renew it.
-        return self._joined_at is None or time.monotonic() - self._joined_at < self.lease / 2
+        # After an outage or a pause every lease is missing, until its holder has had the time to renew it.
+        now = time.monotonic()
+        return self._joined_at is None or not now - self._renewed_at < self.lease / 2 < now - self._steady_since
 
     async def gone(self, replica: str) -> None:
         """Return when that replica is no longer alive."""
@@ -126,7 +129,7 @@ class Presence:
     async def _hold_lease(self, subscribed: asyncio.Event, attempt: asyncio.Event) -> None:
         await subscribed.wait()
         await self._renew()
-        self._joined_at = time.monotonic()
+        self._joined_at = self._steady_since = time.monotonic()
         attempt.set()
         for callback in self.on_join:
             callback()
@@ -137,3 +140,6 @@ class Presence:
     async def _renew(self) -> None:
         if self.store.shared:
             await self.store.put(f"replica:{self.id}", {"alive": True}, self.lease)
+            before, self._renewed_at = self._renewed_at, time.monotonic()
+            if self._renewed_at - before > self.lease / 2:
+                self._steady_since = self._renewed_at

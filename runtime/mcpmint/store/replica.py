@@ -7,7 +7,7 @@ import contextlib
 import inspect
 import itertools
 import logging
-import time
+import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.errors import McpError
@@ -85,11 +85,12 @@ class Replica(Presence):
 
     async def _deliver(self, to: str, message: Json, answer: asyncio.Future[Json]) -> None:
         """What no one heard is safe to send again, and a replica that is reconnecting is back within a beat."""
-        deadline = time.monotonic() + self.beat
-        while not answer.done() and not await self._send(to, message) and not answer.done():
-            if time.monotonic() > deadline:
-                raise ReplicaLost
-            await asyncio.sleep(RETRY_SECONDS)
+        for _ in range(math.ceil(self.beat / RETRY_SECONDS) + 1):
+            if answer.done() or await self._send(to, message):
+                return
+            await asyncio.wait([answer], timeout=RETRY_SECONDS)
+        if not answer.done():
+            raise ReplicaLost
 
     async def _send(self, to: str | None, message: Json) -> bool:
         future: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()

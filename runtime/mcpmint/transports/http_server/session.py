@@ -14,7 +14,7 @@ from mcpmint.peer import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.server.changes import Listener
 from mcpmint.server.session import ServerSession
 from mcpmint.server.terms import Terms
-from mcpmint.store import ReplicaLost
+from mcpmint.store import ReplicaLost, StoreError
 from mcpmint.transports.http_server.events import Event, EventLog
 from mcpmint.transports.http_server.request import params_of
 from mcpmint.transports.http_server.streams import Standalone
@@ -167,8 +167,10 @@ class HttpSession(ServerSession):
         if "method" in message:
             await self.share("message", message=message)
         elif (asker := _OUR_ID.fullmatch(str(message["id"]))) and await replica.alive(asker[1]):
-            with contextlib.suppress(ReplicaLost):
+            try:
                 await replica.ask(asker[1], NEWS, self.news("message", message=message))
+            except ReplicaLost:
+                raise StoreError from None  # it may only be cut off, so the answer is kept until its lease ends
 
     def news(self, what: str, **details: Any) -> Json:
         return {"session": self.id, "from": self.server.replica.id, "what": what, **details}
