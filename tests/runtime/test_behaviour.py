@@ -8,7 +8,7 @@ import pytest
 import pytest_asyncio
 from pydantic import ValidationError
 
-from mcpmint import Client, McpError, MissingCapability, ProtocolError, RemoteError, RequestTimeout, TransportError
+from mcpmint import Client, HttpError, McpError, MissingCapability, ProtocolError, RemoteError, RequestTimeout
 from mcpmint.transports.http_server.hosting import uvicorn_options
 from mcpmint_types import REVISIONS, ElicitResult, revision
 from tests.http.serving import hosted
@@ -228,7 +228,7 @@ async def test_a_message_over_the_limit_costs_only_itself(route, target):
     async with Client(target(), revision=route[1]) as client:
         calling = client.call_tool("echo", {"text": "x" * 4 * 1024 * 1024})
         if route[0] in ("http", "sse"):
-            await refusal(calling, TransportError)
+            assert (await refusal(calling, HttpError)).status == 413
         else:
             assert (await refusal(calling)).code == -32600
         assert text(await client.call_tool("echo", {"text": "x"})) == "x"

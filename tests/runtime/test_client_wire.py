@@ -295,7 +295,7 @@ async def test_an_empty_cursor_is_a_cursor_and_a_circle_has_an_end():
         listing = create_task(anext(client.iter_tools()))
         await script.answer("tools/list", tools=[], nextCursor="")
         assert (await script.answer("tools/list", tools=[], nextCursor=""))["params"] == {"cursor": ""}
-        with pytest.raises(RuntimeError, match="cursor"):
+        with pytest.raises(ProtocolError, match="cursor"):
             await listing
 
 
