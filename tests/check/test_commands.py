@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 from mcpmint.cli import main
 from mcpmint.transcripts.report import RULES
-from tests.check.talk import DONE, OLD, TEXT, TITLED, discovery, error, handshake, request, result, stateless
+from mcpmint_types import META_PROTOCOL_VERSION
+from tests.check.talk import DONE, HINT, OLD, TEXT, TITLED, discovery, error, handshake, request, result, stateless
 
 CALL = request(1, "tools/call", name="t")
 WIDGETS = """
@@ -108,3 +109,15 @@ def test_used_by_says_when_the_revisions_differ():
 def test_the_docs_list_every_rule():
     page = (Path(__file__).parents[2] / "docs/check.md").read_text(encoding="utf-8")
     assert [rule for rule, severity in RULES.items() if f"| `{rule}` | {severity} |" not in page] == []
+
+
+def test_used_by_does_not_guess_a_revision():
+    ran = run("diff", "--used-by", "-", messages=handshake("1.0"))
+    assert (ran.exit_code, "give it as OLD" in ran.stderr) == (2, True)
+
+
+def test_a_new_revision_is_checked_with_no_change_here(next_project):
+    terms = {META_PROTOCOL_VERSION: "2099-01-01"}
+    messages = [stateless(1, "widgets/list", meta=terms), result(1, DONE | HINT)]
+    code = f"import mcpmint; r = mcpmint.check({messages!r}); print(r.revisions, [f.text for f in r.findings])"
+    assert next_project.python(code).strip() == "['2099-01-01'] ['result.widgets is missing']"

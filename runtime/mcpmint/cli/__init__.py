@@ -1,5 +1,7 @@
 """The `mcpmint` command. Each subcommand is a module here, imported only when it runs."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -8,6 +10,7 @@ import click
 from mcpmint.cli.terminal import safe
 from mcpmint_codegen.errors import CodegenError
 
+INTERRUPTED = 130
 COMMANDS = {
     "generate": "Generate a standalone package of models from a revision or a schema.ts.",
     "diff": "Show what changed between two revisions, and whom it breaks.",
@@ -50,6 +53,10 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except CodegenError as error:
             raise BadCall(str(error)) from error
+        except KeyboardInterrupt:
+            # click would exit with 1, which here says that faults were found or that a tool failed.
+            click.echo("\nInterrupted", err=True)
+            raise SystemExit(INTERRUPTED) from None
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -61,3 +68,5 @@ def main() -> None:
     Example:
       mcpmint diff --role server
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a server's text need not fit the terminal's encoding

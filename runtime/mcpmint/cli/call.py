@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcpmint.cli import BadCall
-from mcpmint.cli.target import TARGET_HELP, Failure, Reach, record_option, recorder_for, talk, target_options
+from mcpmint.cli.target import TARGET_HELP, Failure, Reach, connected, record_option, recorder_for, talk, target_options
 from mcpmint.cli.terminal import note, one_line, safe, show_status, to_json
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def command(
             raise BadCall(f"Cannot make {save}: {error.strerror}") from None
 
     async def call() -> Json:
-        async with client:
+        async with connected(client):
             arguments = await _arguments(client, tool, pairs, base)
             try:
                 result = await _call(client, tool, arguments, questions, _ignore if quiet else _progress)

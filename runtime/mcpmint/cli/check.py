@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mcpmint.cli import BadCall
-from mcpmint.cli.terminal import one_line, styled, to_json
+from mcpmint.cli.terminal import one_line, print_json, styled
 from mcpmint.cli.transcript import counted, entries_in, finding_lines, verdict
 from mcpmint_types import REVISIONS
 
@@ -62,7 +62,10 @@ def command(
     report = judge.finish()
     if not report.messages and not report.faults:
         raise BadCall(f"{name} holds no messages")
-    click.echo(to_json(report.to_json()) if form == "json" else "\n".join(_text(report, name)))
+    if form == "json":
+        print_json(report.to_json())
+    else:
+        click.echo("\n".join(_text(report, name)))
     if report.faults or (report.warnings and fail_on == "warning"):
         raise SystemExit(1)
 

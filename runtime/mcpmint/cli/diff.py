@@ -84,11 +84,12 @@ def _diff_used_by(old: str | None, new: str | None, transcript: str) -> Diff:
     first = list(itertools.islice(messages, LOOK_AHEAD))
     if not first:
         raise BadCall(f"{transcript} holds no requests; `mcpmint check` says what it does hold")
-    if old is None and not spoken:
-        raise BadCall(f"{transcript} does not show its revision; give it as OLD")
+    is_known = spoken and not any(finding.rule == "revision-unknown" for finding in judge.report.findings)
+    if old is None and not is_known:
+        raise BadCall(f"{transcript} does not show a known revision; give it as OLD")
     report = used_by(diff(old or spoken[0], new), itertools.chain(first, messages))
     if report.old in REVISIONS and set(spoken) - {report.old}:
         note(f"The transcript is in {', '.join(spoken)}, but was read as {report.old}.")
     if faults := judge.finish().faults:
-        note(f"The transcript has {counted(faults, 'fault')}, which `mcpmint check` lists.")
+        note(f"The transcript has {counted(faults, 'fault')}, which `mcpmint check` lists; this may be incomplete.")
     return report

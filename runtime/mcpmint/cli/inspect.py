@@ -12,13 +12,14 @@ from mcpmint.cli.target import (
     TARGET_HELP,
     Failure,
     Reach,
+    connected,
     failure_of,
     record_option,
     recorder_for,
     talk,
     target_options,
 )
-from mcpmint.cli.terminal import one_line, show_status, styled, to_json
+from mcpmint.cli.terminal import one_line, print_json, show_status, styled
 from mcpmint.cli.transcript import counted, finding_lines, verdict
 from mcpmint_types import REVISIONS, revision
 
@@ -77,7 +78,7 @@ def command(
             overview = talk(_look(_client(reach, target, recorder, quiet=quiet)))
     if form == "json":
         tried = {"revisions": [_attempt_json(attempt) for attempt in attempts]} if attempts else {}
-        click.echo(to_json({"format": FORMAT, **(overview or {}), **tried}))
+        print_json({"format": FORMAT, **(overview or {}), **tried})
     else:
         click.echo("\n".join([*(overview_lines(overview) if overview else ()), *_attempt_lines(attempts)]))
     overviews = filter(None, (overview, *(attempt.overview for attempt in attempts)))
@@ -98,7 +99,7 @@ def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, **
 async def _look(client: Client, patience: float | None = None) -> Json:
     """`patience` shortens the timeout while connecting."""
     timeout, client.timeout = client.timeout, min(filter(None, (client.timeout, patience)), default=None)
-    async with client:
+    async with connected(client):
         client.timeout = timeout
         agreement, stateless = client.agreement, not revision(client.revision).handshake
         overview: Json = {

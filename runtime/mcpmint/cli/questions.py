@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import json
 import os
 import sys
 import threading
@@ -164,7 +163,7 @@ async def _field(keyboard: Keyboard, name: str, field: Shape, is_required: bool,
         tell(f"    {number}) {one_line(title or value)}")
     kind = "numbers, with commas" if is_list else "number from the list" if options else field.get("format")
     kind = kind or ("y/n" if field.types == ["boolean"] else field.words())
-    shown = "" if held is None else f" [{json.dumps(held, ensure_ascii=False)}]"
+    shown = "" if held is None else f" [{_shown(held, options)}]"
     while True:
         text = await keyboard.ask(safe(f"    {kind}{'' if is_required else ', optional'}{shown}> "))
         if not text and (held is not None or not is_required):
@@ -192,6 +191,14 @@ def _options(field: Shape) -> list[tuple[Any, Any]]:
     if isinstance(names := field.get("enumNames"), list):
         titles |= dict(zip(map(str, field.choices), names, strict=False))
     return [(choice, titles.get(str(choice))) for choice in field.choices]
+
+
+def _shown(value: Any, options: list[tuple[Any, Any]]) -> str:
+    if isinstance(value, list):
+        return ", ".join(_shown(item, options) for item in value)
+    if isinstance(value, bool):
+        return "y" if value else "n"
+    return one_line(next((title for choice, title in options if choice == value and title), value))
 
 
 def _picked(text: str, options: list[tuple[Any, Any]]) -> str:

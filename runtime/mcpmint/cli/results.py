@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mcpmint.cli import BadCall
-from mcpmint.cli.terminal import note, one_line, safe, to_json
+from mcpmint.cli.terminal import note, one_line, print_json, safe, to_json
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -22,7 +22,7 @@ def show_result(result: Json, *, as_json: bool, folder: Path | None) -> None:
     """As text, a failure goes to stderr, so that a script cannot take it for the answer."""
     parts = [_text(block, folder) for block in result.get("content", [])]
     if as_json:
-        return click.echo(to_json(result))
+        return print_json(result)
     if not parts and "structuredContent" in result:
         parts = [to_json(result["structuredContent"])]
     if result.get("isError"):

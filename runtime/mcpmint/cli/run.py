@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import os
 import sys
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from click.core import ParameterSource
 from mcpmint.cli import BadCall
 
 if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
     from mcpmint.server.app import Server
 
 
@@ -43,7 +46,7 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
     """
     from mcpmint.cli.loading import blame, load_server
     from mcpmint.cli.target import split_name
-    from mcpmint.transports.stdio import claim_stdio
+    from mcpmint.transports.stdio import claim_stdio, serve_stdio
 
     http = http or any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in options)
     is_typed = not http and sys.stdin.isatty()
@@ -55,21 +58,25 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
         if descriptors is None:
             _serve_http(server, file, **options)
         else:
-            _serve_stdio(server, descriptors)
+            _serve(server, lambda: serve_stdio(server, descriptors))
     except BadCall:
         raise
     except Exception as error:
         raise click.ClickException(f"The server failed: {blame(error, split_name(file)[0])}") from None
 
 
-def _serve_stdio(server: Server, descriptors: tuple[int, int]) -> None:
+def _serve(server: Server, serve: Callable[[], Awaitable[None]]) -> None:
     import asyncio
 
     from mcpmint.server.app import new_loop
-    from mcpmint.transports.stdio import serve_stdio
+
+    async def live() -> None:
+        # Started here, so that a lifespan that fails is reported in the same way on both transports.
+        async with server.running():
+            await serve()
 
     with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
-        runner.run(serve_stdio(server, descriptors))
+        runner.run(live())
 
 
 def _serve_http(server: Server, file: str, host: str, port: int, workers: int, **options: Any) -> None:
@@ -87,12 +94,22 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
         raise BadCall(str(error)) from None
     port = free_port(host, port)
     if workers == 1:
-        return server.run("http", host=host, port=port, **options)
+        return _serve(server, lambda: server.serve_http(host=host, port=port, **options))
     os.environ[WORKER_VARIABLE] = json.dumps([file, options])
     address = f"[{host}]" if ":" in host else host
     click.echo(f"Starting {workers} workers for {server.name} at http://{address}:{port}{path}", err=True)
     factory = f"{worker_app.__module__}:{worker_app.__name__}"
+    # When a worker cannot start, uvicorn logs an error and then returns as it does after a signal.
+    levels: set[int] = set()
+
+    def remember(record: logging.LogRecord) -> bool:
+        levels.add(record.levelno)
+        return True
+
+    logging.getLogger("uvicorn.error").addFilter(remember)
     uvicorn.run(factory, factory=True, host=host, port=port, workers=workers, **uvicorn_options(server))
+    if logging.ERROR in levels:
+        raise SystemExit(1)
 
 
 def free_port(host: str, port: int) -> int:

@@ -31,6 +31,11 @@ def to_json(value: Any, indent: int | None = 2) -> str:
     return safe(json.dumps(value, indent=indent, ensure_ascii=False))
 
 
+def print_json(value: Any) -> None:
+    """In UTF-8, whatever the terminal's encoding is."""
+    click.echo(to_json(value).encode())
+
+
 def styled(text: str, **style: Any) -> str:
     """click removes the style again where the output is no terminal."""
     return text if os.environ.get("NO_COLOR") else click.style(text, **style)

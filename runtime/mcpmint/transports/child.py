@@ -79,7 +79,7 @@ class Stdio(Transport):
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: child, program, *arguments, env=self.env, cwd=self.cwd, **options
             )
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise TransportError(f"Cannot start {self.command[0]}: {error}") from error
         self._child = child
 
