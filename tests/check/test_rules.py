@@ -235,6 +235,11 @@ def test_one_slip_in_many_items_is_one_finding():
     assert finding.paths == ["result.tools[0].inputSchema", "result.tools[1].inputSchema"]
 
 
+def test_what_no_revision_allows_is_not_blamed_on_another():
+    blocks = [{"type": str(number)} for number in range(1500)]
+    assert {rule for _, rule, _ in found(*H, CALL, result(1, {"content": blocks}))} == {"schema"}
+
+
 def test_traffic_counts_an_answer_under_its_request():
     rows = [row for row in mcpmint.check([*H, CALL, ANSWER]).traffic if row.method == "tools/call"]
     assert rows == [("tools/call", "client-to-server", 1, 68), ("tools/call", "server-to-client", 1, 75)]

@@ -128,7 +128,7 @@ class Tap:
 
 class Tapped(Channel):
     def __init__(self, channel: Channel, tap: Tap) -> None:
-        self.principal, self.headers = channel.principal, channel.headers
+        self.principal, self.headers, self.address = channel.principal, channel.headers, channel.address
         self._channel = channel
         self._tap = tap
 

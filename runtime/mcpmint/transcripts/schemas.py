@@ -111,14 +111,15 @@ class Schemas:
     ) -> list[Problem]:
         """`judge` gives None for a revision that lacks the method. A value that others allow is named as theirs."""
         problems = judge(models_of(revision.name)) or []
-        verdicts: dict[str, list[Problem] | None] = {}
+        verdicts: dict[str, set[Path]] = {}
         for index, problem in enumerate(problems):
             if problem.rule != "schema" or problem.is_missing or name not in revision.methods:
                 continue
             key = (revision.name, name, problem.reason, *(step for step in problem.path if isinstance(step, str)))
             if (others := self._elsewhere.get(key)) is None:
-                verdicts = verdicts or {other: judge(models_of(other)) for other in REVISIONS}
-                others = [other for other, verdict in verdicts.items() if _allows(verdict, problem.path)]
+                verdicts = verdicts or {other: _objections(judge(models_of(other))) for other in REVISIONS}
+                places = [problem.path[:depth] for depth in range(len(problem.path) + 1)]
+                others = [other for other, objections in verdicts.items() if objections.isdisjoint(places)]
                 if len(self._elsewhere) < MAX_REMEMBERED:
                     self._elsewhere[key] = others
             if others:
@@ -127,16 +128,16 @@ class Schemas:
         return problems
 
 
-def _allows(verdict: list[Problem] | None, path: Path) -> bool:
-    """Whether a revision describes the place and accepts what is there: a key that it ignores does not count."""
+def _objections(verdict: list[Problem] | None) -> set[Path]:
+    """The places at and below which a revision does not accept what is there, or does not describe it."""
     if verdict is None:
-        return False
-    for problem in verdict[:1000]:
-        # A fault in a `type` beside the place hides all else in that object.
-        depth = len(problem.path) - (problem.rule == "schema" and problem.path[-1:] == ("type",))
-        if problem.rule != "deprecated" and problem.path[:depth] == path[:depth]:
-            return False
-    return True
+        return {()}
+    # A fault in a `type` hides all else in that object.
+    return {
+        problem.path[:-1] if problem.rule == "schema" and problem.path[-1:] == ("type",) else problem.path
+        for problem in verdict
+        if problem.rule != "deprecated"
+    }
 
 
 @cache
