@@ -181,3 +181,19 @@ async def test_time_spent_waiting_for_the_store_does_not_count_against_the_recei
     async with server.running():
         server.replica.on("echo", lambda body: body)
         assert await server.replica.ask(await server.replica.join(), "echo", {}) == {}
+
+
+async def test_leaving_ends_what_this_replica_was_asking(pair):
+    one, two = pair
+    begun = asyncio.Event()
+
+    async def slow(body):
+        begun.set()
+        await asyncio.Event().wait()
+
+    two.on("slow", slow)
+    endless = asyncio.create_task(one.ask(two.id, "slow", {}))
+    await begun.wait()
+    await one.leave()
+    with pytest.raises(StoreError):
+        await asyncio.wait_for(endless, 30)

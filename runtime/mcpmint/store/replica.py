@@ -77,6 +77,11 @@ class Replica(Presence):
         return reply["result"]
 
     async def leave(self) -> None:
+        if self._asked:
+            _, unanswered = await asyncio.wait(self._asked.values(), timeout=self.beat)
+            for answer in unanswered:
+                if not answer.done():
+                    answer.set_result({})
         if self._flusher is not None:
             await asyncio.wait([self._flusher])
         await super().leave()
