@@ -317,6 +317,7 @@ def _as_float(schema: Schema) -> Schema:
 
 
 def _union(arms: list[Schema]) -> Schema:
+    arms = list({json.dumps(arm): arm for arm in arms}.values())
     if len(arms) == 1:
         return arms[0]
     if all(arm.get("type") == "string" and arm.keys() <= {"type", "const"} for arm in arms):

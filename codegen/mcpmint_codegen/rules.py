@@ -55,7 +55,8 @@ def _row(spec: Spec, message: Message) -> MethodRow:
     def has(name: str, *keys: str) -> bool:
         return all(spec.field_at(name, key) is not None for key in keys)
 
-    paginated = has(params, "cursor") and has(result, "nextCursor")
+    cursors = (spec.field_at(params, "cursor"), spec.field_at(result, "nextCursor"))
+    paginated = all(spec.resolve(cursor or {}).get("type") == "string" for cursor in cursors)
     task_capability = ".".join(["tasks", "requests", *_segments(row.name)])
     gated = has(params, "task") and any(has(side, task_capability) for side in _owners(row))
     return replace(

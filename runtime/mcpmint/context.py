@@ -34,6 +34,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 ELICIT = "elicitation/create"
+LOG = "notifications/message"
 
 
 class Answer(Generic[T]):
@@ -175,8 +176,8 @@ class Context:
     async def log(self, level: LoggingLevel, data: Any, logger: str | None = None) -> None:
         """Send a log message, if the client wants that level."""
         rank, wanted = severity(level), self.terms.log_level
-        if wanted is not None and rank >= severity(wanted):
-            await self.notify("notifications/message", {"level": level, "data": data, "logger": logger})
+        if wanted is not None and rank >= severity(wanted) and LOG in self.terms.revision.methods:
+            await self.notify(LOG, {"level": level, "data": data, "logger": logger})
 
     async def debug(self, data: Any) -> None:
         await self.log("debug", data)

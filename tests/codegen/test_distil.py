@@ -138,6 +138,8 @@ def test_a_bom_and_crlf_change_nothing(load, start, line_end):
         ("interface T { a: string; a: string }", "property declared twice"),
         ("type T = Record<number, string>;", "only string keys"),
         ("interface T { /** @minimum few */ a: number }", "@minimum needs a number"),
+        ("interface T { /** @maxLength 1.5 */ a: string }", "@maxLength needs a whole number"),
+        ("interface T { /** @minItems -1 */ a: string[] }", "@minItems needs a whole number"),
         ("type Fine = string;", "already declared on line 1"),
         ("interface T { a: Missing[] }", "'Missing' is used but never defined"),
         ("interface T extends Missing {}", "'Missing' is used but never defined"),
@@ -154,7 +156,9 @@ def test_a_bom_and_crlf_change_nothing(load, start, line_end):
         pytest.param("type T = string" + "[]" * 5000, "nested more than", id="deep"),
         pytest.param("".join(f"type T{n} = T{n + 1};" for n in range(2000)), "too long a chain", id="chain"),
         pytest.param(
-            "type U0 = Fine;" + "".join(f"type U{n + 1} = U{n} | U{n};" for n in range(40)), "expands", id="wide"
+            "type U0 = Fine;" + "".join(f"type U{n + 1} = U{n} | V{n}; type V{n} = U{n};" for n in range(40)),
+            "expands",
+            id="wide",
         ),
     ],
 )

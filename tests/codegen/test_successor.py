@@ -12,6 +12,8 @@ RENAMES |= {"ListToolsResult": "EnumerateToolsResult"}
 EDITS = {
     "content: TextContent[]": "content: ContentBlock[]",
     "{ widgets: Widget[] }": "{ warnings?: string[]; widgets: Widget[] }",
+    "export const INTERNAL_ERROR = -32603;": "",
+    "HEADER_MISMATCH = -32020": "HEADER_MISMATCH = -32025",
     "| NudgeRequest;": "| NudgeRequest | CloseRequest | SubscriptionsListenRequest;",
     "= WidgetListChangedNotification;": "= WidgetListChangedNotification | SubscriptionsAcknowledgedNotification;",
 }
@@ -22,6 +24,9 @@ export interface ScentContent { type: "scent"; notes: string[] }
 export type ContentBlock = TextContent | ScentContent;
 export interface Root { uri: string; owner: string }
 export interface CloseRequest extends JSONRPCRequest { method: "widgets/close"; params: RequestParams }
+export interface R { name: string }
+export interface ListRequest extends JSONRPCRequest { method: "parts/list"; params: { cursor: string; of?: R[] } }
+export interface ListResult extends PaginatedResult { parts: R[] }
 export interface SubscriptionFilter { widgetsListChanged?: boolean }
 export interface SubscriptionsListenRequest extends JSONRPCRequest {
   method: "subscriptions/listen";
@@ -35,16 +40,23 @@ export interface SubscriptionsAcknowledgedNotification extends JSONRPCNotificati
 PROGRAM = """
 import asyncio, json
 import mcpmint_types as types
-from mcpmint import Client, Server
+from mcpmint import Client, Server, convert
 from mcpmint.context import severity
 
 server = Server("works")
 server.tool(lambda: types.ScentContent(notes=["oil"]), name="smell")
+server.on("parts/list")(lambda params, ctx: {"parts": params.of})
 server.on("widgets/list")(lambda params, ctx: {"warnings": ["worn"], "widgets": [{"name": "cog"}]})
 server.on("widgets/close")(lambda params, ctx: {"closed": True})
 
+@server.on("gadgets/nudge")
+async def nudge(params, ctx):
+    await ctx.error("This revision has no log messages")
+
 async def main():
-    async with Client(server) as client, Client(server, revision=types.REVISIONS[-2]) as older:
+    refusal = {"jsonrpc": "2.0", "id": 1, "error": {"code": types.HEADER_MISMATCH, "message": "no"}}
+    earlier = convert(refusal, types.LATEST, types.REVISIONS[-2]).message
+    async with Client(server, log_level="debug") as client, Client(server, revision=types.REVISIONS[-2]) as older:
         async with client.listen(widgets_list_changed=True) as changes:
             accepted = changes.accepted
         print(json.dumps({
@@ -57,6 +69,9 @@ async def main():
             "widgets": [widget.name async for widget in client.iter_widgets()],
             "closed": (await client.widgets_close()).closed,
             "accepted": accepted,
+            "parts": (await client.parts_list("start", of=[types.R_(name="pin")])).parts[0].name,
+            "nudged": (await client.nudge()).result_type,
+            "codes": [each["error"]["code"] for each in (earlier, convert(earlier, older.revision, types.LATEST)[0])],
         }))
 
 asyncio.run(main())
@@ -101,6 +116,18 @@ def test_pages_are_of_the_required_list(seen):
 
 def test_a_call_gives_way_to_a_method_of_the_client(seen):
     assert seen["closed"] is True
+
+
+def test_a_cursor_may_be_required_and_names_give_way_to_pythons(seen):
+    assert seen["parts"] == "pin"
+
+
+def test_logging_is_silent_in_a_revision_without_it(seen):
+    assert seen["nudged"] == "complete"
+
+
+def test_a_renumbered_error_keeps_its_meaning(seen):
+    assert seen["codes"] == [-32020, -32025]
 
 
 def test_a_new_list_can_be_listened_to(seen):

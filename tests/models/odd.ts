@@ -63,6 +63,18 @@ export interface Values {
   shapes?: ({ kindName: "a"; x: number } | { kindName: "b"; y: string })[];
   either?: { left: string } | { right: string } | string;
 }
+export type Size = string | number | null;
+export interface Bounded {
+  /** @minimum 0 @maxLength 4 */
+  size?: Size;
+  /** @maxItems 2 */
+  several?: string | string[];
+  /** @maxItems 2 @minimum 1 */
+  misplaced: string;
+  /** @minimum 1 */
+  leaf?: Leaf;
+  twice?: (null | null)[];
+}
 export interface Counts { total: number; [key: string]: number }
 
 export interface OddRequest { method: "odd\"/im-port"; params: { timeout: number; cursor?: string } }

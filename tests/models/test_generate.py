@@ -78,6 +78,17 @@ def test_an_extension_has_the_shape_of_a_pinned_one(schema, out):
     assert package.SpinResult(turns=2).to_wire() == {"turns": 2}
 
 
+def test_a_folder_that_cannot_be_imported_is_pointed_out(schema, tmp_path):
+    assert "cannot import a package named 'my-types'" in generate(schema(SMALL), tmp_path / "my-types").stderr
+    assert generate(schema(SMALL), tmp_path / "my_types").output.endswith(": 1 type, 0 methods.\n")
+
+
+def test_a_required_field_of_type_never_takes_no_value(schema, out):
+    generate(schema("interface Void { a: never }"), out)
+    model = agreement.adapter(import_folder(out).Void)
+    assert not any(agreement.accepts(model, value) for value in ({}, {"a": None}, {"a": 1}))
+
+
 def test_odd_types_agree_with_their_schema(odd):
     spec = sources.load(str(ODD))
     renamed = {name: f"{name}_" for name in ("Field", "Model", "Any", "Literal", "Integer", "True")}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..spec import MethodRow, Schema, ref_name
-from .declare import Attribute
+from .declare import RESERVED_NAMES, Attribute
 from .hints import SCALARS
 from .hoist import is_class
 from .layout import references
@@ -82,7 +82,7 @@ class _Builder:
         self.package = package
         self.used: set[str] = set()
         self.helpers: set[str] = set()
-        self.taken = set(CLIENT_ATTRIBUTES)
+        self.taken = CLIENT_ATTRIBUTES | RESERVED_NAMES
 
     def use(self, name: str) -> str:
         self.used.add(name)
@@ -108,7 +108,7 @@ class _Builder:
             positional=positional,
             keywords=keywords,
             whole=None if params else self.use(row.params),
-            pages=self._pages(row, row.result) if params else None,
+            pages=self._pages(row, row.result) if any(a.key == "cursor" for a in keywords) else None,
         )
 
     def _name(self, wanted: str, otherwise: str) -> str:

@@ -28,6 +28,7 @@ RESERVED_NAMES = {
     *("load", "models", "methods", "calls", "lifecycles", "revision", "revisions", "shaping"),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
     *("EXTENSION", "LATEST", "METHODS", "REVISION", "REVISIONS"),
+    *("ABC", "AsyncIterator", "Callable", "P", "R", "TypedDict", "TypeVar", "Unpack", "abstractmethod", "set"),
     *("ClassVar", "Final", "MappingProxyType", "partial", "cast"),
 }
 

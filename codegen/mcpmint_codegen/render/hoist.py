@@ -17,6 +17,13 @@ CONSTRAINTS = {
 }
 """The JSON Schema keywords that bound a value, with pydantic's name for each."""
 
+_BOUNDED = {
+    "integer": ("minimum", "maximum"),
+    "number": ("minimum", "maximum"),
+    "array": ("minItems", "maxItems"),
+    "string": ("minLength", "maxLength", "pattern"),
+}
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -62,6 +69,7 @@ class _Hoister:
 
     def inside(self, schema: Schema, name: str, path: Path) -> Schema:
         """The schema with the anonymous types inside it replaced by references."""
+        schema = self._with_bounds_in_place(schema)
         result = dict(schema)
         if is_class(schema):
             fields = schema.get("properties", {})
@@ -76,6 +84,17 @@ class _Hoister:
             ]
         return result
 
+    def _with_bounds_in_place(self, schema: Schema) -> Schema:
+        """In JSON Schema a bound says nothing about a value of another type, while pydantic would fail on one."""
+        if not (bounds := {key: schema[key] for key in CONSTRAINTS if key in schema}):
+            return schema
+        rest = {key: value for key, value in schema.items() if key not in bounds}
+        fitting, *others = {_BOUNDED.get(arm.get("type", ""), ()) for arm in self.spec.arms(schema)}
+        if not others:
+            return rest | {key: value for key, value in bounds.items() if key in fitting}
+        rest.pop("$ref", None)
+        return rest | {"anyOf": [arm | bounds for arm in self.spec.resolve(schema)["anyOf"]]}
+
     def _field(self, key: str, schema: Schema, owner: str, path: Path) -> Schema:
         # Heirs share the type of an inherited field with the base that declares it.
         base = self.spec.definitions.get(schema.get("x-from", ""), {})
@@ -88,6 +107,7 @@ class _Hoister:
         return self.inside(schema, name, (*path, key))
 
     def _nested(self, schema: Schema, name: str, path: Path) -> Schema:
+        schema = self._with_bounds_in_place(schema)
         # A check can be written on a field or an alias, but not inside a list, a dict or a union.
         if (
             is_class(schema)

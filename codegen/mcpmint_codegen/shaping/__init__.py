@@ -47,21 +47,29 @@ def derive_table(target: Spec, merged: Spec, specs: Sequence[Spec]) -> Node:
 
     own_codes = {*target.constants.values(), target.traits.resource_not_found}
     not_found = sorted({spec.traits.resource_not_found for spec in specs} - own_codes)
+    renumbered = dict.fromkeys(not_found, target.traits.resource_not_found)
+    for spec in specs:
+        shared = {name: code for name, code in _error_codes(spec).items() if name in _error_codes(target)}
+        renumbered |= {code: int(target.constants[name]) for name, code in shared.items() if code not in own_codes}
     instead = {entry.code: entry.instead for entry in overlay.load().error_codes}
     foreign_codes = {
-        code: target.constants[instead.get(name, "INTERNAL_ERROR")]
-        for name, code in merged.constants.items()
-        if isinstance(code, int) and code < 0 and code not in own_codes
+        code: (merged.constants | target.constants)[instead.get(name, "INTERNAL_ERROR")]
+        for name, code in _error_codes(merged).items()
+        if code not in own_codes and code not in renumbered
     }
     return Node(
         "Table",
         {
             "methods": methods,
             "rules": dict(sorted(comparison.rules.items())),
-            "renumbered": dict.fromkeys(not_found, target.traits.resource_not_found),
+            "renumbered": renumbered,
             "foreign_codes": foreign_codes,
         },
     )
+
+
+def _error_codes(spec: Spec) -> dict[str, int]:
+    return {name: code for name, code in spec.constants.items() if isinstance(code, int) and code < 0}
 
 
 def _children(value: Any) -> list[tuple[str, Any]]:

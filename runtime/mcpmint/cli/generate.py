@@ -1,5 +1,6 @@
 """`mcpmint generate`: a standalone package of models."""
 
+import keyword
 from pathlib import Path
 
 import click
@@ -37,4 +38,8 @@ def command(source: str, out: Path, spec_docs: bool, force: bool) -> None:
     spec = sources.load(source, docs=spec_docs)
     for path in write_package(render_standalone(spec, sources.pinned()), out, force=force):
         click.echo(f"Kept {path}: it is no longer generated, but it was edited.", err=True)
-    click.echo(f"Generated {spec.name} in {out}: {len(spec.definitions)} types, {len(spec.methods)} methods.")
+    counts = {"type": len(spec.definitions), "method": len(spec.methods)}
+    summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    click.echo(f"Generated {spec.name} in {out}: {summary}.")
+    if not (name := out.resolve().name).isidentifier() or keyword.iskeyword(name):
+        click.echo(f"Python cannot import a package named {name!r}: rename the folder.", err=True)
