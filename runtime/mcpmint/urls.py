@@ -7,6 +7,10 @@ from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from yarl import URL
 
+REDIRECTS = (301, 302, 303, 307, 308)
+MAX_HEADER = 65536
+"""Cookies and content security policies outgrow aiohttp's 8 KiB."""
+
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
@@ -43,6 +47,11 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
     if address in _NAT64:
         return IPv4Address(address.packed[-4:])
     return address.ipv4_mapped or address.sixtofour or address
+
+
+def is_http(url: URL) -> bool:
+    """Raises ValueError for a host name that no resolver would take, such as one with two dots in a row."""
+    return url.scheme in ("http", "https") and bool(url.host and url.port and (url.raw_host or "").encode("idna"))
 
 
 def same_origin(one: URL, other: URL) -> bool:

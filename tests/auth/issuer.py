@@ -39,8 +39,8 @@ def read_proof(request):
     return claims, key.thumbprint()
 
 
-async def visit(url):
-    async with aiohttp.ClientSession() as browser, browser.get(url) as page:
+async def visit(url, ssl=True):
+    async with aiohttp.ClientSession() as browser, browser.get(url, ssl=ssl) as page:
         return page.status, await page.text()
 
 
@@ -51,13 +51,15 @@ def oauth_error(error, description=None, **options):
 class Site:
     """Serves `answer`, unless `pages` has a response, or an async function of the request, for the path."""
 
+    tls = None
+
     async def __aenter__(self):
         self.pages = {}
         self.hits = Counter()
         self._runner = web.ServerRunner(web.Server(self._serve, access_log=None), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self.tls).start()
+        self.url = f"http{'s' if self.tls else ''}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *_):

@@ -14,8 +14,8 @@ from mcpmint import Client, HttpError, Recorder
 from mcpmint.auth import AuthError, ClientCredentials, OAuth
 from mcpmint_types import REVISIONS
 from tests.auth.issuer import new_key, visit
-from tests.auth.shop import open_shop
-from tests.http.serving import SESSIONS, STATELESS
+from tests.auth.shop import open_shop, shop
+from tests.http.serving import SESSIONS, STATELESS, serving
 
 both_eras = pytest.mark.parametrize("revision", [SESSIONS, STATELESS])
 
@@ -176,3 +176,23 @@ async def test_the_command_logs_in_once_until_logout(issuer, wire):
     assert await mcpmint("call", wire.url, "whoami") == ("alice", False)
     await mcpmint("logout", wire.url)
     assert await mcpmint("call", wire.url, "whoami") == ("bob", True)
+
+
+@pytest.mark.parametrize("revision", REVISIONS)
+async def test_a_server_without_auth_serves_nothing_that_needs_scopes(revision):
+    server = shop(auth=None)
+    server.tool(lambda: "done", name="job", scopes="write", task=True)
+    server.resource("shop://orders/{id}", scopes="audit")(lambda id: "private")
+    async with serving(server) as wire, Client(wire.url, auth="any-token", revision=revision) as client:
+        for attempt in (
+            lambda: client.call_tool("refund"),
+            lambda: client.call_tool("job"),
+            lambda: client.read_resource("shop://books"),
+            lambda: client.read_resource("shop://orders/1"),
+            lambda: client.get_prompt("apology"),
+            lambda: client.complete({"type": "ref/resource", "uri": "shop://orders/{id}"}, {"name": "id", "value": ""}),
+            lambda: client.subscribe("shop://books"),
+        ):
+            with pytest.raises(HttpError, match="no `auth`") as caught:
+                await attempt()
+            assert caught.value.status == 403

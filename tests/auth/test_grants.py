@@ -1,16 +1,18 @@
 """Tokens with no user present."""
 
+from functools import partial
+
 import pytest
 from joserfc import jwk
 
-from mcpmint.auth import AuthError, ClientCredentials, EnterpriseAuth, WorkloadIdentity
+from mcpmint.auth import AuthError, ClientCredentials, EnterpriseAuth, OAuth, WorkloadIdentity
 from tests.auth.issuer import Issuer, Site, new_key
 from tests.auth.resource import METADATA, Caller
 
 
 async def test_client_credentials_renew_and_step_up(issuer, resource, clock):
     issuer.clients["svc"] = {"secret": "s3cret"}
-    call = Caller(ClientCredentials("svc", client_secret="s3cret", scopes=["read"]), resource.mcp)
+    call = Caller(ClientCredentials("svc", client_secret="s3cret", scopes=["read"], issuer=issuer.url), resource.mcp)
     first = await call()
     assert (first["sub"], first["scope"]) == ("svc", "read")
     clock.ahead = 3550
@@ -27,7 +29,7 @@ async def test_client_credentials_with_a_private_key(issuer, resource, kind, siz
     issuer.clients["svc"] = {"key": key}
     pem = key.as_pem(private=True)
     for form in (pem, "\ufeff" + pem.decode().replace("\n", "\r\n"), key.as_dict(private=True)):
-        auth = ClientCredentials("svc", private_key=form, algorithm=algorithm)
+        auth = ClientCredentials("svc", private_key=form, algorithm=algorithm, issuer=issuer.url)
         assert (await Caller(auth, resource.mcp)())["sub"] == "svc"
 
 
@@ -42,12 +44,34 @@ async def test_client_credentials_with_a_private_key(issuer, resource, kind, siz
 )
 def test_unusable_credentials_show_at_once(options, message):
     with pytest.raises(ValueError, match=message):
-        ClientCredentials("svc", **options)
+        ClientCredentials("svc", issuer="https://sso.example", **options)
 
 
-async def test_credentials_go_to_the_first_issuer_only(issuer, resource):
+WITH_CREDENTIALS = [
+    partial(ClientCredentials, "svc", client_secret="s3cret"),
+    partial(ClientCredentials, "svc", private_key=new_key().as_pem(private=True)),
+    partial(OAuth, "app", client_secret="s3cret"),
+    partial(OAuth, client_metadata_url="https://app.example/id", private_key=new_key().as_pem(private=True)),
+    partial(WorkloadIdentity, "s3cret"),
+]
+
+
+@pytest.mark.parametrize("make", [*WITH_CREDENTIALS, EnterpriseAuth])
+async def test_the_server_does_not_choose_who_gets_credentials(issuer, resource, make):
+    if make is EnterpriseAuth:
+        make = partial(make, "app", id_token="s3cret", idp_issuer=issuer.url, idp_client_id="app")
+    for unnamed in ({}, {"issuer": None}, {"issuer": ""}, {"trust_any_issuer": False}):
+        with pytest.raises(ValueError, match="needs issuer="):
+            make(**unnamed)
+    async with Issuer() as own:
+        with pytest.raises(AuthError, match=f"belong to {own.url}"):
+            await Caller(make(issuer=own.url), resource.mcp)()
+    assert set(issuer.hits) == {"/.well-known/oauth-authorization-server"}
+
+
+async def test_trusting_any_issuer_still_binds_credentials_to_the_first(issuer, resource):
     issuer.clients["svc"] = {"secret": "s3cret"}
-    auth = ClientCredentials("svc", client_secret="s3cret")
+    auth = ClientCredentials("svc", client_secret="s3cret", trust_any_issuer=True)
     await Caller(auth, resource.mcp)()
     async with Issuer() as resource.issuer:
         with pytest.raises(AuthError, match="belong to"):
@@ -59,7 +83,7 @@ async def test_a_workload_token_file_is_read_anew_each_time(issuer, resource, tm
     issuer.clients["pod"] = {}
     issuer.assertions = {"first": "pod-1", "second": "pod-2"}
     file = tmp_path / "token"
-    call = Caller(WorkloadIdentity(file, client_id="pod"), resource.mcp)
+    call = Caller(WorkloadIdentity(file, client_id="pod", issuer=issuer.url), resource.mcp)
     with pytest.raises(AuthError, match="cannot read a token"):
         await call()
     file.write_bytes(b"first\n")
@@ -76,13 +100,14 @@ async def test_a_workload_function_is_told_the_audience(issuer, resource):
     issuer.clients["pod"] = {}
     issuer.assertions = {f"for {issuer.url}": "pod-1"}
     for source in (later, "for {}".format):
-        assert (await Caller(WorkloadIdentity(source, client_id="pod"), resource.mcp)())["sub"] == "pod-1"
+        auth = WorkloadIdentity(source, client_id="pod", issuer=issuer.url)
+        assert (await Caller(auth, resource.mcp)())["sub"] == "pod-1"
 
 
 async def test_a_refused_assertion_is_neither_retried_nor_quoted(issuer, resource):
     issuer.clients["pod"] = {}
     with pytest.raises(AuthError, match="invalid_grant") as caught:
-        await Caller(WorkloadIdentity("stale-jwt", client_id="pod"), resource.mcp)()
+        await Caller(WorkloadIdentity("stale-jwt", client_id="pod", issuer=issuer.url), resource.mcp)()
     assert issuer.grants == ["jwt-bearer"] and "stale-jwt" not in str(caught.value)
 
 
@@ -93,6 +118,7 @@ async def test_enterprise_auth_shows_the_id_token_to_the_identity_provider_only(
         idp.clients["app-at-idp"] = {"secret": "other"}
         idp.assertions = {"id-token": "alice"}
         settings = {"idp_issuer": idp.url, "idp_client_id": "app-at-idp", "idp_client_secret": "other"}
+        settings["issuer"] = issuer.url
         call = Caller(EnterpriseAuth("app", client_secret="s3cret", id_token="id-token", **settings), resource.mcp)
         assert (await call())["sub"] == "alice"
         (exchange,) = idp.token_requests
@@ -110,6 +136,8 @@ async def test_the_transports_proxy_carries_discovery_and_the_token_request(issu
     async with Site() as proxy:
         proxy.pages = {METADATA: resource.answer, "/.well-known/oauth-authorization-server": issuer.answer}
         proxy.pages["/token"] = issuer.answer
-        call = Caller(ClientCredentials("svc", client_secret="s3cret"), resource.mcp, proxy=proxy.url)
+        call = Caller(
+            ClientCredentials("svc", client_secret="s3cret", issuer=issuer.url), resource.mcp, proxy=proxy.url
+        )
         assert (await call())["sub"] == "svc"
     assert len(proxy.hits) == 3 and not issuer.hits

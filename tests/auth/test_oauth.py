@@ -11,7 +11,8 @@ from aiohttp import web
 from yarl import URL
 
 from mcpmint.auth import AuthError, OAuth
-from tests.auth.issuer import Issuer, oauth_error, visit
+from mcpmint_types import LATEST
+from tests.auth.issuer import Issuer, new_key, oauth_error, visit
 from tests.auth.resource import METADATA, Caller
 
 OAUTH = "/.well-known/oauth-authorization-server"
@@ -190,7 +191,8 @@ async def test_a_login_has_a_time_limit(resource):
 async def test_a_preregistered_client_authenticates_as_the_issuer_wants(issuer, resource, methods):
     issuer.clients["my:app"] = {"secret": "p+ss:wörd %"}
     issuer.extra_metadata["token_endpoint_auth_methods_supported"] = methods
-    assert (await caller(resource, "my:app", client_secret="p+ss:wörd %")())["client_id"] == "my:app"
+    claims = await caller(resource, "my:app", client_secret="p+ss:wörd %", issuer=issuer.url)()
+    assert claims["client_id"] == "my:app"
     assert "/register" not in issuer.hits
 
 
@@ -223,8 +225,8 @@ async def test_a_new_issuer_sees_nothing_from_the_old_one(issuer, resource):
 
 
 async def test_preregistered_credentials_stay_with_their_issuer(issuer, resource):
-    issuer.clients["app"] = {"secret": "s3cret"}
-    call = caller(resource, "app", client_secret="s3cret")
+    issuer.clients["app"] = {}
+    call = caller(resource, "app")
     await call()
     async with Issuer() as resource.issuer:
         for attempt in (call, caller(resource, "app", client_secret="s3cret", issuer=issuer.url)):
@@ -266,7 +268,7 @@ async def test_no_secret_reaches_an_error_or_a_log(issuer, resource, caplog):
     caplog.set_level(logging.DEBUG)
     sent = {}
     issuer.clients["app"] = {"secret": "s3cret"}
-    call = caller(resource, "app", client_secret="s3cret")
+    call = caller(resource, "app", client_secret="s3cret", issuer=issuer.url)
     text = ""
     for issuer.pages["/token"] in (echo, malformed):
         with pytest.raises(AuthError) as caught:
@@ -293,9 +295,45 @@ async def test_the_token_goes_to_the_servers_origin_only(issuer, resource):
         ({"redirect_uri": "https://app.example/cb"}, "needs authorize="),
         ({"client_metadata_url": "https://app.example/"}, "with a path"),
         ({"client_secret": "s"}, "needs a client_id"),
+        ({"issuer": "sso.example"}, "issuer: it is not an http or https URL"),
+        ({"issuer": "http://sso.example"}, "issuer: .* needs https"),
         ({"scope": "read"}, "unexpected keyword argument 'scope'"),
     ],
 )
 def test_mistakes_in_settings_show_at_once(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         OAuth(**options)
+
+
+@pytest.mark.parametrize("fault", ["outage", "invalid", "other path", "missing", "no login"])
+async def test_errors_do_not_quote_the_servers_path(resource, caplog, fault):
+    async def refuse(request):
+        named = f'resource_metadata="{resource.url}{metadata}"' if fault == "missing" else ""
+        return web.Response(status=401, headers={"WWW-Authenticate": f"Bearer {named}"})
+
+    caplog.set_level(logging.DEBUG, "mcpmint")
+    metadata = "/.well-known/oauth-protected-resource/hush/mcp"
+    other = resource.metadata() | {"resource": f"{resource.url}/hush/sse"}
+    answer = {"outage": 503, "invalid": {"resource": 7}, "other path": other}.get(fault, 404)
+    resource.pages = {"/hush/mcp": refuse, metadata: answer}
+    with pytest.raises(AuthError, match=resource.url) as caught:
+        await Caller(OAuth(open_url=visit), f"{resource.url}/hush/mcp?key=hush")()
+    assert "hush" not in str(caught.value) + caplog.text
+    assert ("or a token" in str(caught.value)) == (fault == "no login")
+
+
+async def test_discovery_names_a_revision_and_takes_long_headers(issuer, resource):
+    async def describe(request):
+        seen.append(request.headers["MCP-Protocol-Version"])
+        return web.json_response(issuer.metadata(), headers={"Content-Security-Policy": "x" * 20_000})
+
+    seen = []
+    issuer.pages[OAUTH] = describe
+    assert (await caller(resource)())["sub"] == "alice"
+    assert seen == [LATEST]
+
+
+async def test_the_key_of_a_metadata_document_is_not_used_by_a_client_that_had_to_register(issuer, resource):
+    identity = {"client_metadata_url": "https://app.example/id", "private_key": new_key().as_pem(private=True)}
+    await caller(resource, issuer=issuer.url, **identity)()
+    assert "client_assertion" not in issuer.token_requests[0]

@@ -237,3 +237,28 @@ async def test_dpop_is_used_by_default_where_the_server_requires_it(resource, dp
     resource.challenge = challenge
     resource.extra_metadata["dpop_bound_access_tokens_required"] = required
     assert ("cnf" in await Caller(OAuth(open_url=visit, dpop=dpop), resource.mcp)()) == bound
+
+
+async def test_a_declined_step_up_is_not_asked_for_again_at_once(issuer, call, clock):
+    await call()
+    issuer.extra_redirect = {"error": "access_denied"}
+    with pytest.raises(AuthError, match="access_denied"):
+        await call("write")
+    assert [await call("write") for _ in range(3)] == [403] * 3
+    assert len(issuer.logins) == 2
+    issuer.extra_redirect, clock.ahead = {}, 61
+    assert (await call("write"))["scope"] == "write"
+
+
+async def test_a_step_up_keeps_the_scopes_that_were_granted_by_default(issuer, resource, call):
+    issuer.pages["/token"] = {"access_token": issuer.mint(resource.mcp, scope="read"), "scope": "read"}
+    await call("read")
+    issuer.pages.clear()
+    assert (await call("write"))["scope"] == "read write"
+
+
+@pytest.mark.parametrize("lifetime", [0, -1])
+async def test_a_lifetime_that_stands_for_never_causes_no_refresh(issuer, resource, call, lifetime):
+    issuer.pages["/token"] = {"access_token": issuer.mint(resource.mcp), "expires_in": lifetime, "refresh_token": "r"}
+    assert await call() == await call()
+    assert issuer.hits["/token"] == 1

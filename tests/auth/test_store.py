@@ -41,11 +41,12 @@ async def test_a_login_is_remembered_in_a_private_file(issuer, resource, token_f
 
 async def test_a_given_secret_is_not_stored_but_its_issuer_is(issuer, resource, token_file):
     issuer.clients["app"] = {"secret": "s3cret"}
-    await run(resource, client_id="app", client_secret="s3cret")
+    settings = {"client_id": "app", "client_secret": "s3cret", "trust_any_issuer": True}
+    await run(resource, **settings)
     assert "s3cret" not in token_file.read_text()
     async with Issuer() as resource.issuer:
         with pytest.raises(AuthError, match="belong to"):
-            await run(resource, client_id="app", client_secret="s3cret")
+            await run(resource, **settings)
 
 
 @pytest.mark.parametrize("options", [{"client_id": "app"}, {"scopes": "write"}, {"dpop": True}])
@@ -97,12 +98,51 @@ async def test_logout_forgets_one_server_or_all(issuer, resource, token_file):
     assert await logout() == (0, "No logins are stored.")
     await run(resource)
     await TokenFile().set("https://other.example", {})
-    assert await logout(resource.mcp) == (0, f"Forgot the login for {resource.mcp}.")
-    assert await logout(resource.mcp) == (0, f"No login for {resource.mcp}.")
+    assert await logout(resource.mcp) == (0, f"Forgot the login at {resource.url}.")
+    assert await logout(resource.mcp) == (0, f"No login is stored for that URL at {resource.url}.")
     assert list(json.loads(token_file.read_text())["logins"]) == ["https://other.example"]
     await run(resource)
     assert len(issuer.logins) == 2
-    assert (await logout("mcp.example"))[0] == 2
+    code, output = await logout("me:hush@mcp.example/hush")
+    assert code == 2 and "hush" not in output
+
+
+@pytest.mark.parametrize("moment", ["before it expires", "when it is refused", "during a refresh", "during a failure"])
+async def test_a_running_process_does_not_undo_a_logout(issuer, resource, clock, moment):
+    async def log_out_meanwhile(request):
+        await logout()
+        return await issuer.answer(request)
+
+    async def walk_away(url):
+        if issuer.logins:
+            raise TimeoutError
+        await visit(url)
+
+    call = Caller(browser_login(open_url=walk_away), resource.mcp)
+    await call()
+    if moment.startswith("during"):
+        issuer.pages["/token"] = log_out_meanwhile
+    else:
+        await logout(resource.mcp)
+    if moment == "during a failure":
+        issuer.refresh_tokens.clear()
+    if moment == "before it expires":
+        clock.ahead = 3550
+    else:
+        resource.revoke()
+    with pytest.raises(AuthError, match="not completed"):
+        await call()
+    assert await TokenFile().get(resource.mcp) is None
+    assert ("refresh_token" in issuer.grants) == moment.startswith("during")
+
+
+async def test_a_scope_is_asked_for_again_after_another_process_logged_in_without_it(resource):
+    call = Caller(browser_login(open_url=visit), resource.mcp)
+    await call("write")
+    await logout()
+    resource.revoke()
+    await run(resource)
+    assert (await call("write"))["scope"] == "write"
 
 
 async def test_a_damaged_file_matters_only_to_a_protected_server(resource, token_file):
@@ -114,7 +154,9 @@ async def test_a_damaged_file_matters_only_to_a_protected_server(resource, token
     assert await run(resource) == {"open": True}
 
 
-async def test_the_environment_completes_a_preregistered_client(issuer, resource, monkeypatch):
+@pytest.mark.parametrize("whose", ["MCPMINT_ISSUER", "MCPMINT_TRUST_ANY_ISSUER"])
+async def test_the_environment_completes_a_preregistered_client(issuer, resource, monkeypatch, whose):
+    monkeypatch.setenv(whose, issuer.url if whose == "MCPMINT_ISSUER" else "1")
     monkeypatch.setenv("MCPMINT_CLIENT_SECRET", "s3cret")
     monkeypatch.setenv("MCPMINT_SCOPES", "read write")
     monkeypatch.setenv("MCPMINT_REDIRECT_URI", "http://localhost/done")
@@ -124,7 +166,10 @@ async def test_the_environment_completes_a_preregistered_client(issuer, resource
     assert re.fullmatch(r"http://localhost:\d+/done", issuer.logins[-1]["redirect_uri"])
 
 
-@pytest.mark.parametrize(("name", "value"), [("REDIRECT_URI", "http://app.example/cb"), ("ISSUER", "sso.example")])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("REDIRECT_URI", "http://app.example/cb"), ("ISSUER", "sso.example"), ("CLIENT_SECRET", "needs its issuer")],
+)
 async def test_a_wrong_login_variable_is_one_message(resource, name, value):
     # Its own client id, as the command keeps one login per id for the life of the process.
     arguments = ["inspect", resource.mcp, "--client-id", name]

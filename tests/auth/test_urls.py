@@ -1,5 +1,8 @@
 """Which URLs may be followed, and how challenges are read. These are pure decisions: nothing is looked up or sent."""
 
+import random
+import re
+
 import aiohttp
 import pytest
 from multidict import CIMultiDict
@@ -37,7 +40,15 @@ def test_metadata_leads_outwards_and_never_inwards(server, allowed):
 
 @pytest.mark.parametrize(
     "url",
-    ["http://sso.example", "http://10.0.0.1", "file:///etc/hosts", "https://", "https://a:b@sso.example", "https://["],
+    [
+        "http://sso.example",
+        "http://10.0.0.1",
+        "file:///etc/hosts",
+        "https://",
+        "https://a:b@sso.example",
+        "https://[",
+        "https://a..example",
+    ],
 )
 def test_only_https_or_http_on_loopback(url):
     reach = Reach(parse("http://127.0.0.1:1"), ["sso.example"])
@@ -92,8 +103,36 @@ def test_canonical(url, expected):
         (['Bearer realm="no, scope=\\"x\\"", scope="a\\\\b"'], Challenge(None, ("a\\b",))),
         (['Basic realm="x", scope="no", Negotiate YQ==, Bearer scope="a"'], Challenge(None, ("a",))),
         (['Basic realm="x"', 'DPoP error="use_dpop_nonce"'], Challenge("use_dpop_nonce", dpop_only=True)),
+        (["Bearer error_description=It expired, resource_metadata=m"], Challenge(None, (), "m")),
         (['Bearer scope="a'], Challenge(None, ("a",))),
     ],
 )
 def test_challenges(headers, expected):
     assert read_challenge(CIMultiDict(("WWW-Authenticate", value) for value in headers)) == expected
+
+
+def random_challenges(chance):
+    """Header lines that RFC 9110 allows, and the Bearer challenge among them."""
+
+    def text():
+        return "".join(chance.choices(['"', "\\", ",", " ", "=", "a", "é", "Bearer", "scope="], k=chance.randint(0, 6)))
+
+    def written(scheme, params):
+        pairs = [
+            '{}{}={}"{}"'.format(name, *chance.choices(["", " ", "\t"], k=2), re.sub(r'["\\]', r"\\\g<0>", value))
+            for name, value in chance.sample(list(params.items()), len(params))
+        ]
+        return f"{scheme} {chance.choice([',', ', ', ' , ,']).join(pairs)}"
+
+    wanted = {name: text() for name in ("error", "scope", "resource_metadata", "realm") if chance.random() < 0.7}
+    others = [written("Basic", {"scope": text(), "error": text()}), "Negotiate", "Negotiate YQ==", "NTLM YWI="]
+    parts = [written(chance.choice(["Bearer", "BEARER"]), wanted), *chance.sample(others, chance.randint(0, 4))]
+    chance.shuffle(parts)
+    expected = Challenge(wanted.get("error"), tuple(wanted.get("scope", "").split()), wanted.get("resource_metadata"))
+    return chance.choice([parts, [", ".join(parts)]]), expected
+
+
+def test_any_valid_challenge_is_read():
+    chance = random.Random(7)
+    for _ in range(1000):
+        test_challenges(*random_challenges(chance))

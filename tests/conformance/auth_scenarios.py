@@ -18,18 +18,20 @@ def auth_for(scenario, context):
     if not scenario.startswith("auth/"):
         return None
     client_id = context.get("client_id")
-    credentials = {"client_secret": context.get("client_secret"), "issuer": context.get("issuer")}
+    # Most scenarios hand out credentials without saying whose they are.
+    whose = {"issuer": context["issuer"]} if "issuer" in context else {"trust_any_issuer": True}
+    credentials = {"client_secret": context.get("client_secret"), **whose}
     match scenario.removeprefix("auth/"):
         case "client-credentials-basic":
             return ClientCredentials(client_id, **credentials)
         case "client-credentials-jwt":
             key, algorithm = context["private_key_pem"], context.get("signing_algorithm")
-            return ClientCredentials(client_id, private_key=key, algorithm=algorithm)
+            return ClientCredentials(client_id, private_key=key, algorithm=algorithm, **whose)
         case "enterprise-managed-authorization":
             idp = {name: context[name] for name in ("idp_issuer", "idp_client_id")}
             return EnterpriseAuth(client_id, id_token=context["idp_id_token"], **idp, **credentials)
         case "wif-jwt-bearer":
-            return WorkloadIdentity(context["valid_jwt"], client_id=client_id)
+            return WorkloadIdentity(context["valid_jwt"], client_id=client_id, **whose)
         case "basic-cimd":
             return OAuth(client_metadata_url=CLIENT_METADATA_URL, open_url=visit)
         case _:

@@ -5,20 +5,15 @@ import logging
 import ssl
 import traceback
 from base64 import b64encode
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from yarl import URL
 
 from mcpmint import Client, Http, HttpError, RequestTimeout, TransportError
 from mcpmint.auth import AuthError
 from mcpmint.urls import proxy_from_environment
+from tests.http.certificates import self_signed
 from tests.http.mocks import HANDSHAKE, STATELESS, Mock, forever, hang_up, notice, sse, status, text_of
 
 BEHIND_PROXY = "http://mcp.invalid/mcp"
@@ -61,6 +56,8 @@ async def test_a_url_travels_as_it_was_written():
         {"headers": {"Mcp-Session-Id": "hush-hush"}},
         {"auth": "hush-hush\0"},
         {"auth": " "},
+        {"auth": "Token hush-hush"},
+        {"url": "http://a..invalid/hush-hush"},
         {"proxy": "socks5://me:hush-hush@127.0.0.1"},
     ],
 )
@@ -68,6 +65,52 @@ def test_bad_settings_are_refused_at_once(options):
     with pytest.raises(ValueError) as caught:
         Http(**{"url": "http://127.0.0.1/", **options})
     assert "hush-hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("mcp.invalid/hush?key=hush", {}),
+        ("python server.py --key hush", {}),
+        (URL("http://127.0.0.1/hush"), {}),
+        ({"url": "me:hush@mcp.invalid"}, {}),
+        ({"command": "server", "env": {"KEY": ["hush"]}}, {}),
+        ("http://127.0.0.1/", {"auth": ("me", "hush")}),
+    ],
+)
+def test_a_bad_target_is_not_quoted(target, options):
+    with pytest.raises((ValueError, TypeError)) as caught:
+        Client(target, **options)
+    assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize("token", ["Bearer t0ken", "\ufefft0ken\r\n"])
+async def test_settings_as_people_paste_them(token):
+    async with Mock(STATELESS) as mock, Client({"url": f" {mock.url}\n", "headers": {"X-Off": None}}, auth=token):
+        assert mock.seen[0].headers["authorization"] == "Bearer t0ken" and "x-off" not in mock.seen[0].headers
+
+
+async def test_a_response_may_have_long_headers():
+    async with Mock() as mock, Client(mock.url) as client:
+
+        @mock.handles("tools/call")
+        async def with_a_policy(seen):
+            return web.json_response(seen.text(), headers={"content-security-policy": "x" * 20_000})
+
+        assert text_of(await client.call_tool("t")) == "done"
+
+
+async def test_a_stateless_server_is_sent_no_response(caplog):
+    async with Mock(STATELESS) as mock:
+
+        @mock.handles("tools/call")
+        async def noisy(seen):
+            return await seen.stream(b"data: not JSON\n\n", sse({**notice("ping"), "id": "p"}), sse(seen.text()))
+
+        async with Client(mock.url) as client:
+            for _ in range(2):
+                assert text_of(await client.call_tool("t")) == "done"
+        assert not mock.all("answer") and "never retrieved" not in caplog.text
 
 
 async def echo(seen):
@@ -196,19 +239,7 @@ def test_hosts_that_need_no_proxy(monkeypatch):
 
 @pytest.fixture
 def tls(tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=mock")
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, path = serialization.Encoding.PEM, tmp_path / "mock.pem"
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(private + certificate.public_bytes(pem))
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(path)
-    return SimpleNamespace(context=context, path=path)
+    return self_signed(tmp_path)
 
 
 async def test_certificates_are_checked(tls):

@@ -73,3 +73,25 @@ def test_what_is_mirrored():
     }
     assert dict(mirrored(Table([ext_tasks.EXTENSION]), "tasks/get", {"taskId": "7"}, {}))["mcp-name"] == "7"
     assert dict(mirrored(Table(), "vendor/thing", {"name": "x"}, {})) == {"mcp-method": "vendor/thing"}
+
+
+PIECES = ["=?base64?", "?=", "=", "YQ", "YQ==", "/w==", " ", "\t", "\n", "\0", "é", "٣", "-", "0", "7", ".", "true"]
+
+
+def check_random_header(chance):
+    header, text = ("".join(chance.choices(PIECES, k=chance.randint(0, 5))) for _ in range(2))
+    values = [text, f"{text}.", True, False, 7, -70, 0.5, chance.randint(2**53, 2**70)]
+    for value in values:
+        assert [
+            other
+            for other in values
+            if isinstance(other, str) == isinstance(value, str) and agrees(encode_value(value), other)
+        ] == [value]
+    if any(agrees(header, value) for value in (header, *values)):
+        assert header.isascii() and header.replace("\t", "").isprintable(), header
+
+
+def test_a_header_agrees_with_its_own_value_only_and_a_malformed_one_with_none():
+    chance = random.Random(2)
+    for _ in range(500):
+        check_random_header(chance)

@@ -1,4 +1,6 @@
 import random
+import re
+from itertools import pairwise
 
 import pytest
 
@@ -72,3 +74,52 @@ def test_what_is_written_is_read():
         data = b"".join(chance.choices([b"a", b" ", b":", b"\n", b"data: ", b"\xc3\xa9"], k=chance.randint(1, 12)))
         events, parser = read(event(data, name="n", event_id="7", retry_ms=0), chance.randint(1, 9))
         assert (events, parser.last_id, parser.retry_ms) == ([Event("n", data)], "7", 0)
+
+
+PIECES = [
+    *(b"data", b"data:", b"data: ", b"id:", b"event:", b"retry:", b":", b" ", b"7", b"x" * 9, b"\0", b"\xff"),
+    *(b"\r", b"\n", b"\n", b"\r\n", b"\n\n", b"\xef\xbb\xbf", "\u2028".encode()),
+]
+
+
+def read_whole(stream):
+    """The standard's steps on a whole stream, with no care for speed or size."""
+    events, data, name, next_id, last_id, retry_ms = [], [], "", "", "", None
+    for line in re.split(rb"\r\n|\r|\n", stream.removeprefix(b"\xef\xbb\xbf"))[:-1]:
+        field, value = re.fullmatch(rb"([^:]*):? ?(.*)", line).groups()
+        if not line:
+            if payload := b"\n".join(data):
+                events.append(Event(name or "message", payload))
+            data, name, last_id = [], "", next_id
+        elif field == b"data":
+            data.append(value)
+        elif field == b"event":
+            name = value.decode(errors="replace")
+        elif field == b"id" and 0 not in value:
+            next_id = value.decode(errors="replace")
+        elif field == b"retry" and re.fullmatch(rb"[0-9]{1,15}", value):
+            retry_ms = int(value)
+    return events, last_id, retry_ms
+
+
+def read_cut(stream, cuts, limit):
+    parser, events = Parser(limit), []
+    try:
+        for start, end in pairwise([0, *cuts, len(stream)]):
+            events += parser.feed(stream[start:end])
+    except EventTooLarge as error:
+        return events + error.before, "too large"
+    return events, parser.last_id, parser.retry_ms
+
+
+def check_random_stream(chance):
+    stream = b"".join(chance.choices(PIECES, k=chance.randint(0, 60)))
+    cuts = sorted(chance.choices(range(len(stream) + 1), k=chance.randint(0, len(stream))))
+    assert read_cut(stream, cuts, 1000) == read_whole(stream), (stream, cuts)
+    assert read_cut(stream, cuts, 10) == read_cut(stream, [], 10), (stream, cuts)
+
+
+def test_any_stream_reads_as_the_standard_says_wherever_it_is_cut():
+    chance = random.Random(6)
+    for _ in range(2000):
+        check_random_stream(chance)

@@ -18,7 +18,7 @@ from .errors import AuthError
 from .login import Login
 from .scopes import scope_list
 from .signing import Prover, new_proof_key
-from .urls import bare, canonical, parse, require_secure
+from .urls import canonical, parse, require_secure, shown
 from .web import Web
 
 logger = logging.getLogger("mcpmint")
@@ -81,6 +81,7 @@ class Authorizer:
         self._stored_token: str | None = None
         self._found: Discovery | None = None
         self._asked: set[str] = set()
+        self._declined: tuple[tuple[str, ...], float] | None = None
         # Where the token came from and when, until the server has accepted it once.
         self._on_trial: tuple[Literal["login", "refresh"], float] | None = None
         self._renewal: asyncio.Task[None] | None = None
@@ -127,10 +128,20 @@ class Authorizer:
 
     async def step_up(self, refused: Login | None, challenge: Challenge) -> bool:
         if self._is_current(refused):
-            if self._renewal is None and self._asked.issuperset(challenge.scopes):
+            if self._renewal is None and self._is_in_vain(challenge.scopes):
                 return False
-            await self._share(lambda: self._renew(challenge, may_refresh=False))
+            try:
+                await self._share(lambda: self._renew(challenge, may_refresh=False))
+            except AuthError as error:
+                if error.error in ("access_denied", "invalid_scope"):
+                    self._declined = (challenge.scopes, time.monotonic() + TRIAL_SECONDS)
+                raise
         return True
+
+    def _is_in_vain(self, scopes: tuple[str, ...]) -> bool:
+        """A caller that keeps trying must not open one browser window after another."""
+        declined, until = self._declined or ((), 0)
+        return self._asked.issuperset(scopes) or (scopes == declined and time.monotonic() < until)
 
     def _is_current(self, login: Login | None) -> bool:
         return (login and login.access_token) == (self._login and self._login.access_token)
@@ -154,10 +165,11 @@ class Authorizer:
         if self._renewal is renewal:
             self._renewal = None
         if not renewal.cancelled() and (error := renewal.exception()):
-            logger.debug("Authorization for %s failed: %s", bare(parse(self._server)), error)
+            logger.debug("Authorization for %s failed: %s", shown(parse(self._server)), error)
 
     async def _exclusively(self, work: Callable[[], Awaitable[None]]) -> None:
         async with self._auth.store.lock(self._server):
+            await self._heed_logout()
             stored = await self._stored()
             if stored and stored.access_token != self._stored_token:
                 self._adopt(stored)  # Another client or process has done the work.
@@ -165,8 +177,8 @@ class Authorizer:
                 await work()
 
     async def _renew_early(self) -> None:
-        login, found = self._login, self._found
-        assert login and found
+        found = self._found
+        assert found
         try:
             if await self._refresh(found):
                 return
@@ -175,7 +187,8 @@ class Authorizer:
         except AuthError as error:
             logger.warning("Could not renew the access token before it expires: %s", error)
         # The old token may still be good. When it is refused, the caller gets the error.
-        self._login = (self._login or login).model_copy(update={"renew_at": None})
+        if self._login:
+            self._login = self._login.model_copy(update={"renew_at": None})
 
     async def _renew(self, challenge: Challenge, may_refresh: bool) -> None:
         require_secure(parse(self._server))
@@ -202,7 +215,10 @@ class Authorizer:
         request = TokenRequest(self._web, found, login.scopes, prover, login.registration)
         self._refreshing = True
         try:
-            await self._keep(await self._auth.refresh(request, login), "refresh")
+            renewed = await self._auth.refresh(request, login)
+            if await self._heed_logout():
+                return False
+            await self._keep(renewed, "refresh")
         except AuthError as error:
             if error.error is None:
                 raise  # An outage is no reason to give up the refresh token.
@@ -233,13 +249,21 @@ class Authorizer:
         try:
             login = None if record is None else Login.model_validate(record)
         except ValidationError:
-            where = bare(parse(self._server))
+            where = shown(parse(self._server))
             raise AuthError(f"the stored login for {where} cannot be read; log out to remove it") from None
         return login if login and self._auth.owns(login) else None
 
+    async def _heed_logout(self) -> bool:
+        """Give up a login that has been removed from the store, and say so. Saving it would undo the logout."""
+        removed = self._stored_token is not None and await self._auth.store.get(self._server) is None
+        if removed:
+            self._adopt(None)
+        return removed
+
     async def _amend(self, login: Login, **changes: object) -> None:
-        self._login = login.model_copy(update=changes)
-        await self._save(self._login)
+        if not await self._heed_logout():
+            self._login = login.model_copy(update=changes)
+            await self._save(self._login)
 
     async def _keep(self, login: Login, source: Literal["login", "refresh"]) -> None:
         self._use(login)
@@ -253,6 +277,7 @@ class Authorizer:
     def _adopt(self, stored: Login | None) -> None:
         self._use(stored)
         self._on_trial = None
+        self._asked.intersection_update(stored.scopes if stored else ())
         self._stored_token = stored.access_token if stored else None
 
     def _use(self, login: Login | None) -> None:

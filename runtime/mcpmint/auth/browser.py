@@ -11,10 +11,9 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 from yarl import URL
 
-from .errors import AuthError
+from mcpmint.urls import MAX_HEADER
 
-# Browsers send the cookies of every local web app along.
-MAX_HEADER = 65536
+from .errors import AuthError
 
 
 async def open_in_browser(url: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 # A scheme, or a parameter with a quoted or bare value. Servers do send URLs and scopes unquoted.
-_PART = re.compile(r'([^\s,="]++)(?:\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*+)))?')
+_PART = re.compile(r'(,\s*+)?([^\s,="]++)(?:\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"?|([^\s,]*+)))?')
 _ESCAPE = re.compile(r"\\(.)")
 
 
@@ -23,13 +23,14 @@ def read_challenge(headers: Mapping[str, str]) -> Challenge:
     params: dict[str, str] = {}
     scheme = ""
     for header in (value for name, value in headers.items() if name.lower() == "www-authenticate"):
-        for part in _PART.finditer(header):
-            name, quoted, plain = part.groups()
-            if quoted is None and plain is None:
+        for part in _PART.finditer(f",{header}"):
+            comma, name, quoted, plain = part.groups()
+            if quoted is not None or plain is not None:
+                if scheme in ("bearer", "dpop"):
+                    params.setdefault(name.lower(), plain if quoted is None else _ESCAPE.sub(r"\1", quoted))
+            elif comma:  # any other word is the rest of an unquoted value
                 scheme = name.lower()
                 schemes.add(scheme)
-            elif scheme in ("bearer", "dpop"):
-                params.setdefault(name.lower(), plain if quoted is None else _ESCAPE.sub(r"\1", quoted))
     return Challenge(
         error=params.get("error"),
         scopes=tuple(params.get("scope", "").split()),

@@ -14,7 +14,7 @@ from .login import Login, Registration
 from .scopes import scope_list
 from .signing import PrivateKey, Prover, SigningKey
 from .store import TokenStore
-from .urls import Reach, parse
+from .urls import Reach, parse, secure_url
 from .web import Web
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class AuthOptions(TypedDict, total=False):
     algorithm: str | None
     key_id: str | None
     issuer: str | None
+    trust_any_issuer: bool
     scopes: str | Iterable[str] | None
     dpop: bool | None
     store: TokenStore | None
@@ -52,6 +53,7 @@ class ClientAuth(ABC):
 
     extensions: ClassVar[tuple[str, ...]] = ()
     interactive: ClassVar[bool] = False
+    shows_assertion: ClassVar[bool] = False
 
     def __init__(self, client_id: str | None, **options: Unpack[AuthOptions]) -> None:
         if unknown := options.keys() - AuthOptions.__annotations__.keys():
@@ -61,14 +63,19 @@ class ClientAuth(ABC):
             raise ValueError("client_secret needs a client_id, and excludes private_key")
         self.client = Registration(client_id=client_id, client_secret=secret)
         self._key = SigningKey(private_key, options.get("algorithm"), options.get("key_id")) if private_key else None
-        self.issuer = options.get("issuer")
+        self.issuer = options.get("issuer") or None
+        if (secret or private_key or self.shows_assertion) and not (self.issuer or options.get("trust_any_issuer")):
+            raise ValueError(
+                "a secret, a private key or an assertion needs issuer=, the URL of the authorization server that it "
+                "is for (for the mcpmint command, MCPMINT_ISSUER); otherwise the MCP server would choose who gets it"
+            )
         self.scopes = scope_list(options.get("scopes") or ())
         self.dpop = options.get("dpop")
         store = options.get("store")
         self.store = TokenStore() if store is None else store
         self._trusted_hosts = scope_list(options.get("trusted_hosts", ()))
         if self.issuer:
-            self._trusted_hosts.append(parse(self.issuer).raw_host or "")
+            self._trusted_hosts.append(secure_url("issuer", self.issuer).raw_host or "")
 
     def authorizer(self, url: str, *, ssl: bool | SSLContext = True, proxy: str | None = None) -> "Authorizer":
         """For a transport: what authorizes its requests to the server at `url`."""
@@ -108,7 +115,8 @@ class ClientAuth(ABC):
 
     async def _redeem(self, request: TokenRequest, client: Registration, grant_type: str, **fields: str) -> Login:
         issuer, resource = request.found.issuer, request.found.resource.resource
-        endpoint = TokenEndpoint(request.web, issuer, client, self._key, request.prover)
+        key = None if client.redirect_uris else self._key  # a client that registered itself did so without the key
+        endpoint = TokenEndpoint(request.web, issuer, client, key, request.prover)
         tokens = await endpoint.request(grant_type, resource=resource, **fields)
         if tokens.token_type.lower() not in (("bearer", "dpop") if request.prover else ("bearer",)):
             raise AuthError(f"{issuer.issuer} issued a token of a type that was not asked for")
@@ -116,7 +124,7 @@ class ClientAuth(ABC):
             issuer=issuer.issuer,
             resource=resource,
             client_id=client.client_id,
-            scopes=request.scopes,
+            scopes=request.scopes or scope_list(tokens.scope or ()),
             access_token=tokens.access_token,
             token_type="DPoP" if tokens.token_type.lower() == "dpop" else "Bearer",
             refresh_token=tokens.refresh_token,
@@ -126,6 +134,6 @@ class ClientAuth(ABC):
 
 
 def _renewal_time(tokens: Tokens) -> float | None:
-    if not tokens.expires_in:
+    if tokens.expires_in is None or tokens.expires_in <= 0:
         return None
     return time.time() + max(tokens.expires_in - RENEWAL_MARGIN, tokens.expires_in / 2)

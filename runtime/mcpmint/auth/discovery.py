@@ -6,8 +6,12 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
+from mcpmint.transports.headers import VERSION
+from mcpmint.urls import same_origin
+from mcpmint_types import LATEST
+
 from .errors import AuthError
-from .urls import bare, canonical, covers, parse, well_known
+from .urls import bare, canonical, covers, parse, shown, well_known
 from .web import Web
 
 M = TypeVar("M", bound=BaseModel)
@@ -55,10 +59,12 @@ async def discover(web: Web, server: str, announced: str | None, preferred: Sequ
     resource = await _first(web, locations, ResourceMetadata)
     if resource is None:
         if announced:
-            raise AuthError(f"no protected resource metadata at {bare(parse(announced))}")
+            raise AuthError(f"no protected resource metadata at {shown(parse(announced))}")
         return await _discover_at_origin(web, server)
     if not covers(resource.resource, url):
-        raise AuthError(f"the metadata of {bare(url)} is for another resource, {resource.resource}")
+        other = parse(resource.resource)
+        where = "a path that is neither the URL's nor above it" if same_origin(other, url) else shown(other)
+        raise AuthError(f"the metadata of {shown(url)} is for another resource, at {where}")
     issuers = resource.authorization_servers
     issuer = next((known for known in preferred if known and known in issuers), issuers[0])
     return Discovery(resource, await discover_issuer(web, issuer))
@@ -103,7 +109,7 @@ async def _first(web: Web, locations: Iterable[str], model: type[M]) -> M | None
     """The first document found. An outage is not taken for absence, which would lead to the wrong fallback."""
     outage = None
     for location in dict.fromkeys(locations):
-        reply = await web.get(location)
+        reply = await web.get(location, {VERSION: LATEST})
         if reply.status == 200 and reply.json.keys() & model.model_fields.keys():
             return reply.read(model)
         if reply.status >= 500 or reply.status == 429:

@@ -22,6 +22,7 @@ class Tokens(Record):
     token_type: str = "Bearer"
     expires_in: float | None = Field(default=None, allow_inf_nan=False)
     refresh_token: str | None = Field(default=None, repr=False)
+    scope: str | list[str] | None = None
     issued_token_type: str | None = None
 
 

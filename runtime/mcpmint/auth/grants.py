@@ -13,7 +13,7 @@ from .discovery import IssuerMetadata, discover_issuer
 from .endpoint import TokenEndpoint
 from .errors import AuthError
 from .login import Login, Registration
-from .urls import Reach, parse
+from .urls import Reach, secure_url
 
 JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
@@ -40,6 +40,8 @@ class ClientCredentials(ClientAuth):
 class WorkloadIdentity(ClientAuth):
     """A workload that shows a JWT from its platform, such as a Kubernetes service account token (RFC 7523)."""
 
+    shows_assertion = True
+
     def __init__(self, assertion: Assertion, *, client_id: str | None = None, **options: Unpack[AuthOptions]) -> None:
         super().__init__(client_id, **options)
         self._assertion = assertion
@@ -53,6 +55,7 @@ class EnterpriseAuth(ClientAuth):
     """A user of single sign-on: their identity provider exchanges `id_token` for a grant that the server accepts."""
 
     extensions = ("io.modelcontextprotocol/enterprise-managed-authorization",)
+    shows_assertion = True
 
     def __init__(
         self,
@@ -71,7 +74,10 @@ class EnterpriseAuth(ClientAuth):
         self._id_token_type = id_token_type
         self._idp = IssuerMetadata(issuer=idp_issuer, token_endpoint=idp_token_endpoint)
         self._idp_client = Registration(client_id=idp_client_id, client_secret=idp_client_secret)
-        self._idp_reach = Reach(parse(idp_token_endpoint or idp_issuer), self._trusted_hosts)
+        home = secure_url(
+            "idp_token_endpoint" if idp_token_endpoint else "idp_issuer", idp_token_endpoint or idp_issuer
+        )
+        self._idp_reach = Reach(home, self._trusted_hosts)
 
     async def obtain(self, request: TokenRequest) -> Login:
         web = replace(request.web, reach=self._idp_reach)

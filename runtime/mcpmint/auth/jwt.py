@@ -19,9 +19,9 @@ from mcpmint.principal import Principal
 from .discovery import discover_issuer
 from .errors import AuthError
 from .scopes import scope_list
-from .server import MAX_TOKEN, InvalidToken, ResourceOptions, ServerAuth, secure_url
+from .server import MAX_TOKEN, InvalidToken, ResourceOptions, ServerAuth
 from .signing import ALGORITHMS
-from .urls import Reach, canonical, parse
+from .urls import Reach, canonical, parse, secure_url
 from .web import Web
 
 logger = logging.getLogger("mcpmint")
@@ -69,7 +69,8 @@ class PublishedKeys:
     def __init__(self, issuer: str, jwks_uri: str | None, ssl: bool | SSLContext) -> None:
         self._issuer = issuer
         self._jwks_uri = jwks_uri
-        self._web = Web(Reach(parse(jwks_uri or issuer)), ssl, timeout=FETCH_TIMEOUT)
+        home = secure_url("jwks_uri" if jwks_uri else "issuer", jwks_uri or issuer)
+        self._web = Web(Reach(home), ssl, timeout=FETCH_TIMEOUT)
         self._keys: list[jwk.Key] = []
         self._fetched_at = -math.inf
         self._paused_until = -math.inf
@@ -126,7 +127,7 @@ class JwtAuth(ServerAuth):
         ssl: bool | SSLContext = True,
         **options: Unpack[ResourceOptions],
     ) -> None:
-        super().__init__(secure_url("issuer", issuer), resource, KEYS_FRESH, **options)
+        super().__init__(issuer, resource, KEYS_FRESH, **options)
         self._issuer = issuer
         if audience is None:
             # Many clients write a bare origin with a slash.
@@ -141,7 +142,7 @@ class JwtAuth(ServerAuth):
         self._given_keys = None if jwks is None else KeySet.model_validate(jwks).signing_keys()
         if self._given_keys == []:
             raise ValueError("jwks holds no public signing key")
-        self._published = PublishedKeys(issuer, jwks_uri and secure_url("jwks_uri", jwks_uri), ssl)
+        self._published = PublishedKeys(issuer, jwks_uri, ssl)
 
     async def verify(self, token: str) -> Principal:
         payload = await self._signed_claims(token)

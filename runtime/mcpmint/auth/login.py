@@ -33,7 +33,7 @@ class Login(Record):
     """Set if the client registered itself. Credentials that the user supplied are never stored."""
     reuse_registration: bool = True
     scopes: list[str]
-    """As requested, which is what a step-up adds to."""
+    """As requested, or else as granted by default. A step-up adds to these."""
     access_token: str = Field(repr=False)
     token_type: Literal["Bearer", "DPoP"]
     refresh_token: str | None = Field(default=None, repr=False)

@@ -82,7 +82,7 @@ class OAuth(ClientAuth):
         issuer = request.found.issuer
         if "S256" not in (issuer.code_challenge_methods_supported or ()):
             raise AuthError(f"{issuer.issuer} does not declare support for PKCE with S256")
-        page = parse(issuer.endpoint("authorization_endpoint"))
+        page = parse(issuer.endpoint("authorization_endpoint"), f"the login page of {issuer.issuer}")
         request.web.reach.check(page)
         state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(64)
         async with self._user_agent(state, request.registration) as (redirect_uri, authorize):
@@ -153,6 +153,9 @@ class OAuth(ClientAuth):
         reply = await request.web.send("POST", issuer.registration_endpoint, json=metadata)
         if reply.json.get("error"):
             raise refused(f"{issuer.issuer} refused to register the client", reply.json)
+        if 400 <= reply.status < 500:
+            advice = "give a client_id, or a token if the server has no login"
+            raise AuthError(f"{issuer.issuer} answered HTTP {reply.status} to the client's registration: {advice}")
         client = reply.read(Registration)
         if not client.client_id:
             raise AuthError(f"{issuer.issuer} registered the client without a client_id")
@@ -194,4 +197,5 @@ def browser_login(**options: Any) -> OAuth:
     if options.get("client_id"):
         names.append("client_secret")
     defaults: dict[str, Any] = {name: value for name in names if (value := os.environ.get(f"MCPMINT_{name.upper()}"))}
+    defaults["trust_any_issuer"] = os.environ.get("MCPMINT_TRUST_ANY_ISSUER") == "1"
     return OAuth(**{"store": TokenFile(), **defaults, **options})

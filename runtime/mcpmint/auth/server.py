@@ -18,7 +18,7 @@ from mcpmint.principal import Principal
 
 from .errors import AuthError
 from .scopes import scope_list, with_implied
-from .urls import bare, canonical, parse, require_secure, well_known
+from .urls import bare, canonical, parse, secure_url, well_known
 
 logger = logging.getLogger("mcpmint")
 
@@ -67,12 +67,13 @@ class ServerAuth(ABC):
         self._implies = {broad: scope_list(narrow) for broad, narrow in (implies or {}).items()}
         self._cache_seconds = cache_seconds
         self._verified: OrderedDict[bytes, tuple[Principal, float]] = OrderedDict()
-        self.resource = canonical(secure_url("resource", resource)) if resource else None
+        self.resource = canonical(str(secure_url("resource", resource))) if resource else None
         self.metadata = b""
         self.metadata_paths: frozenset[str] = frozenset()
         self._metadata_url = ""
         if issuer:
-            self._publish(secure_url("issuer", issuer), metadata or {})
+            secure_url("issuer", issuer)
+            self._publish(issuer, metadata or {})
 
     def _publish(self, issuer: str, extra: Mapping[str, Any]) -> None:
         if self.resource is None:
@@ -193,15 +194,6 @@ class TokenAuth(ServerAuth):
 
 def server_auth(auth: ServerAuth | Verify) -> ServerAuth:
     return auth if isinstance(auth, ServerAuth) else TokenAuth(auth)
-
-
-def secure_url(name: str, text: str) -> str:
-    """A setting that must be an https URL, or http on loopback."""
-    try:
-        require_secure(parse(text))
-    except AuthError as error:
-        raise ValueError(f"{name}: {error}") from None
-    return text
 
 
 def _response(status: int, error: str, description: str, header: tuple[bytes, bytes]) -> Refusal:

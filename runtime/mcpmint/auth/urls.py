@@ -1,26 +1,42 @@
 """URLs in OAuth: how they are built and compared, and which may be followed. Nothing here touches the network."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from yarl import URL
 
-from mcpmint.urls import Zone, same_origin, zone_of
+from mcpmint.urls import Zone, is_http, same_origin, zone_of
 
 from .errors import AuthError
 
+_DOCUMENT = re.compile(r"/\.well-known/[\w-]+")
 
-def parse(text: str) -> URL:
-    try:
-        url = URL(text)
-        if url.scheme in ("http", "https") and url.host:
+
+def parse(text: str, what: str = "an address in the server's metadata") -> URL:
+    with suppress(ValueError):
+        if is_http(url := URL(text)):
             return url
-    except ValueError:
-        pass
-    raise AuthError(f"{text.partition('?')[0][:200]!r} is not an http or https URL")
+    raise AuthError(f"{what} is not an http or https URL")
+
+
+def secure_url(name: str, text: str) -> URL:
+    """A setting that must be an https URL, or http on loopback."""
+    try:
+        url = parse(text, "it")
+        require_secure(url)
+    except AuthError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return url
+
+
+def shown(url: URL) -> str:
+    """For messages. A server's path may be a secret, and its metadata's address repeats that path."""
+    document = _DOCUMENT.search(url.raw_path)
+    return f"{url.origin()}{document[0] if document else ''}"
 
 
 def bare(url: URL) -> str:
-    """Without the parts that may be secret: for messages, and for DPoP's `htu`."""
     return str(url.with_user(None).with_query(None).with_fragment(None))
 
 
@@ -43,7 +59,7 @@ def well_known(url: URL, name: str) -> str:
 
 def require_secure(url: URL, address: str | None = None) -> None:
     if url.scheme != "https" and zone_of(address or url.raw_host or "") != Zone.LOOPBACK:
-        raise AuthError(f"refusing {bare(url)}: authorization needs https, or http on loopback")
+        raise AuthError(f"refusing {shown(url)}: authorization needs https, or http on loopback")
 
 
 class Reach:
@@ -58,11 +74,11 @@ class Reach:
         """Raise unless `url` may be followed; `address` is one that its host resolved to."""
         require_secure(url, address)
         if url.raw_user or url.raw_password:
-            raise AuthError(f"refusing {bare(url)}: it has a user name or password in it")
+            raise AuthError(f"refusing {shown(url)}: it has a user name or password in it")
         host = url.raw_host or ""
         if host not in self._trusted and zone_of(address or host) > self._zone:
             raise AuthError(
-                f"refusing {bare(url)}: {self._home} may not lead to a private address; "
+                f"refusing {shown(url)}: {self._home} may not lead to a private address; "
                 f"if it is meant to, add {host!r} to trusted_hosts (for the mcpmint command, MCPMINT_TRUSTED_HOSTS)"
             )
 

@@ -13,14 +13,13 @@ from pydantic_core import from_json
 from yarl import URL
 
 from mcpmint.errors import explain
-from mcpmint.urls import proxy_from_environment
+from mcpmint.urls import MAX_HEADER, REDIRECTS, proxy_from_environment
 
 from .errors import AuthError
-from .urls import Reach, bare, parse
+from .urls import Reach, parse, shown
 
 MAX_BODY = 1024 * 1024
 MAX_REDIRECTS = 3
-REDIRECTS = (301, 302, 303, 307, 308)
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -35,13 +34,13 @@ class Reply:
 
     def read(self, model: type[M]) -> M:
         if not 200 <= self.status < 300:
-            raise AuthError(f"{bare(self.url)} answered HTTP {self.status}")
+            raise AuthError(f"{shown(self.url)} answered HTTP {self.status}")
         try:
             return model.model_validate(self.json)
         except ValidationError as error:
             problem = explain(error)
         # Raised out here so that the ValidationError, which quotes the tokens, is not attached.
-        raise AuthError(f"{bare(self.url)} gave an invalid answer: {problem}")
+        raise AuthError(f"{shown(self.url)} gave an invalid answer: {problem}")
 
 
 class CheckedResolver(aiohttp.ThreadedResolver):
@@ -72,16 +71,16 @@ class Web:
     proxy: str | None = None
     timeout: float = 30
 
-    async def get(self, location: str) -> Reply:
+    async def get(self, location: str, headers: Mapping[str, str] | None = None) -> Reply:
         for _ in range(MAX_REDIRECTS + 1):
-            reply = await self.send("GET", location)
+            reply = await self.send("GET", location, headers)
             if reply.status not in REDIRECTS or "Location" not in reply.headers:
                 return reply
             try:
                 location = str(reply.url.join(URL(reply.headers["Location"])))
             except ValueError:
-                raise AuthError(f"{bare(reply.url)} redirects to an invalid URL") from None
-        raise AuthError(f"{bare(reply.url)} redirects too often")
+                raise AuthError(f"{shown(reply.url)} redirects to an invalid URL") from None
+        raise AuthError(f"{shown(reply.url)} redirects too often")
 
     async def send(self, method: str, location: str, headers: Mapping[str, str] | None = None, **body: Any) -> Reply:
         """One request. Redirects are not followed: they would carry a POST's secrets to another place."""
@@ -92,9 +91,10 @@ class Web:
         # Behind a proxy only the proxy's name is resolved here, and the user chose that one.
         connector = aiohttp.TCPConnector(ssl=self.ssl, resolver=None if proxy else resolver)
         headers = {"Accept": "application/json", **(headers or {})}
+        timeout = aiohttp.ClientTimeout(self.timeout)
         try:
             async with (
-                aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(self.timeout)) as session,
+                aiohttp.ClientSession(connector=connector, timeout=timeout, max_field_size=MAX_HEADER) as session,
                 session.request(method, url, headers=headers, proxy=proxy, allow_redirects=False, **body) as response,
             ):
                 self.reach.answered(url, resolver.addresses)
@@ -102,7 +102,7 @@ class Web:
         except (aiohttp.ClientError, TimeoutError) as error:
             # Other errors of aiohttp quote the request's headers or the response's bytes.
             reason = str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            raise AuthError(f"could not reach {bare(url)}: {reason}") from None
+            raise AuthError(f"could not reach {shown(url)}: {reason}") from None
 
 
 async def _read_object(response: aiohttp.ClientResponse) -> dict[str, Any]:
@@ -110,7 +110,7 @@ async def _read_object(response: aiohttp.ClientResponse) -> dict[str, Any]:
     async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > MAX_BODY:
-            raise AuthError(f"{bare(response.url)} answered with more than {MAX_BODY} bytes")
+            raise AuthError(f"{shown(response.url)} answered with more than {MAX_BODY} bytes")
     try:
         value = from_json(body.decode("utf-8-sig"))
     except ValueError:

@@ -6,7 +6,7 @@ import click
 
 from mcpmint.auth.errors import AuthError
 from mcpmint.auth.store import TokenFile
-from mcpmint.auth.urls import bare, canonical, parse
+from mcpmint.auth.urls import canonical, parse, shown
 from mcpmint.cli import BadCall
 
 
@@ -28,5 +28,6 @@ def command(url: str | None) -> None:
 async def _forget(tokens: TokenFile, url: str | None) -> str:
     if url is None:
         return "Forgot all logins." if await tokens.clear() else "No logins are stored."
-    server = bare(parse(url))
-    return f"Forgot the login for {server}." if await tokens.forget(canonical(url)) else f"No login for {server}."
+    server = shown(parse(url, "The server's address"))
+    forgotten = await tokens.forget(canonical(url))
+    return f"Forgot the login at {server}." if forgotten else f"No login is stored for that URL at {server}."

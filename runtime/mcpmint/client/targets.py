@@ -1,4 +1,4 @@
-"""From what a user names as a server to a transport that reaches it."""
+"""From what a user names as a server to a transport that reaches it. No error quotes it: it may hold a secret."""
 
 from __future__ import annotations
 
@@ -20,8 +20,10 @@ def transport_for(target: Target, **options: Any) -> Transport:
     if isinstance(target, Mapping):
         return _from_entry(target, options)
     if isinstance(target, str):
-        if not target.lower().startswith(("http://", "https://")):
-            raise ValueError(f"{target!r} is not an http(s) URL; a command is a list, such as ['python', 'server.py']")
+        if not target.lstrip().lower().startswith(("http://", "https://")):
+            raise ValueError(
+                "A URL starts with http:// or https://; a command is a list, such as ['python', 'server.py']"
+            )
         from mcpmint.transports.http_client import Http
 
         return Http(target, **options)
@@ -37,7 +39,8 @@ def transport_for(target: Target, **options: Any) -> Transport:
     from mcpmint.transports.memory import Memory
 
     if not isinstance(target, Server):
-        raise TypeError(f"A target is a Server, a URL, an argv list, an mcpServers entry or a transport: {target!r}")
+        kinds = "a Server, a URL as a string, an argv list, an mcpServers entry or a transport"
+        raise TypeError(f"A target is {kinds}, not a {type(target).__name__}")
     return Memory(target)
 
 
@@ -49,11 +52,17 @@ def _from_entry(entry: Mapping[str, Any], options: dict[str, Any]) -> Transport:
     if not isinstance(command, str) or not isinstance(arguments, list):
         raise ValueError('A server entry needs a "url", or a "command" with a list of "args"')
     settings = {"cwd": entry.get("cwd"), **options, "env": _strings(entry, "env") | options.get("env", {})}
-    return transport_for([command, *map(str, arguments)], **settings)
+    return transport_for([command, *map(_text, arguments)], **settings)
 
 
 def _strings(entry: Mapping[str, Any], key: str) -> dict[str, str]:
     values = entry.get(key) or {}
     if not isinstance(values, Mapping):
         raise ValueError(f'"{key}" in a server entry must be an object')
-    return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in values.items()}
+    return {name: _text(value) for name, value in values.items() if value is not None}
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str | int | float | os.PathLike):
+        raise ValueError('In a server entry, "args", "env" and "headers" may hold only strings, numbers and booleans')
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -12,6 +12,7 @@ from yarl import URL
 
 from mcpmint.mirrors import HEADER_NAME
 from mcpmint.transports import headers as names
+from mcpmint.urls import is_http
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from mcpmint.auth import ClientAuth
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_TOKEN = re.compile(r"\ufeff?(?:[Bb]earer +)?([!-~]+)")
+"""Tokens get copied with their scheme, and read from files."""
 _OWN_HEADERS = ("content-length", "transfer-encoding", names.SESSION, names.VERSION, names.LAST_EVENT_ID)
 
 
@@ -36,7 +39,7 @@ def http_url(text: str, base: URL | None = None) -> URL | None:
                 encoded=True,
             )
         url = (url if base is None else base.join(url)).with_fragment(None)
-        return url if url.scheme in ("http", "https") and url.host and url.port else None
+        return url if is_http(url) else None
     except ValueError:
         return None
 
@@ -63,9 +66,11 @@ class Settings:
         self.headers = {name.lower(): _checked(name, value) for name, value in headers.items()}
         """For the server's own origin only."""
         if isinstance(auth, str):
-            if not auth.strip():
-                raise ValueError("The bearer token is empty")
-            self.headers["authorization"] = _checked("Authorization", f"Bearer {auth.strip()}")
+            if not (token := _TOKEN.fullmatch(auth.strip())):
+                raise ValueError("A bearer token must be one word of visible ASCII characters")
+            self.headers["authorization"] = f"Bearer {token[1]}"
+        elif auth is not None and not hasattr(auth, "authorizer"):
+            raise TypeError(f"auth must be a bearer token or a way to get one, such as OAuth(): {type(auth).__name__}")
         elif address.user or address.password:
             login = f"{address.user or ''}:{address.password or ''}"
             self.headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")

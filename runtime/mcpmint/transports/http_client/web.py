@@ -13,7 +13,7 @@ from mcpmint.errors import HttpError, ProtocolError, TransportError
 from mcpmint.transports.http_client.failures import network_error, status_error, too_large
 from mcpmint.transports.http_client.pool import Pool
 from mcpmint.transports.http_client.settings import http_url
-from mcpmint.urls import proxy_from_environment, same_origin, zone_of
+from mcpmint.urls import MAX_HEADER, REDIRECTS, proxy_from_environment, same_origin, zone_of
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from mcpmint.transports.http_client.settings import Settings
 
 MAX_REDIRECTS = 5
-REDIRECTS = (301, 302, 303, 307, 308)
 NOT_ACTED_ON = (301, 307, 308)
 """After the other redirects, a POST may have been carried out."""
 LARGE_BODY = 1024 * 1024
@@ -52,7 +51,9 @@ class Web:
 
     def _session(self, jar: aiohttp.abc.AbstractCookieJar) -> aiohttp.ClientSession:
         timeout = aiohttp.ClientTimeout(total=None, connect=self._settings.connect_timeout)
-        return aiohttp.ClientSession(connector=self._pool, connector_owner=False, cookie_jar=jar, timeout=timeout)
+        return aiohttp.ClientSession(
+            connector=self._pool, connector_owner=False, cookie_jar=jar, timeout=timeout, max_field_size=MAX_HEADER
+        )
 
     async def close(self) -> None:
         await self._home.close()
