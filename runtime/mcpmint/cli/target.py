@@ -107,12 +107,12 @@ class Reach:
             if shutil.which(word):
                 raise BadCall(f"{word} is both a program and a server in {found}; write its path, or {found}:{word}")
             return config.entry_in(found, word)
-        if re.fullmatch(r"\w+://.*|[\w.-]+:\d+(/.*)?", word):
-            raise BadCall(f"{word} is no URL that can be reached; it must start with http:// or https://")
+        if re.fullmatch(r"\w+://.*|[\w.-]+:\d+([/?].*)?", word):
+            raise BadCall("TARGET is no URL that can be reached; it must start with http:// or https://")
         try:
             return _command([word] if os.path.isfile(word) else _words(word))
         except ValueError as error:
-            raise BadCall(f"Cannot read the command {word!r}: {error}") from None
+            raise BadCall(f"Cannot read the command: {error}") from None
 
 
 def split_name(word: str) -> tuple[Path, str | None]:
@@ -127,10 +127,12 @@ def _words(line: str) -> list[str]:
 
 
 def _command(words: Sequence[str]) -> dict[str, Any]:
+    from mcpmint.transports.child import program_name
+
     program, *arguments = words
     if found := shutil.which(program):
         return {"command": os.path.abspath(found), "args": arguments}
-    raise BadCall(f"There is no program named {program!r}. {TARGET_HELP}")
+    raise BadCall(f"There is no program named {program_name(program)!r}. {TARGET_HELP}")
 
 
 def _python_file(path: Path, name: str | None) -> dict[str, Any]:

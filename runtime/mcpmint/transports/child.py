@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import sys
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,13 @@ INHERITED = (
 STDERR_TAIL = 2000
 LAST_WORDS = 0.5
 """Seconds to wait for the exit status and the rest of stderr, once stdout has ended."""
+
+
+def program_name(word: str) -> str:
+    """For messages. What is not found may be a whole command line or a URL, with a secret further on."""
+    plain = re.match(r"(?:[./~]|\w:\\)\S*|[\w.+-]++(?!@)", word)
+    name = plain[0] if plain else ""
+    return name if name == word else f"{name}..."
 
 
 def forward_stderr(data: bytes) -> None:
@@ -80,7 +88,9 @@ class Stdio(Transport):
                 lambda: child, program, *arguments, env=self.env, cwd=self.cwd, **options
             )
         except (OSError, ValueError) as error:
-            raise TransportError(f"Cannot start {self.command[0]}: {error}") from error
+            reason = getattr(error, "strerror", None) or error
+            where = "" if self.cwd is None else f" in {self.cwd}"
+            raise TransportError(f"Cannot start {program_name(self.command[0])}{where}: {reason}") from None
         self._child = child
 
     def send(self, message: Any, frame: bytes) -> None:
