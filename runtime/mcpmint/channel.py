@@ -26,6 +26,8 @@ class Channel(ABC):
     """Who sent the requests that came with this channel."""
     headers: Mapping[str, str] = MappingProxyType({})
     """The HTTP request's headers, by lower-case name."""
+    address: str | None = None
+    """The IP address that the HTTP request came from, which may be a proxy's."""
     congested = False
     """Whether a sender that can wait should `drain` first."""
 

@@ -114,7 +114,7 @@ class Batch(Channel):
     """Gathers the replies to a batch into one array. Anything else that its handlers send goes out at once."""
 
     def __init__(self, channel: Channel) -> None:
-        self.principal, self.headers = channel.principal, channel.headers
+        self.principal, self.headers, self.address = channel.principal, channel.headers, channel.address
         self._channel = channel
         self._messages: list[Json] = []
         self._frames: list[bytes] = []

@@ -43,9 +43,11 @@ class Limits(NamedTuple):
     keep_alive: float = 15.0
     """Silence after which an HTTP response gets a keep-alive. A call that takes this long becomes a stream."""
     sessions: int = 20_000
-    """HTTP sessions per replica. For one more, the session that has been idle for longest is ended."""
+    """HTTP sessions per replica. For one more, whoever holds the most loses the one that has been idle longest."""
     idle: float = 1800.0
     """How long an HTTP session lasts with no call and no open stream."""
+    unattended: float = 86_400.0
+    """How long an HTTP session's calls go on with no request and no open stream of their client's."""
     handshake_bytes: int = 64 * 1024
     """The largest params of `initialize` that an HTTP session keeps."""
     replay: float = 300.0

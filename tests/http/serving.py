@@ -22,11 +22,25 @@ class Quiet(uvicorn.Server):
     def capture_signals(self):
         return contextlib.nullcontext()
 
+    # uvicorn's own versions look only ten times a second, which would be most of a test's time.
+
+    async def main_loop(self):
+        await self.told_to_stop.wait()
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await until(lambda: not self.server_state.tasks and not self.server_state.connections)
+        await self.lifespan.shutdown()
+
 
 @contextlib.asynccontextmanager
 async def hosted(app, **options):
     """The origin at which an ASGI app runs."""
-    host = Quiet(uvicorn.Config(app, **{"log_config": None, "timeout_graceful_shutdown": 2, **options}))
+    host = Quiet(uvicorn.Config(app, **{"log_config": None, **options}))
+    host.told_to_stop = asyncio.Event()
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -35,7 +49,7 @@ async def hosted(app, **options):
         try:
             yield origin
         finally:
-            host.should_exit = True
+            host.told_to_stop.set()
             await task
 
 

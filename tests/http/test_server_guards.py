@@ -11,7 +11,9 @@ import pytest
 
 from mcpmint import Client, Principal
 from mcpmint.auth import TokenAuth
-from tests.http.serving import call, initialize, request, serving, stateless, text, until
+from mcpmint.transports.http_server.connection import Connection
+from mcpmint.transports.http_server.hosting import uvicorn_options
+from tests.http.serving import Wire, call, hosted, initialize, request, serving, stateless, text, until
 from tests.http.shop import shop
 
 TOKENS = {
@@ -164,6 +166,55 @@ async def test_a_reader_that_stops_is_dropped_and_its_call_cancelled():
         life = await wire.app.start()
         await until(lambda: not life.stateless.peers)
         assert len(server.seen) < 1000
+
+
+async def test_a_connection_that_never_gets_to_a_request_is_dropped_but_a_quiet_stream_is_not():
+    async def trickle(start):
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(origin).port)
+        writer.write(start)
+        with contextlib.suppress(ConnectionError), contextlib.closing(writer):
+            reading = asyncio.create_task(reader.read())
+            while not (await asyncio.wait([reading], timeout=0.01))[0]:
+                writer.write(start[-1:])
+            await reading
+
+    server, refused = shop(), b"POST /other HTTP/1.1\r\ncontent-length: 100000\r\n\r\nx"
+    options = {**uvicorn_options(server), "timeout_keep_alive": 0.3}
+    async with hosted(server.http_app(), **options) as origin, Wire(origin + "/mcp") as wire, asyncio.timeout(30):
+        stream = await wire.alone(call("wait", reports=True))
+        await asyncio.gather(*map(trickle, (b"", b"POST /mcp HTTP/1.1\r\nx: x", refused)))
+        server.gate.set()
+        assert text((await stream.rest())[-1]) == "done"
+
+
+async def test_a_reply_that_is_never_read_is_let_go():
+    server = shop()
+    server.gate.set()
+    lost = asyncio.Event()
+
+    class Watched(Connection):
+        def connection_lost(self, exc):
+            lost.set()
+            super().connection_lost(exc)
+
+    async with (
+        hosted(server.http_app(), http=Watched, timeout_keep_alive=0.3) as origin,
+        unread(Wire(origin), call("wait", size=15_000_000)),
+    ):
+        await until(lost.is_set)
+        assert "finished" in server.seen
+
+
+@pytest.mark.parametrize("start", [b"x: ", b"transfer-encoding: chunked\r\n\r\n0\r\ntrailer: "])
+async def test_headers_without_end_are_refused(start):
+    async with serving(shop()) as wire:
+        _, writer = await asyncio.open_connection("127.0.0.1", urlsplit(wire.url).port)
+        writer.write(b"POST /mcp HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n" + start)
+        with pytest.raises(ConnectionError), contextlib.closing(writer):
+            for _ in range(500):
+                writer.write(b"x" * 100_000)
+                await writer.drain()
+                await asyncio.sleep(0)
 
 
 # Authorization

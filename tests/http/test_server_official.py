@@ -1,11 +1,13 @@
 """The official SDK's client, on each of its HTTP transports."""
 
 import pytest
+from fastapi import FastAPI
 from mcp import Client
 from mcp.client.sse import sse_client
 from mcp.types import ElicitResult
 
-from tests.http.serving import SESSIONS, STATELESS, serving
+import mcpmint
+from tests.http.serving import SESSIONS, STATELESS, hosted, serving
 from tests.http.shop import shop
 
 
@@ -31,3 +33,15 @@ async def test_calls_progress_questions_and_mirrors(old, mode, revision):
             assert (await client.call_tool("confirm")).content[0].text == "accept"
             await client.call_tool("count", {"to": 2}, progress_callback=report)
     assert progress == [0, 1]
+
+
+@pytest.mark.parametrize(("mount", "path"), [("/mcp", "/mcp"), ("/", "/mcp"), ("/v1", "/v1/mcp")])
+async def test_both_clients_reach_a_mounted_app_even_through_starlettes_redirect(mount, path):
+    api, app = FastAPI(), shop().http_app()
+    api.mount(mount, app)
+    async with hosted(api) as origin, app.lifespan():
+        url = origin + path
+        theirs = [Client(url), Client(url, mode="legacy"), Client(sse_client(url), mode="legacy")]
+        for client in (*theirs, *(mcpmint.Client(url, revision=name) for name in (None, SESSIONS, "2024-11-05"))):
+            async with client:
+                assert (await client.call_tool("echo", {})).content[0].text == "hi"

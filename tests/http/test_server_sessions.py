@@ -2,13 +2,15 @@
 
 import asyncio
 import gc
-import json
 import tracemalloc
 
 import pytest
 
+from mcpmint import Principal
+from mcpmint.store import MemoryBackend
+from tests.http.direct import Caller
 from tests.http.pairs import answer, pair_on
-from tests.http.serving import BOTH, call, initialize, notification, request, text, until
+from tests.http.serving import STATELESS, call, initialize, notification, request, text, until
 from tests.http.shop import shop
 
 
@@ -87,6 +89,56 @@ async def test_the_longest_idle_session_makes_room():
         assert refusal.status == 503 and "limits.sessions" in (await refusal.error())["message"]
 
 
+@pytest.mark.parametrize("auth", [None, Principal])
+async def test_whoever_opens_many_sessions_loses_only_their_own(auth):
+    """Without `auth`, the address is all that tells them apart."""
+
+    def caller(number):
+        return Caller(app, {"authorization": f"Bearer {number}"}, "192.0.2.1" if auth else f"192.0.2.{number}")
+
+    app = shop(limits={"sessions": 5}, auth=auth).http_app()
+    async with app.lifespan():
+        quiet = [await caller(number).session() for number in (1, 2)]
+        flood = [await caller(3).session() for _ in range(20)]
+        late = await caller(4).session()
+        statuses = [(await each.post(request("ping"))).status for each in (*quiet, late, *flood)]
+        assert statuses == [200] * 3 + [404] * 18 + [200] * 2
+
+        calls = [asyncio.create_task(each.post(call("wait"))) for each in flood[-2:]]
+        await until(lambda: app.server.seen.count("waiting") == 2)
+        assert (await caller(3).post(initialize())).status == 503
+        app.server.gate.set()
+        await asyncio.gather(*calls)
+
+
+async def test_making_room_on_one_replica_ends_no_call_on_another():
+    async with pair_on(MemoryBackend(), sessions=1) as pair:
+        here, there = await pair.session()
+        stream = await there.post(call("wait", reports=True))
+        await pair.session()
+        pair.second.gate.set()
+        assert text((await stream.rest())[-1]) == "done"
+        assert (await here.post(request("ping"))).status == 200
+
+
+async def test_a_call_without_end_is_ended_only_once_its_client_has_long_gone():
+    async with pair_on(None, idle=0.4, unattended=0.1) as pair:
+        attended = await (await pair.session())[0].post(call("wait", reports=True))
+        (await (await pair.session())[0].post(call("wait", reports=True))).close()
+        sessions = (await pair.wires[0].app.start()).sessions
+        await until(lambda: len(sessions.local) == 1)
+        assert pair.first.seen.count("cancelled") == 1
+        pair.first.gate.set()
+        assert text((await attended.rest())[-1]) == "done"
+
+
+async def test_a_handshake_is_never_served_as_a_stateless_request(one):
+    """Nothing would close its session, nor what hangs on that, such as a bridge's process."""
+    wire = one.wires[0].but(mcp_protocol_version=STATELESS)
+    assert (await wire.but(mcp_session_id="0" * 32).post(initialize())).status == 400
+    assert (await wire.post(request("ping"))).status == 400
+
+
 async def test_a_thousand_clients_that_disconnect_mid_call_leave_no_task(one):
     await one.session()
     await asyncio.sleep(0)
@@ -103,26 +155,10 @@ async def test_a_thousand_clients_that_disconnect_mid_call_leave_no_task(one):
     assert one.first.seen.count("finished") == 1000  # in this era a disconnect cancels nothing
 
 
-async def test_ten_thousand_abandoned_sessions_are_small_and_freed_on_expiry():
+async def test_abandoned_sessions_are_small_and_freed_on_expiry():
+    """Tracing memory is slow, so it covers the last tenth."""
     server = shop()
-    app = server.http_app()
-
-    async def post(message, *headers):
-        sent = []
-
-        async def receive():
-            return {"type": "http.request", "body": json.dumps(message).encode()}
-
-        async def send(event):
-            sent.append(event)
-
-        usual = [(b"host", b"localhost"), (b"content-type", b"application/json"), (b"accept", BOTH.encode())]
-        await app({"type": "http", "method": "POST", "path": "/mcp", "headers": [*usual, *headers]}, receive, send)
-        assert sent[0]["status"] in (200, 202)
-        return sent[0]["headers"]
-
-    async def abandon():
-        await post(notification("notifications/initialized"), (await post(initialize()))[-1])
+    caller = Caller(app := server.http_app())
 
     def held():
         gc.collect()
@@ -130,20 +166,20 @@ async def test_ten_thousand_abandoned_sessions_are_small_and_freed_on_expiry():
 
     async with app.lifespan():
         sessions = (await app.start()).sessions
-        await abandon()
+        for _ in range(9000):
+            await caller.session()
         tracemalloc.start()
         try:
-            before = held()
-            for _ in range(10_000):
-                await abandon()
-            each = (held() - before) / 10_000
-            assert len(sessions.local) == 10_001
+            for _ in range(1000):
+                await caller.session()
+            each = held() / 1000
+            assert len(sessions.local) == 10_000
             for session in sessions.local.values():
                 session.used -= server.limits.idle + 1
             await sessions.sweep()
             assert (len(sessions.local), len(server.store.backend)) == (0, 0)
-            await until(lambda: held() - before < 1_000_000)
-            print(f"{each:.0f} bytes a session; {held() - before} left in all")
+            await until(lambda: held() < 100_000)
+            print(f"{each:.0f} bytes a session; {held()} left in all")
         finally:
             tracemalloc.stop()
     assert each < 5 * 1024

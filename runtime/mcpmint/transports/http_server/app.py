@@ -177,8 +177,8 @@ class HttpApp:
             return life.handshake.post_old(request, session_id)
         if not self._handshakes or (has_terms and self._stateless):
             return life.stateless.post(request)
-        if is_request(message) and message["method"] == INITIALIZE and SESSION not in headers:
-            return life.handshake.initialize(request)
+        if is_request(message) and message["method"] == INITIALIZE:
+            return life.handshake.post(request) if SESSION in headers else life.handshake.initialize(request)
         if headers.get(VERSION) in self._stateless:
             return life.stateless.post(request)
         return life.handshake.post(request)

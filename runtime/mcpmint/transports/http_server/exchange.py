@@ -27,6 +27,10 @@ class Posted(Channel):
         self.request = request
         self.principal, self.headers = request.principal, request.headers
 
+    @property
+    def address(self) -> str | None:  # type: ignore[override]
+        return self.request.address
+
     def failing(self, error: McpError) -> None:
         self.error = error
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import uvicorn
 
 from mcpmint.transports.http_server.app import HttpApp
+from mcpmint.transports.http_server.connection import Connection
 
 if TYPE_CHECKING:
     import socket
@@ -27,7 +28,7 @@ YOUNG_OBJECTS = 10_000
 
 def uvicorn_options(server: Server) -> dict[str, Any]:
     return {
-        "http": "httptools",
+        "http": Connection,
         "ws": "none",
         "lifespan": "on",
         "access_log": False,

@@ -59,6 +59,11 @@ class Request:
         if len(self.headers) < len(pairs):
             self.headers = _joined(pairs)
 
+    @property
+    def address(self) -> str | None:
+        client = self.scope.get("client")
+        return str(client[0]) if client else None
+
     def accepts(self, kind: str) -> bool:
         return kind in _acceptable(self.headers.get("accept", "*/*"))
 
@@ -157,7 +162,7 @@ def _acceptable(accept: str) -> frozenset[str]:
     """Which of our two types an Accept header allows. The most specific range decides."""
     ranges = {}
     for item in accept.lower().split(","):
-        weight = item.partition("q=")[2].strip()
+        weight = item.partition("q=")[2].partition(";")[0].strip()
         ranges[media_type(item)] = not weight or bool(weight.strip("0."))
     return frozenset(
         kind

@@ -49,7 +49,22 @@ class HolderListener(Listener):
 
 
 class HttpSession(ServerSession):
-    __slots__ = ("_log", "_visitors", "anchor", "calls", "id", "renewed", "resumed", "standalone", "touched", "used")
+    __slots__ = (
+        "_log",
+        "_visitors",
+        "anchor",
+        "attended",
+        "calls",
+        "id",
+        "opener",
+        "renewed",
+        "resumed",
+        "standalone",
+        "touched",
+        "used",
+    )
+    opener: str | None
+    """The principal, or else the address, that it counts against."""
 
     def __init__(self, server: Server, runner: Runner, session_id: str, anchor: str | None, *, held: bool) -> None:
         self.standalone = Standalone(self, held)
@@ -60,7 +75,8 @@ class HttpSession(ServerSession):
         self.calls: dict[str, Call] = {}
         """By stream, those that this replica writes."""
         self.resumed: dict[str, Resumed] = {}
-        self.used = time.monotonic()
+        self.used = self.attended = time.monotonic()
+        """When it was last busy, and when its client was last there."""
         self.touched = self.renewed = -math.inf
         """When this replica last put off the expiry of the record, and of the subscriptions."""
         self._visitors = 0
@@ -86,7 +102,12 @@ class HttpSession(ServerSession):
             yield
         finally:
             self._visitors -= 1
-            self.used = time.monotonic()
+            self.used = self.attended = time.monotonic()
+
+    def end_unattended_calls(self, now: float) -> None:
+        """A disconnect cancels nothing, so a handler that never ends would keep its session for ever."""
+        if not self._visitors and now - self.attended > self.limits.unattended:
+            self.interrupt("The call was ended, since its client had gone (limits.unattended)")
 
     def new_id(self) -> RequestId:
         """Unique among the replicas, so that an answer finds the one that asked."""
@@ -214,7 +235,7 @@ class HttpSession(ServerSession):
 
     async def follow(self, stream: str, follower: str | None) -> bool:
         """Whether a call's stream goes on here. What came before is in the log; the rest goes to `follower`."""
-        call = self.calls.get(stream)
+        call, self.attended = self.calls.get(stream), time.monotonic()
         if call is not None and follower is not None:
             call.hand_over(follower)
         await self.flush()

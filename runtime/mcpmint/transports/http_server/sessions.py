@@ -7,7 +7,6 @@ import contextlib
 import re
 import secrets
 import time
-from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 from mcpmint.store import ReplicaLost, StoreError
@@ -33,8 +32,9 @@ class Sessions:
 
     def __init__(self, server: Server, runner: Runner) -> None:
         self.server = server
-        self.local: OrderedDict[str, HttpSession] = OrderedDict()
-        """The longest unused comes first."""
+        self.local: dict[str, HttpSession] = {}
+        self._by_opener: dict[str | None, dict[str, HttpSession]] = {}
+        """At both levels, the longest unused comes first."""
         self.sweep_seconds = min(server.limits.idle / 8, MAX_SWEEP_SECONDS)
         self._runner = runner
         # A record is touched once a sweep at most, and the last time may be a sweep before a call ends.
@@ -43,11 +43,12 @@ class Sessions:
         server.replica.on(FOLLOW, self._followed)
 
     async def open(self, request: Request, *, anchored: bool = False) -> HttpSession:
-        await self._prepare()
+        opener = _owner(request) or request.address
+        await self._prepare(opener)
         session_id, anchor = secrets.token_hex(16), self.server.replica.id if anchored else None
-        record = {"owner": _owner(request), "anchor": anchor, "terms": None}
+        record = {"owner": _owner(request), "opener": opener, "anchor": anchor, "terms": None}
         await self.server.store.put(record_key(session_id), record, self._ttl)
-        session = self._add(session_id, anchor, held=True)
+        session = self._add(session_id, record, held=True)
         session.touched = session.used
         return session
 
@@ -63,8 +64,7 @@ class Sessions:
             raise _unknown()
         session = self.local.get(session_id) or await self._take_up(session_id, record)
         session.take_terms(record["terms"])
-        session.used = time.monotonic()
-        self.local.move_to_end(session_id)
+        self._use(session)
         if session.used - session.touched > self.sweep_seconds:
             await self._touch(session)
         if session.closed is not None:
@@ -72,8 +72,8 @@ class Sessions:
         return session
 
     async def _take_up(self, session_id: str, record: Json) -> HttpSession:
-        await self._prepare()
-        session = self.local.get(session_id) or self._add(session_id, record["anchor"], held=False)
+        await self._prepare(record["opener"])
+        session = self.local.get(session_id) or self._add(session_id, record, held=False)
         session.take_terms(record["terms"])
         try:
             await self.load_watched(session)
@@ -85,14 +85,23 @@ class Sessions:
             raise _unknown()
         return session
 
-    def _add(self, session_id: str, anchor: str | None, *, held: bool) -> HttpSession:
-        session = self.local[session_id] = HttpSession(self.server, self._runner, session_id, anchor, held=held)
+    def _add(self, session_id: str, record: Json, *, held: bool) -> HttpSession:
+        session = HttpSession(self.server, self._runner, session_id, record["anchor"], held=held)
+        self.local[session_id], session.opener = session, record["opener"]
         session.on_close.append(lambda: self._closed(session))
+        self._use(session)
         return session
 
+    def _use(self, session: HttpSession) -> None:
+        session.used = time.monotonic()
+        theirs = self._by_opener[session.opener] = self._by_opener.pop(session.opener, {})
+        theirs[session.id] = theirs.pop(session.id, session)
+
     def _closed(self, session: HttpSession) -> None:
-        """A session that the server's own code closes is ended."""
-        if self.local.pop(session.id, None) is not None:
+        del self._by_opener[session.opener][session.id]
+        if not self._by_opener[session.opener]:
+            del self._by_opener[session.opener]
+        if self.local.pop(session.id, None) is not None:  # the server's own code has closed it
             session.interrupt(ENDED_EARLY)
             self.server.replica.spawn(self.discard(session))
 
@@ -101,15 +110,28 @@ class Sessions:
             for uri in await self.server.store.members(watched_key(session.id)):
                 session.watch(uri)
 
-    async def _prepare(self) -> None:
+    async def _prepare(self, opener: str | None) -> None:
         """Be in reach of the other replicas, and have room for one more session."""
         if self.server.store.shared:
             await self.server.changes.join()
         if len(self.local) >= self.server.limits.sessions:
-            idle = next((session for session in self.local.values() if not session.busy), None)
-            if idle is None:
-                raise Refused(503, "Too many sessions are in use (limits.sessions)", RETRY_SOON)
-            await self.end(idle)
+            await self._let_go(self._least_missed(opener))
+
+    def _least_missed(self, opener: str | None) -> HttpSession:
+        """An idle session of whoever holds the most. No one takes the place of someone who holds fewer."""
+        own = len(self._by_opener.get(opener, ()))
+        for theirs in sorted(self._by_opener.values(), key=len, reverse=True):
+            if len(theirs) >= own and (idle := next((each for each in theirs.values() if not each.busy), None)):
+                return idle
+        raise Refused(503, "Too many sessions are in use (limits.sessions)", RETRY_SOON)
+
+    async def _let_go(self, session: HttpSession) -> None:
+        """End a session that is idle here. A replica where it is busy renews the record before it expires."""
+        if self.server.store.shared:
+            self.drop(session.id)
+            await self.server.store.touch(record_key(session.id), 3 * self.sweep_seconds)
+        else:
+            await self.end(session)
 
     async def end(self, session: HttpSession) -> None:
         """End a session on every replica."""
@@ -135,9 +157,11 @@ class Sessions:
     async def sweep(self) -> None:
         limits, now = self.server.limits, time.monotonic()
         for session in list(self.local.values()):
+            if session.closed is not None:  # while an earlier one was being ended
+                continue
             if session.busy:
-                session.used = now
-                self.local.move_to_end(session.id)
+                self._use(session)
+                session.end_unattended_calls(now)
             elif now - session.used > limits.idle:
                 if self.server.store.shared:
                     self.drop(session.id)  # another replica may be using it
@@ -145,6 +169,7 @@ class Sessions:
                     await self.end(session)
         if not self.local:
             self.local.clear()  # an emptied table keeps its size
+            self._by_opener.clear()
         with contextlib.suppress(StoreError):
             for session in list(self.local.values()):
                 if session.busy:

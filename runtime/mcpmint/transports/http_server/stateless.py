@@ -89,11 +89,11 @@ class Stateless:
             return
         headers, method, params = request.headers, message["method"], params_of(message)
         version = meta_of(params).get(META_PROTOCOL_VERSION)
-        # What is malformed, or of a revision with other rules, gets its own error from the pipeline.
-        if type(method) is not str or version is None:
+        # What is malformed or has no terms gets its error from the pipeline, but for ping, which it would serve.
+        if type(method) is not str or (version is None and method != "ping"):
             return
         if type(version) is not str:
-            raise Refused(400, InvalidParams(f"{META_PROTOCOL_VERSION} must be a string"))
+            raise Refused(400, InvalidParams(f"_meta needs a string at {META_PROTOCOL_VERSION}"))
         if headers.get(VERSION, "").strip() != version:
             raise Refused(400, mismatch(VERSION, headers))
         if version in self.server.revisions:
