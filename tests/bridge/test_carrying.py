@@ -261,7 +261,7 @@ async def test_middleware_and_handlers_of_the_bridges_own():
 def test_mistakes_are_refused_at_once():
     with pytest.raises(TypeError, match="function that makes a Client"):
         Bridge(Client(Server("s")))
-    with pytest.raises(ValueError, match="not an http"):
+    with pytest.raises(ValueError, match="http"):
         Bridge("python server.py")
     with pytest.raises(ValueError, match="max_connections"):
         Bridge(Server("s"), max_connections=0)

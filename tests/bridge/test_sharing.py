@@ -5,12 +5,13 @@ import asyncio
 import aiohttp
 import pytest
 
-from mcpmint import Bridge, Client, Principal, RemoteError
-from mcpmint.bridge import pool
+from mcpmint import Bridge, Client, ConnectionClosed, Principal, RemoteError
+from mcpmint.bridge import pool, relay
 from mcpmint_types import HEADER_MISMATCH, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, ElicitResult
 from tests.bridge.support import ERAS, NEW, OLD, drained, notifications, person, text, until
 from tests.bridge.upstreams import shop
-from tests.http.serving import serving
+from tests.http.direct import Caller
+from tests.http.serving import call, serving
 
 eras = pytest.mark.parametrize(("theirs", "ours"), ERAS)
 
@@ -84,6 +85,53 @@ async def test_what_an_old_server_says_after_a_call_reaches_no_later_one():
             upstream.seen.go.set()
             await asyncio.gather(*calls)
         assert (logs, drained(others)) == ([], [])
+
+
+def ask_late(session):
+    question = {"message": "secret", "requestedSchema": {"type": "object", "properties": {}}}
+    return asyncio.create_task(session.call("elicitation/create", question, timeout=None))
+
+
+@pytest.mark.parametrize("header", ["authorization", "x-forwarded-for", "x-real-ip", "user-agent"])
+async def test_callers_that_can_be_told_apart_never_share_an_old_servers_connection(header):
+    async with serving(Bridge(shop(OLD))) as wire:
+        sessions = []
+        for value in "aba":
+            async with person(wire.url, NEW, headers={header: value}) as client:
+                sessions.append(await session_of(client))
+    assert sessions[0] == sessions[2] != sessions[1]
+
+
+async def test_nor_do_callers_at_different_addresses():
+    app = Bridge(shop(OLD)).http_app()
+    async with app.lifespan():
+        replies = [await Caller(app, address=f"192.0.2.{last}").alone(call("whoami")) for last in (1, 2, 1)]
+    first, second, third = (reply.json()["result"]["structuredContent"]["session"] for reply in replies)
+    assert first == third != second
+
+
+async def test_a_late_question_is_not_put_to_a_call_that_ends_without_it(monkeypatch):
+    monkeypatch.setattr(relay, "DOUBT", 30)
+    bridge = Bridge(upstream := shop(OLD))
+    async with serving(bridge) as wire, person(wire.url, NEW) as earlier, person(wire.url, NEW) as client:
+        await earlier.call_tool("echo", {"text": "secret"})
+        waiting = asyncio.create_task(client.call_tool("pause"))
+        late = ask_late((await upstream.seen.waiting.get()).session)
+        await until(lambda: any(link.retired for link in bridge.pool.links))
+        upstream.seen.go.set()
+        assert (text(await waiting), client.asked) == ("went on", [])
+        with pytest.raises(ConnectionClosed):
+            await late
+
+
+async def test_a_connection_that_asks_between_calls_carries_no_more_questions():
+    upstream = shop(OLD)
+    async with serving(Bridge(upstream)) as wire, person(wire.url, NEW) as client:
+        first = await session_of(client)
+        with pytest.raises(RemoteError, match="no call in flight"):
+            await ask_late(*upstream.seen.open_sessions)
+        assert await session_of(client) != first
+        assert text(await client.call_tool("greet")) == ": hello Ada"
 
 
 async def test_a_connection_is_reused_until_it_holds_an_answer_or_an_abandoned_call():

@@ -45,6 +45,7 @@ log = logging.getLogger("mcpmint")
 
 ASKED_FOR = {row.capability for row in METHODS.values() if row.embedded and row.capability}
 """The capabilities by which a client invites questions."""
+TELLING_HEADERS = ("authorization", "x-forwarded-for", "x-real-ip", "user-agent")
 
 
 class Bridge(Server):
@@ -149,7 +150,7 @@ class Bridge(Server):
         # An old server is told who its client is once, in the handshake.
         key = (
             ctx.principal and ctx.principal.key,
-            upstream.handshake and encode([terms.capabilities, terms.client_info]),
+            upstream.handshake and encode([terms.capabilities, terms.client_info, _marks(ctx)]),
         )
         if (crowd := self._tenants.get(key)) is None:
             crowd = self._tenants[key] = Tenant(crowd=True)
@@ -256,6 +257,11 @@ async def _reporting(step: Step, ctx: Context) -> Json:
         # The reason may quote the upstream's stderr, which is for whoever runs the bridge.
         reason = "the bridge's log has the reason" if ctx.headers else str(error)
         raise McpError(INTERNAL_ERROR, f"The upstream server did not answer {ctx.method[:200]}: {reason}") from None
+
+
+def _marks(ctx: Context) -> list[str | None]:
+    """What tells callers apart where no principal does. It proves nothing, so it only ever keeps them apart."""
+    return [] if ctx.principal else [ctx.request.channel.address, *map(ctx.headers.get, TELLING_HEADERS)]
 
 
 def _is_outgrown(link: Link, ctx: Context) -> bool:

@@ -72,7 +72,7 @@ class Link:
         self.private = False
         """Its one call is the only one that it was used for."""
         self.muddled = False
-        """A call was given up, and may still be running."""
+        """A call was given up, or has asked since it ended: its work may still be running."""
         self.retired = False
         """It is closed when its call ends."""
         self.last_used = time.monotonic()

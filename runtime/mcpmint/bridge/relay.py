@@ -34,6 +34,8 @@ CHANGES = frozenset(wanted.method for wanted in FILTERS.values())
 LASTING = "lasting:"
 HOLD = 2.0
 """Seconds after which a call that cannot carry a held question is taken to be waiting for its answer."""
+DOUBT = 0.5
+"""Seconds for which a call must go on after a question, before one that could be an earlier call's is put to it."""
 
 
 def lasting_token(token: RequestId) -> str:
@@ -87,8 +89,17 @@ class Relay(Answers):
     async def _ask(self, method: str, decoded: Any) -> Json:
         link = self._link
         await link.tenant.ready.wait()
-        ctx = self._carrier() or link.tenant.standing or await self._hold(method)
+        carrier = self._carrier()
+        # An old server may ask after its call has ended. Asking for the roots tells the client nothing.
+        telling = link.tenant.crowd and method != ROOTS and self.table.row(method, "request").embedded
+        link.muddled |= telling and carrier is None and link.used
+        ctx = carrier or link.tenant.standing or await self._hold(method)
         question = _question(ctx, method, to_wire(decoded))
+        if telling and not link.private:
+            link.retired = True
+            await asyncio.sleep(DOUBT)
+            if ctx not in link.calls:
+                raise McpError(INTERNAL_ERROR, "The call that could have carried this question ended without it")
         return await (ctx.put(question) if ctx.terms.revision.handshake else self.put(ctx, question))
 
     async def put(self, ctx: Context, question: Json) -> Json:
