@@ -128,7 +128,7 @@ async def test_a_refused_version_is_tried_once_more_if_the_server_lists_it():
 
 
 async def test_a_call_follows_a_server_that_has_dropped_its_revision():
-    client = Client(script := Script())
+    client = Client(script := Script(), revision=[OLD, NEW])
     await asyncio.gather(client.connect(), script.greet(NEW))
     calling = create_task(client.list_tools())
     for method in ("tools/list", "server/discover"):

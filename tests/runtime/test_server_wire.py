@@ -134,7 +134,8 @@ async def test_stateless_refusals():
     async with raw(build()) as wire:
         error = (await wire.ask(request(1, "tools/list", _meta=terms("2999-01-01"))))["error"]
         assert (error["code"], error["data"]) == (-32022, {"supported": [*REVISIONS][::-1], "requested": "2999-01-01"})
-        assert (await wire.ask(request(2, "tools/list", _meta=terms(OLD))))["error"]["data"]["supported"] == [NEW]
+        stateless = [name for name in reversed(REVISIONS) if name >= NEW]
+        assert (await wire.ask(request(2, "tools/list", _meta=terms(OLD))))["error"]["data"]["supported"] == stateless
         for meta in (
             {f"{KEY}protocolVersion": NEW},
             {f"{KEY}clientCapabilities": {}},
