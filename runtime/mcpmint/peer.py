@@ -94,10 +94,10 @@ class Peer(ABC):
     def receive(self, message: Any, channel: Channel) -> None:
         if self.closed is not None:
             return
-        if self.tap is not None and not isinstance(channel, Batch):
+        if self.tap is not None and type(channel) is not Batch:
             channel = self.tap.received(message, channel)
         if type(message) is not dict:
-            if type(message) is list and not isinstance(channel, Batch):
+            if type(message) is list and type(channel) is not Batch:
                 return self._receive_batch(message, channel)
             return self.refuse(InvalidRequest("A message must be a JSON object"), channel)
         if "method" not in message and ("result" in message or "error" in message or self._awaits(message.get("id"))):
@@ -117,7 +117,7 @@ class Peer(ABC):
             return self.refuse(InvalidParams("params must be an object"), channel, request_id)
         if request_id in self.running:
             return self.refuse(InvalidRequest("This id belongs to a request in flight"), channel, request_id)
-        if isinstance(channel, Batch):
+        if type(channel) is Batch:
             if method == INITIALIZE:
                 return self.refuse(InvalidRequest("initialize cannot be part of a batch"), channel, request_id)
             channel.expect()
@@ -131,7 +131,7 @@ class Peer(ABC):
 
     def refuse(self, error: McpError, channel: Channel, request_id: RequestId | None = None) -> None:
         """Answer a message that never became a request."""
-        if isinstance(channel, Batch):
+        if type(channel) is Batch:
             channel.expect()
         self.send_error(error, channel, request_id, self.revision)
 

@@ -108,9 +108,7 @@ class Table:
         return method if sender in method.senders and method.kind == kind else None
 
     def result_to_wire(self, method: Method[Any, Any], result: Any) -> Json:
-        """What a handler returned, as JSON that is valid for the merged type."""
-        if isinstance(result, mcpmint_types.Model) and type(result) is method.result:
-            return result.to_wire()
+        """What a handler returned, as JSON that is valid for the merged type. A model may have been altered."""
         value = {} if result is None else to_wire(result)
         kind = value.get("resultType")
         other = mcpmint_types.InputRequiredResult if kind == INPUT_REQUIRED else self.results.get(kind)  # type: ignore[arg-type]

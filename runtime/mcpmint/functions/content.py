@@ -6,8 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
+from pydantic_core import ValidationError
+
 import mcpmint_types
-from mcpmint.functions.encoding import dump
+from mcpmint.errors import explain
+from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.hints import protocol_name
 
 Wire = dict[str, Any]
@@ -106,10 +109,15 @@ def to_block(value: Any) -> Wire:
 
 
 def to_wire(model: Any) -> Wire:
-    """The wire form of a generated model that a function returned."""
+    """The wire form of a generated model that a function returned. Assignment is not validated, so this is."""
     wire: Wire = dump(model)[0]
-    if protocol_name(type(model)) == "InputRequiredResult":
+    name = protocol_name(type(model))
+    if name == "InputRequiredResult":
         wire["resultType"] = "input_required"
+    try:
+        getattr(mcpmint_types, name).model_validate(wire)
+    except ValidationError as error:
+        raise BadResult(f"it is no valid {name}: {explain(error)}") from None
     return wire
 
 
