@@ -33,7 +33,8 @@ def zone_of(host: str) -> Zone:
         return Zone.LOOPBACK
     if address.is_link_local:
         return Zone.LINK_LOCAL
-    return Zone.PUBLIC if address.is_global and not address.is_multicast else Zone.PRIVATE
+    special = address.is_multicast or address.is_reserved or (address.version == 6 and address.is_site_local)
+    return Zone.PUBLIC if address.is_global and not special else Zone.PRIVATE
 
 
 def _address(host: str) -> IPv4Address | IPv6Address | None:

@@ -15,7 +15,7 @@ from mcpmint.auth import AuthError, ClientCredentials, OAuth
 from mcpmint_types import REVISIONS
 from tests.auth.issuer import new_key, visit
 from tests.auth.shop import open_shop, shop
-from tests.http.serving import SESSIONS, STATELESS, serving
+from tests.http.serving import SESSIONS, STATELESS, serving, until
 
 both_eras = pytest.mark.parametrize("revision", [SESSIONS, STATELESS])
 
@@ -196,3 +196,19 @@ async def test_a_server_without_auth_serves_nothing_that_needs_scopes(revision):
             with pytest.raises(HttpError, match="no `auth`") as caught:
                 await attempt()
             assert caught.value.status == 403
+
+
+@both_eras
+async def test_a_subscription_outlasts_an_outage_of_the_issuer(issuer, wire, revision):
+    issuer.clients["svc"], issuer.lifetime = {"secret": "s3cret"}, 2
+    auth = ClientCredentials("svc", client_secret="s3cret", issuer=issuer.url)
+    async with Client(wire.url, auth=auth, revision=revision) as client, client.listen(tools_list_changed=True) as news:
+        issuer.pages["/token"], issuer.lifetime, before = 503, 3600, issuer.hits["/token"]
+        await until(lambda: issuer.hits["/token"] > before + 2)
+        issuer.pages.clear()
+        heard = asyncio.ensure_future(anext(news))
+        async with asyncio.timeout(30):
+            while not heard.done():
+                wire.server.tool(lambda: None, name=f"new-{len(wire.server.catalog.tools.entries)}")
+                await asyncio.wait([heard], timeout=0.1)
+        assert heard.result().method == "notifications/tools/list_changed"

@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
+from mcpmint import TransportError
 from mcpmint.auth import AuthError, OAuth
 from mcpmint_types import LATEST
 from tests.auth.issuer import Issuer, new_key, oauth_error, visit
@@ -337,3 +338,11 @@ async def test_the_key_of_a_metadata_document_is_not_used_by_a_client_that_had_t
     identity = {"client_metadata_url": "https://app.example/id", "private_key": new_key().as_pem(private=True)}
     await caller(resource, issuer=issuer.url, **identity)()
     assert "client_assertion" not in issuer.token_requests[0]
+
+
+@pytest.mark.parametrize(("path", "passing"), [(OAUTH, True), ("/register", True), ("/token", False)])
+async def test_an_outage_is_worth_another_try_only_before_the_browser_has_opened(issuer, resource, path, passing):
+    issuer.pages[path] = 503
+    with pytest.raises(AuthError, match="HTTP 503") as caught:
+        await caller(resource)()
+    assert isinstance(caught.value, TransportError) == passing

@@ -17,6 +17,7 @@ ISSUER = parse("https://sso.example/token")
 PUBLIC = "93.184.216.34"
 LOOPBACK = "localhost LOCALHOST. app.localhost 127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0.0.0.0 [::1] [::]"
 PRIVATE = "10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 224.0.0.1 [fd00::1] [::ffff:10.0.0.1] [64:ff9b::a00:1]"
+PRIVATE += " [fec0::1] [64:ff9b:1::a00:1] [::10.0.0.1]"
 LINK_LOCAL = "169.254.1.1 [fe80::1] [2002:a9fe:101::]"
 
 

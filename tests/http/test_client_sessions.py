@@ -267,3 +267,20 @@ async def test_a_saved_session_is_checked():
             Http(f"{mock.url}?key=very-secret", session=damaged)
     with pytest.raises(ConnectionClosed):
         Http(mock.url).save()
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+async def test_a_404_that_answers_a_call_ends_the_session_only_if_it_is_gone(forgotten):
+    async with Mock() as mock, Client(mock.url) as client:
+
+        @mock.handles("tools/call")
+        async def not_found(seen):
+            return seen.error(-32002, 404) if seen.headers["mcp-session-id"] == "session-1" else None
+
+        if forgotten:
+            mock.sessions.clear()
+            assert text_of(await client.call_tool("t")) == "done"
+        else:
+            with pytest.raises(RemoteError):
+                await client.call_tool("t")
+        assert len(mock.all("tools/call")) == len(mock.all("initialize")) == 1 + forgotten

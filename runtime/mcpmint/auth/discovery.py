@@ -112,6 +112,6 @@ async def _first(web: Web, locations: Iterable[str], model: type[M]) -> M | None
         reply = await web.get(location, {VERSION: LATEST})
         if reply.status == 200 and reply.json.keys() & model.model_fields.keys():
             return reply.read(model)
-        if reply.status >= 500 or reply.status == 429:
+        if reply.is_outage:
             outage = reply
     return outage.read(model) if outage else None

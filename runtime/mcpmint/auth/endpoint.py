@@ -41,7 +41,7 @@ class TokenEndpoint:
         reply, secrets = await self._post(form)
         if self.prover and reply.json.get("error") == "use_dpop_nonce":
             reply, secrets = await self._post(form)
-        if reply.json.get("error") and reply.status < 500 and reply.status != 429:
+        if reply.json.get("error") and not reply.is_outage:
             raise refused(f"{self.metadata.issuer} refused to issue a token", reply.json, secrets)
         return reply.read(Tokens)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from mcpmint.errors import McpError
+from mcpmint.errors import McpError, TransportError
 from mcpmint_types import INTERNAL_ERROR
 
 MAX_QUOTED = 300
@@ -15,6 +15,10 @@ class AuthError(McpError):
         # Messages quote what other servers say, and end up in terminals.
         super().__init__(INTERNAL_ERROR, "".join(c if c.isprintable() else " " for c in message))
         self.error = error
+
+
+class Outage(AuthError, TransportError):
+    """A server on the way could not be reached. Streams and subscriptions try again, as after any lost connection."""
 
 
 def refused(what: str, answer: Mapping[str, object], secrets: Iterable[str] = ()) -> AuthError:

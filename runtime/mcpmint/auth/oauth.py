@@ -13,7 +13,7 @@ from mcpmint.urls import Zone, zone_of
 from .client import AuthOptions, ClientAuth, TokenRequest
 from .discovery import IssuerMetadata
 from .endpoint import SECRET_METHODS, choose_method
-from .errors import AuthError, refused
+from .errors import AuthError, Outage, refused
 from .login import Login, Registration
 from .scopes import scope_list
 from .signing import digest
@@ -105,7 +105,10 @@ class OAuth(ClientAuth):
             except TimeoutError:
                 raise AuthError(f"the login at {issuer.issuer} was not completed in time") from None
         grant = {"code": _read_code(arrival, state, issuer), "code_verifier": verifier, "redirect_uri": redirect_uri}
-        login = await self._redeem(request, client, "authorization_code", **grant)
+        try:
+            login = await self._redeem(request, client, "authorization_code", **grant)
+        except Outage as error:
+            raise AuthError(error.message) from None  # each further try would open the browser again
         return login if given else login.model_copy(update={"registration": client})
 
     @asynccontextmanager
@@ -153,7 +156,7 @@ class OAuth(ClientAuth):
         reply = await request.web.send("POST", issuer.registration_endpoint, json=metadata)
         if reply.json.get("error"):
             raise refused(f"{issuer.issuer} refused to register the client", reply.json)
-        if 400 <= reply.status < 500:
+        if reply.status >= 400 and not reply.is_outage:
             advice = "give a client_id, or a token if the server has no login"
             raise AuthError(f"{issuer.issuer} answered HTTP {reply.status} to the client's registration: {advice}")
         client = reply.read(Registration)

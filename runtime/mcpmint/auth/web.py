@@ -15,7 +15,7 @@ from yarl import URL
 from mcpmint.errors import explain
 from mcpmint.urls import MAX_HEADER, REDIRECTS, proxy_from_environment
 
-from .errors import AuthError
+from .errors import AuthError, Outage
 from .urls import Reach, parse, shown
 
 MAX_BODY = 1024 * 1024
@@ -32,9 +32,13 @@ class Reply:
     json: dict[str, Any] = field(repr=False)
     """Empty unless the body is a JSON object."""
 
+    @property
+    def is_outage(self) -> bool:
+        return self.status >= 500 or self.status == 429
+
     def read(self, model: type[M]) -> M:
         if not 200 <= self.status < 300:
-            raise AuthError(f"{shown(self.url)} answered HTTP {self.status}")
+            raise (Outage if self.is_outage else AuthError)(f"{shown(self.url)} answered HTTP {self.status}")
         try:
             return model.model_validate(self.json)
         except ValidationError as error:
@@ -102,7 +106,7 @@ class Web:
         except (aiohttp.ClientError, TimeoutError) as error:
             # Other errors of aiohttp quote the request's headers or the response's bytes.
             reason = str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            raise AuthError(f"could not reach {shown(url)}: {reason}") from None
+            raise Outage(f"could not reach {shown(url)}: {reason}") from None
 
 
 async def _read_object(response: aiohttp.ClientResponse) -> dict[str, Any]:

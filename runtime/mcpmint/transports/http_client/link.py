@@ -210,9 +210,10 @@ class Link(Channel):
         failure, body = await self.web.refusal(response, self.peer.limits.message_bytes)
         status, answer = response.status, _error_in(body)
         addressed = answer is not None and answer.get("id") == request_id
-        if self.peer.agreement is not None and (
-            self._is_session_gone(response, answer)
-            or (self._is_turned_away(response, answer, request_id) and await self._turns_all_away(call))
+        if (
+            self.peer.agreement is not None
+            and self._is_turned_away(response, answer, request_id)
+            and ((status == 404 and not addressed) or await self._turns_all_away(call))
         ):
             self._not_run.add(request_id)
             self.expire()
@@ -268,7 +269,9 @@ class Link(Channel):
         return response.status == 404 and has_session and not (answer and answer["error"]["code"] == METHOD_NOT_FOUND)
 
     def _is_turned_away(self, response: ClientResponse, answer: Json | None, request_id: RequestId) -> bool:
-        """A 400 that no handler gave. Some servers put that status on every error, even of a call that ran."""
+        """A refusal that seems to be no handler's. Some servers put 400 or 404 on the error of a call that ran."""
+        if self._is_session_gone(response, answer):
+            return True
         if answer is None or answer.get("id") != request_id:
             return response.status == 400
         code = answer["error"]["code"]
@@ -285,7 +288,7 @@ class Link(Channel):
         method = "ping" if peer.revision.handshake else DISCOVER
         message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method, "params": peer.outgoing(method, {})}
         async with await self.web.send(self._post(message, encode(message)), call=call) as response:
-            if response.status != 400:
+            if response.status < 400:
                 return False
             _, body = await self.web.refusal(response, peer.limits.message_bytes)
             return self._is_turned_away(response, _error_in(body), request_id)
