@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import peers, report, rows
+from benchmarks import peers, report, rows, scaling
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument("--only", help="only the rows whose title holds this text")
@@ -53,6 +53,8 @@ if not arguments.only and not arguments.peer:
     page = peers.ROOT / "docs" / "performance.md"
     for name, group in results.items():
         report.splice(page, name, report.table(group))
+    print("", own := scaling.tables(), sep="\n")
+    report.splice(page, "scaling", own)
     report.splice(page, "machine", machine())
     report.splice(peers.ROOT / "README.md", "headline", report.headline(results["main"]))
     (page.parent / "images" / "performance.svg").write_text(report.chart(results["main"]))

@@ -7,6 +7,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from joserfc import jwt
+from joserfc.jwk import RSAKey
+
 from benchmarks import peers, wrk
 from benchmarks.peers import ENVIRONMENT, EVERYONE, FASTMCP, LIBRARIES, OFFICIAL, OURS
 from benchmarks.stdio import Connection
@@ -76,6 +79,16 @@ def over_http(peer):
         return wrk.rate(url, TEXT, SECONDS)
 
 
+def authorized(peer):
+    key = RSAKey.generate_key(2048)
+    claims = {"iss": "https://auth.example.com", "aud": "https://mcp.example.com/mcp", "sub": "bench"}
+    token = jwt.encode({"alg": "RS256"}, {**claims, "exp": int(time.time()) + 600}, key)
+    headers = [f"Authorization: Bearer {token}"]
+    with wrk.serving(peers.server(peer, "auth"), BENCH_PUBLIC_KEY=key.as_pem(private=False).decode()) as url:
+        wrk.rate(url, TEXT, WARM_UP, headers)
+        return wrk.rate(url, TEXT, SECONDS, headers)
+
+
 def client(peer, target):
     command = [peers.python(peer), str(peers.ROOT / "benchmarks" / "client.py"), peer, str(SECONDS), *target]
     return float(subprocess.check_output(command, env=ENVIRONMENT))
@@ -120,7 +133,7 @@ def read(result):
     return result["contents"][0]["text"] == "k"
 
 
-PYTHON_CLIENTS = (OURS, OFFICIAL, FASTMCP)
+PYTHON_LIBRARIES = (OURS, OFFICIAL, FASTMCP)
 MAIN = [
     Row("stdio `tools/call`, one at a time", "/s", load(ECHO, echoed, in_flight=1), floor=8),
     Row("stdio `tools/call`, 32 in flight", "/s", load(ECHO, echoed), floor=25, headline=True),
@@ -130,8 +143,8 @@ MAIN = [
     Row("HTTP, one worker, 32 connections", "/s", over_http, floor=4, headline=True),
     Row("start to first answered call", "ms", first_answer(), floor=3, headline=True),
     Row("resident memory then", "MiB", memory, floor=1.7),
-    Row("client over stdio, 16 in flight", "/s", lambda peer: client(peer, peers.server(OURS)), PYTHON_CLIENTS, 4),
-    Row("client over HTTP, 16 in flight", "/s", client_over_http, PYTHON_CLIENTS, 4),
+    Row("client over stdio, 16 in flight", "/s", lambda peer: client(peer, peers.server(OURS)), PYTHON_LIBRARIES, 4),
+    Row("client over HTTP, 16 in flight", "/s", client_over_http, PYTHON_LIBRARIES, 4),
 ]
 
 ITEM = {"uri": "shelf://7777/items/k"}
@@ -153,4 +166,7 @@ WIDE = [
         ("a call that elicits, one at a time", "/s", elicitation),
         (f"`tools/call` for a {REVISIONS[0]} client", "/s", load(ECHO, echoed, name=REVISIONS[0])),
     ]
-] + [Row("through a stdio bridge or proxy, 32 in flight", "/s", load(ECHO, echoed, command=proxy), (OURS, FASTMCP))]
+] + [
+    Row("authorized calls over HTTP, 32 connections", "/s", authorized, PYTHON_LIBRARIES),
+    Row("through a stdio bridge or proxy, 32 in flight", "/s", load(ECHO, echoed, command=proxy), (OURS, FASTMCP)),
+]

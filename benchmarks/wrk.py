@@ -26,11 +26,11 @@ function done(summary) print("wrong " .. worker:get("wrong") + summary.errors.re
 
 
 @contextlib.contextmanager
-def serving(command):
+def serving(command, **variables):
     """Start `command PORT`, and give its URL."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    process = subprocess.Popen([*command, str(port)], env=ENVIRONMENT, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen([*command, str(port)], env=ENVIRONMENT | variables, stderr=subprocess.DEVNULL)
     try:
         for _ in range(600):
             assert process.poll() is None, f"{command} exited"

@@ -2,7 +2,13 @@ import work
 from fastmcp import Context, FastMCP
 from fastmcp.utilities.types import Image
 
-server = FastMCP("bench")
+auth = None
+if work.EXTRA == "auth":
+    from fastmcp.server.auth.providers.jwt import JWTVerifier
+
+    auth = JWTVerifier(public_key=work.PUBLIC_KEY, issuer=work.ISSUER, audience=work.AUDIENCE)
+
+server = FastMCP("bench", auth=auth)
 server.tool(work.echo, output_schema=None)
 server.tool(work.echo_sync, output_schema=None)
 server.tool(work.rows)

@@ -2,7 +2,24 @@ import work
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context, Image
 
-server = MCPServer("bench", log_level="ERROR")
+protection = {}
+if work.EXTRA == "auth":
+    import jwt
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+    from mcp.server.auth.provider import AccessToken
+    from mcp.server.auth.settings import AuthSettings
+
+    class Verifier:
+        key = load_pem_public_key(work.PUBLIC_KEY.encode())
+
+        async def verify_token(self, token):
+            claims = jwt.decode(token, self.key, ["RS256"], issuer=work.ISSUER, audience=work.AUDIENCE)
+            return AccessToken(token=token, client_id=claims["sub"], scopes=[], resource=work.AUDIENCE)
+
+    settings = AuthSettings(issuer_url=work.ISSUER, resource_server_url=work.AUDIENCE)
+    protection = {"token_verifier": Verifier(), "auth": settings}
+
+server = MCPServer("bench", log_level="ERROR", **protection)
 # By default this SDK would also send a text result as structured content.
 server.add_tool(work.echo, structured_output=False)
 server.add_tool(work.echo_sync, structured_output=False)

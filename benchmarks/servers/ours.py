@@ -2,7 +2,16 @@ import work
 
 from mcpmint import Context, Image, Server
 
-server = Server("bench")
+auth = None
+if work.EXTRA == "auth":
+    from joserfc.jwk import RSAKey
+
+    from mcpmint.auth import JwtAuth
+
+    keys = {"keys": [RSAKey.import_key(work.PUBLIC_KEY).as_dict()]}
+    auth = JwtAuth(issuer=work.ISSUER, resource=work.AUDIENCE, jwks=keys)
+
+server = Server("bench", auth=auth)
 for tool in (work.echo, work.echo_sync, work.rows):
     server.tool(tool)
 for name, search in work.searches():

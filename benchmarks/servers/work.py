@@ -6,8 +6,10 @@ import sys
 from pydantic import BaseModel
 
 EXTRA = sys.argv[1]
-"""What the server has beside the basic tools: "basic", "tools", "templates" or "features"."""
+"""What the server has beside the basic tools: "basic", "tools", "templates", "features" or "auth"."""
 PORT = int(sys.argv[2]) if len(sys.argv) > 2 else None
+ISSUER, AUDIENCE = "https://auth.example.com", "https://mcp.example.com/mcp"
+PUBLIC_KEY = os.environ.get("BENCH_PUBLIC_KEY")
 TOOLS = 1000
 TEMPLATES = 10_000
 

@@ -1,0 +1,144 @@
+"""What has no peer to compare with: each job at one size and at ten times that, to show how its cost grows.
+
+`python -m benchmarks.scaling JOB SIZE` runs one in a process of its own, and prints its seconds and peak MiB.
+"""
+
+import asyncio
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.peers import ENVIRONMENT, ROOT
+from benchmarks.stdio import TERMS
+from mcpmint import Client, Context, Server, check, convert
+from mcpmint_types import LATEST, REVISIONS, ElicitResult
+
+JOBS = {}
+COMMANDS = {
+    "`mcpmint --help`": ["mcpmint", "--help"],
+    "`mcpmint diff`": ["mcpmint", "diff"],
+    "`mcpmint generate` of the latest revision": ["mcpmint", "generate", LATEST, "--out", "{scratch}/models"],
+    "`make regen` with nothing new, from the committed schemas": ["mcpmint_codegen", "regen"],
+}
+
+
+def job(title, size):
+    def register(function):
+        JOBS[function.__name__] = title, size, function
+        return function
+
+    return register
+
+
+@job("change notifications to N listeners, 100 rounds", 100)
+async def listeners(size):
+    server = Server("bench")
+    server.resource("note://1", name="note")(lambda: "text")
+    async with Client(server) as client:
+        streams = [await client.listen(resource_subscriptions=["note://1"]).__aenter__() for _ in range(size)]
+        start = time.perf_counter()
+        for _ in range(100):
+            server.resource_updated("note://1")
+            for stream in streams:
+                assert (await anext(stream)).params.uri == "note://1"
+        return time.perf_counter() - start
+
+
+async def all_at_once(server, size, **options):
+    async with Client(server, **options) as client:
+        await client.call_tool("work", {"number": 0})
+        start = time.perf_counter()
+        results = await asyncio.gather(*(client.call_tool("work", {"number": number}) for number in range(size)))
+        assert [result.structured_content for result in results] == list(range(size))
+        return time.perf_counter() - start
+
+
+@job("N tasks at once, each followed to its result", 90)
+async def tasks(size):
+    server = Server("bench")
+
+    @server.tool(task="required")
+    async def work(number: int) -> int:
+        return number
+
+    return await all_at_once(server, size)
+
+
+@job("N calls parked on a question at once", 90)
+async def parked(size):
+    server = Server("bench")
+
+    @server.tool
+    async def work(number: int, ctx: Context) -> int:
+        return number if await ctx.elicit("Sure?") else -1
+
+    async def agree(params):
+        return ElicitResult(action="accept")
+
+    return await all_at_once(server, size, on_elicit=agree)
+
+
+@job(f"`convert` a result of N blocks to {REVISIONS[0]}", 10_000)
+async def conversion(size):
+    blocks = [{"type": "text", "text": "hi"}, {"type": "resource_link", "uri": "x://a", "name": "a"}] * (size // 2)
+    message = {"jsonrpc": "2.0", "id": 1, "result": {"resultType": "complete", "content": blocks}}
+    start = time.perf_counter()
+    assert len(convert(message, LATEST, REVISIONS[0], method="tools/call").losses) >= size // 2
+    return time.perf_counter() - start
+
+
+@job("`check` a transcript of N messages", 100_000)
+async def transcript(size):
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "calls.jsonl")
+        with path.open("w") as file:
+            for number in range(size // 2):
+                params = {"name": "echo", "arguments": {"text": f"call {number}"}, "_meta": TERMS}
+                result = {"resultType": "complete", "content": [{"type": "text", "text": f"call {number}"}]}
+                print(json.dumps({"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}), file=file)
+                print(json.dumps({"jsonrpc": "2.0", "id": number, "result": result}), file=file)
+        start = time.perf_counter()
+        assert not check(path).findings
+        return time.perf_counter() - start
+
+
+def measure(name, size):
+    command = [sys.executable, "-m", "benchmarks.scaling", name, str(size)]
+    seconds, mebibytes = map(float, subprocess.check_output(command, env=ENVIRONMENT, cwd=ROOT).split())
+    return f"{size:,} | {seconds * 1000:,.0f} ms | {mebibytes:.0f} MiB"
+
+
+def command_time(arguments):
+    times = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as scratch:
+            # An empty source and cache, so that nothing is pulled.
+            offline = dict.fromkeys(("MCPMINT_SPEC", "MCPMINT_EXT_TASKS", "MCPMINT_CACHE"), scratch)
+            command = [sys.executable, "-m", *(argument.format(scratch=scratch) for argument in arguments)]
+            start = time.perf_counter()
+            subprocess.run(command, env=ENVIRONMENT | offline, capture_output=True, check=True)
+            times.append(time.perf_counter() - start)
+    return f"{min(times) * 1000:,.0f} ms"
+
+
+def tables():
+    return "\n".join(
+        [
+            "| Work | N | Time | Peak memory | N | Time | Peak memory |",
+            "|---|---:|---:|---:|---:|---:|---:|",
+            *(f"| {title} | {measure(name, n)} | {measure(name, n * 10)} |" for name, (title, n, _) in JOBS.items()),
+            "",
+            "| Command | Time |",
+            "|---|---:|",
+            *(f"| {title} | {command_time(arguments)} |" for title, arguments in COMMANDS.items()),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    elapsed = asyncio.run(JOBS[sys.argv[1]][2](int(sys.argv[2])))
+    print(elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
