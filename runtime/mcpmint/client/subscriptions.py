@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from mcpmint.capabilities import has, lacking, missing
 from mcpmint.client.call import Call
 from mcpmint.errors import ConnectionClosed, McpError, ProtocolError, RequestTimeout, TransportError
-from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED
+from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED, Topic
 from mcpmint.tables import decode
 from mcpmint.wire import is_request_id, meta_of
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
@@ -45,7 +46,8 @@ class Subscription:
         self._meta = meta or {}
         self.accepted: Json = {}
         """The part of the filter that the server honours."""
-        self.uris = set(wanted.get(URIS, ()))
+        self.topics: set[Topic] = {(RESOURCE_UPDATED, uri) for uri in wanted.get(URIS, ())}
+        self.topics |= {(method, None) for key, (method, _) in FILTERS.items() if key != URIS and wanted.get(key)}
         self._client = client
         self.iterated = iterated
         """False for one that only feeds the client's callbacks."""
@@ -58,7 +60,7 @@ class Subscription:
         self._failure: Exception | None = None
 
     async def __aenter__(self) -> Self:
-        self._client.subscriptions.open.add(self)
+        self._client.subscriptions.add(self)
         self._keeper = asyncio.create_task(self._keep())
         try:
             await self._ready
@@ -71,8 +73,8 @@ class Subscription:
         await self.stop()
         client = self._client
         if client.session is not None and client.session.closed is None and client.session.revision.handshake:
-            for uri in self.uris:
-                if not any(uri in other.uris for other in client.subscriptions.open):
+            for method, uri in self.topics:
+                if uri is not None and not client.subscriptions.is_watched((method, uri)):
                     with contextlib.suppress(TransportError):
                         await client.exchange(Call(client, "resources/unsubscribe", {"uri": uri}, {}))
 
@@ -107,13 +109,6 @@ class Subscription:
     def wake(self) -> None:
         self._wake.set()
 
-    def wants(self, method: str, params: Json) -> bool:
-        if method == RESOURCE_UPDATED:
-            # An update may name something inside the resource that was subscribed to.
-            uri = str(params.get("uri"))
-            return uri in self.uris or any(uri[:end] in self.uris for end in _cuts(uri))
-        return any(self.wanted.get(key) for key, wanted in FILTERS.items() if wanted.method == method)
-
     def push(self, method: str, params: Json) -> None:
         session = self._client.session
         if (
@@ -132,7 +127,7 @@ class Subscription:
     def _end(self, failure: Exception | None = None) -> None:
         if not self._ended:
             self._ended, self._failure = True, failure
-            self._client.subscriptions.open.discard(self)
+            self._client.subscriptions.remove(self)
             self._arrived.set()
         if not self._ready.done():
             self._ready.set_exception(failure or ConnectionClosed("The subscription ended before it was acknowledged"))
@@ -181,8 +176,13 @@ class Subscription:
         await session.ended.wait()
 
 
-def _cuts(uri: str) -> list[int]:
-    return [index + extra for index, character in enumerate(uri[:2048]) if character in "/?#" for extra in (0, 1)]
+def _topics(method: str, params: Json) -> list[Topic]:
+    """Those that a notification is news for. An update may name something inside the resource that is watched."""
+    if method != RESOURCE_UPDATED:
+        return [(method, None)]
+    uri = str(params.get("uri"))
+    ends = [end for separator in re.finditer("[/?#]", uri[:2048]) for end in separator.span()]
+    return [(method, uri[:end]) for end in (*ends, len(uri))]
 
 
 class Subscriptions:
@@ -194,6 +194,25 @@ class Subscriptions:
         self.streams: dict[RequestId, Subscription] = {}
         self._by_uri: dict[str, Subscription] = {}
         self._watched_lists: set[str] = set()
+        self._iterated: dict[Topic, set[Subscription]] = {}
+        self._feeding: dict[Topic, set[Subscription]] = {}
+
+    def add(self, subscription: Subscription) -> None:
+        self.open.add(subscription)
+        index = self._iterated if subscription.iterated else self._feeding
+        for topic in subscription.topics:
+            index.setdefault(topic, set()).add(subscription)
+
+    def remove(self, subscription: Subscription) -> None:
+        self.open.discard(subscription)
+        index = self._iterated if subscription.iterated else self._feeding
+        for topic in subscription.topics & index.keys():
+            index[topic].discard(subscription)
+            if not index[topic]:
+                del index[topic]
+
+    def is_watched(self, topic: Topic) -> bool:
+        return topic in self._iterated or topic in self._feeding
 
     def stream(self, request_id: Any) -> Subscription | None:
         return self.streams.get(request_id) if is_request_id(request_id) else None
@@ -212,11 +231,9 @@ class Subscriptions:
         if stream is not None:
             stream.push(method, params)
             # Every stream that asked gets a copy; a callback that has a stream of its own hears only that one.
-            return not stream.iterated or not any(
-                not other.iterated and other.wants(method, params) for other in self.open
-            )
+            return not stream.iterated or self._feeding.keys().isdisjoint(_topics(method, params))
         if session is not None and session.revision.handshake:
-            for subscription in [subscription for subscription in self.open if subscription.wants(method, params)]:
+            for subscription in set().union(*(self._iterated.get(topic, ()) for topic in _topics(method, params))):
                 subscription.push(method, params)
         return True
 
