@@ -76,7 +76,7 @@ def test_every_request_of_a_client_has_a_call():
 
 
 def test_the_call_of_a_deprecated_method_is_deprecated(tmp_path):
-    spec = sources.pinned()[-1]
+    spec = sources.committed("2026-07-28")
     rows = spec.methods | {"tools/call": replace(spec.methods["tools/call"], deprecated=True)}
     write_package(render_package([replace(spec, methods=rows)]), tmp_path)
     calls = import_folder(tmp_path).calls.Calls

@@ -11,10 +11,9 @@ from mcpmint.shaping.steps import Steps
 from mcpmint_codegen.merge import merge
 from mcpmint_codegen.shaping import render_shaping
 from mcpmint_codegen.spec import ref
-from mcpmint_types import LATEST
 from tests.shaping.samples import SPECS
 
-NEXT = "2099-01-01"
+LATEST, NEXT = "2026-07-28", "2099-01-01"
 STRING = {"type": "string"}
 
 
@@ -35,7 +34,7 @@ def invented():
 
 @pytest.fixture(scope="module")
 def shape():
-    specs = [*SPECS.values(), invented()]
+    specs = [*(spec for name, spec in SPECS.items() if name <= LATEST), invented()]
     files = render_shaping(specs, merge(specs).spec)
 
     def shape(revision, type_name, value):
