@@ -19,11 +19,11 @@ class Limits(NamedTuple):
     question: float = 600.0
     """How long a server waits for the client's answer, and how long a `requestState` is good for."""
     parked: int = 1000
-    """Calls parked on a question, per server."""
+    """Calls parked on a question, per replica."""
     rounds: int = 16
     """`input_required` results that are answered for one call."""
     subscriptions: int = 10_000
-    """Open `subscriptions/listen` streams per server, and things watched per stream or session."""
+    """Open `subscriptions/listen` streams per replica, and things watched per stream or session."""
     store: float = 3.0
     """How long one operation on a shared store may take."""
     lease: float = 10.0
@@ -35,7 +35,7 @@ class Limits(NamedTuple):
     tasks_kept: int = 100_000
     """Tasks that a replica has started and that have not yet expired, running or ended."""
     task_bytes: int = 256 * 1024 * 1024
-    """Size of a replica's unexpired task results at which it starts no more tasks."""
+    """Size of a replica's unexpired task outcomes at which it starts no more tasks."""
     calls: int = 10_000
     """Stateless HTTP requests being handled at once, per replica. More are refused."""
     transfer: float = 60.0

@@ -10,6 +10,7 @@ from mcpmint_types import JSONRPC_VERSION, PARSE_ERROR
 Json: TypeAlias = dict[str, Any]
 RequestId: TypeAlias = str | int
 
+META_RELATED = "io.modelcontextprotocol/related-task"
 TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 """The keys of `_meta` that carry a trace's context."""
 

@@ -31,6 +31,8 @@ def table(heading):
 def default_of(option):
     if option == "set_max_threads()":
         return DEFAULT_MAX_THREADS
+    if option == "Client(max_timeout=)":
+        return mcpmint.Client(mcpmint.Server("x")).max_timeout
     name, keyword = re.fullmatch(r"(.+)\((\w+)=\)", option).groups()
     function = {"server.tool": TaskTool, "OAuth": OAuth}.get(name) or getattr(mcpmint, name)
     return inspect.signature(function).parameters[keyword].default

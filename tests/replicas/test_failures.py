@@ -105,6 +105,7 @@ async def test_a_replica_is_killed_under_load(site):
         async with site.client(LATEST, at=victim) as doomed:
             finished = await doomed.start_tool("plain_task", {"job": "finished"})
             await finished.result()
+            listened = await doomed.start_tool("hold_task", {"job": "listened"})
         retry = await parked_on(site, victim, "parked")
         relayed = asyncio.create_task(direct.send("tools/call", await parked_on(site, victim, "relayed")))
         await eventually(lambda: site.runs()["relayed"])
@@ -114,14 +115,17 @@ async def test_a_replica_is_killed_under_load(site):
         ]
         session = load.clients[HANDSHAKE].session
 
-        victim.kill()
+        async with direct.listen(task_ids=[listened.id]) as changes:
+            victim.kill()
 
-        for call in calls:
-            await failure(call)
+            for call in calls:
+                await failure(call)
+            await anext(change async for change in changes if change.params.status == "failed")
         for reason in await asyncio.gather(*map(failure, [relayed, direct.send("tools/call", retry), *tasks])):
             assert "is not run again" in reason
         assert not site.runs()["parked"]
-        assert (await direct.task(finished.id).result()).content[0].text == "finished"
+        for client in load.clients.values():
+            assert (await client.task(finished.id).result()).content[0].text == "finished"
         await load.all_work()
         await asyncio.to_thread(victim.start)
         await eventually(lambda: [victim.pid] in site.runs().values())

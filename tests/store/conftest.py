@@ -1,3 +1,5 @@
+import asyncio
+import time
 import uuid
 
 import pytest
@@ -24,6 +26,31 @@ def own_redis(tmp_path):
 def shared(request):
     """What `Server(store=...)` takes, in both kinds."""
     return MemoryBackend() if request.param == "memory" else request.getfixturevalue("redis").url
+
+
+class Clock:
+    """Moves this process's time on, so that a test neither waits out a limit nor races a short one."""
+
+    def __init__(self):
+        self._real, self._ahead = time.monotonic, 0
+
+    def __call__(self):
+        return self._real() + self._ahead
+
+    def skip(self, seconds):
+        self._ahead += seconds
+
+    async def run(self, seconds, step=0.5):
+        """In steps, between which timers fire."""
+        for _ in range(round(seconds / step)):
+            self.skip(step)
+            await asyncio.sleep(0.002)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", clock := Clock())
+    return clock
 
 
 @pytest.fixture

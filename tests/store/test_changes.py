@@ -53,6 +53,15 @@ async def test_what_was_announced_before_anyone_listened_is_not_replayed(shared,
             assert await next_uri(changes) == URIS[1]
 
 
+async def test_a_change_in_a_later_format_holds_up_no_other(shared, name, caplog):
+    one, two = replica(name, shared), replica(name, shared)
+    async with one.running(), Client(two) as client, client.listen(resource_subscriptions=URIS) as changes:
+        await one.store.backend.append(f"{one.store.prefix}changes", b"2:something new", 60, 10**6)
+        one.resource_updated(URIS[0])
+        assert await asyncio.wait_for(next_uri(changes), 30) == URIS[0]
+    assert "cannot read their format" in caplog.text
+
+
 async def test_a_last_announcement_gets_out_before_its_replica_stops(shared, name):
     one, two = replica(name, shared), replica(name, shared)
     async with Client(two) as client, client.listen(resource_subscriptions=URIS) as changes:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import time
 
 import pytest
 
@@ -16,6 +15,17 @@ QUICK = Limits(lease=1)
 @pytest.fixture
 async def pair(shared, name):
     one, two = (Server(name, store=shared, limits=QUICK) for _ in range(2))
+    async with one.running(), two.running():
+        await one.replica.join()
+        await two.replica.join()
+        yield one.replica, two.replica
+
+
+@pytest.fixture
+async def timed(clock):
+    """A pair whose leases follow the test's clock, as those in Redis cannot."""
+    backend = MemoryBackend()
+    one, two = (Server("x", store=backend) for _ in range(2))
     async with one.running(), two.running():
         await one.replica.join()
         await two.replica.join()
@@ -58,11 +68,11 @@ async def test_a_server_with_no_store_talks_to_itself():
         assert not await replica.alive(first)
 
 
-async def test_ask_outlasts_the_lease_while_the_handler_works(pair):
-    one, two = pair
+async def test_ask_outlasts_the_lease_while_the_handler_works(timed, clock):
+    one, two = timed
 
     async def slow(body):
-        await asyncio.sleep(1.2 * QUICK.lease)
+        await clock.run(2 * one.lease)
         return body["n"] + 1
 
     two.on("slow", slow)
@@ -110,10 +120,14 @@ async def test_asking_a_replica_that_leaves_fails(pair):
             await attempt
 
 
-async def test_a_replica_with_no_lease_is_gone_but_not_right_after_joining(pair):
-    assert await Server("x", store=MemoryBackend()).replica.alive("unknown")
-    await pair[0].gone("unknown")
-    assert await pair[0].alive(pair[1].id)
+async def test_a_replica_with_no_lease_is_gone_but_not_right_after_joining(timed, clock):
+    one, two = timed
+    assert await one.alive("unknown")
+    await clock.run(one.lease)
+    assert await one.alive(two.id) and not await one.alive("unknown")
+
+
+async def test_asking_a_replica_that_never_was_fails(pair):
     with pytest.raises(ReplicaLost):
         await pair[0].ask("unknown", "note", {})
 
@@ -159,10 +173,11 @@ async def test_handlers_do_not_inherit_the_context_of_the_request_that_joined(sh
         assert await server.replica.ask(await server.replica.join(), "who", {}) is None
 
 
-async def test_a_pause_that_outlasts_every_lease_makes_no_one_look_dead(pair):
-    one, two = pair
-    await one.gone("unknown")
-    time.sleep(1.2 * QUICK.lease)
+async def test_a_pause_that_outlasts_every_lease_makes_no_one_look_dead(timed, clock):
+    one, two = timed
+    await clock.run(one.lease)
+    assert not await one.alive("unknown")
+    clock.skip(1.2 * one.lease)
     assert await one.alive(two.id)
 
 

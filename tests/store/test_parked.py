@@ -21,7 +21,7 @@ from mcpmint_types import (
 from tests.replicas.support import eventually
 
 OLD, NEW = "the secret that is being retired", "the secret that takes its place"
-QUICK = Limits(lease=1, output_bytes=2000)
+LIMITS = Limits(lease=5, output_bytes=2000)
 META = {
     META_PROTOCOL_VERSION: LATEST,
     META_CLIENT_CAPABILITIES: {"elicitation": {}},
@@ -71,7 +71,7 @@ async def replicas(shared, name):
     async with contextlib.AsyncExitStack() as stack:
 
         async def start(tool, *secrets, store=shared, name=name):
-            servers = [Server(name, store=store, secret=secret, limits=QUICK) for secret in secrets or [NEW] * 2]
+            servers = [Server(name, store=store, secret=secret, limits=LIMITS) for secret in secrets or [NEW] * 2]
             for server in servers:
                 server.tool(tool, name="tool")
                 await stack.enter_async_context(server.running())
@@ -135,7 +135,8 @@ async def test_the_call_sees_the_retry_s_token_and_takes_no_one_else_s(replicas,
     assert text(await Request(other, asked, refreshed)) == f"alice ['read', 'write'] {seen} 5"
 
 
-async def test_the_caller_s_token_does_not_pass_through_the_store_in_the_clear(replicas):
+@pytest.mark.parametrize("secret", [NEW, None])
+async def test_nothing_in_the_store_reveals_the_caller_s_token(replicas, secret):
     published = []
 
     class Watched(MemoryBackend):
@@ -143,9 +144,13 @@ async def test_the_caller_s_token_does_not_pass_through_the_store_in_the_clear(r
             published.extend(message for _, message in messages)
             return await super().publish(messages)
 
-    owner, other = await replicas(confirm, store=Watched())
+    owner, other = await replicas(confirm, secret, secret, store=Watched())
     assert text(await Request(other, await Request(owner), headers={"authorization": "Bearer hunter2"})) == "accept"
-    assert published and b"hunter2" not in b"".join(published)
+    assert b"hunter2" not in b"".join(published)
+    retry = parse(next(message for message in published if b'"sealed"' in message)[2:])["body"]
+    for server in (owner, other):
+        with pytest.raises(InvalidParams):
+            await server.parking.keyring.open(retry["sealed"], retry["relay"].encode())
 
 
 @pytest.mark.parametrize("error", [InvalidParams("No", {"why": 1}), InsufficientScope(["write"])])
@@ -161,7 +166,7 @@ async def test_an_error_comes_through_as_it_was_raised(replicas, error):
 
 
 @pytest.mark.parametrize("how", ["the client cancels", "its replica falls silent"])
-async def test_the_call_is_cancelled_when(replicas, how):
+async def test_the_call_is_cancelled_when(replicas, how, clock):
     resumed, cancelled = asyncio.Event(), asyncio.Event()
 
     async def tool(ctx: Context):
@@ -180,11 +185,13 @@ async def test_the_call_is_cancelled_when(replicas, how):
     else:
         other.replica.post = lambda *_: None
         request.session.close()
+        while not cancelled.is_set():
+            await clock.run(1)
     await cancelled.wait()
     await eventually(lambda: not owner.parking.calls)
 
 
-async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas):
+async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas, clock):
     sent = []
 
     async def tool(ctx: Context) -> str:
@@ -194,12 +201,12 @@ async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas):
             await ctx.progress(step)
         return "done"
 
-    owner, other = await replicas(tool)
+    owner, other = await replicas(tool, store=MemoryBackend())
     request = Request(other, await Request(owner))
     await asyncio.sleep(0)
     request.congested = True
     await eventually(lambda: request.notifications)
-    await asyncio.sleep(1.2 * QUICK.lease)
+    await clock.run(2 * LIMITS.lease, step=0.1)
     assert len(sent) < 100
     request.congested = False
     request.readable.set()
@@ -209,6 +216,7 @@ async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas):
 
 async def test_a_retry_whose_owner_has_stopped_fails_and_runs_nothing(replicas, shared, name):
     [other] = await replicas(confirm, NEW)
+    other.replica.beat = 0.1
     owner = Server(name, store=shared, secret=NEW)
     owner.tool(confirm, name="tool")
     async with owner.running():
@@ -232,12 +240,49 @@ async def test_a_state_is_good_for_one_server_name_only(replicas):
 
 
 @pytest.mark.parametrize("tool", [confirm, remember])
-async def test_a_shared_store_with_no_secret_says_what_is_missing(replicas, caplog, tool):
-    one, two = await replicas(tool, None, None)
-    assert "MCPMINT_SECRET" in caplog.text
-    asked = await Request(one)
-    assert "MCPMINT_SECRET" in (await Request(two, asked))["error"]["message"]
-    assert "content" in (await Request(one, asked))["result"]
+async def test_a_shared_store_is_enough_without_a_secret(replicas, caplog, tool):
+    for first, second in itertools.product(await replicas(tool, None, None), repeat=2):
+        asked = await Request(first)
+        assert "not issued" in (await Request(second, asked, Principal("bob")))["error"]["message"]
+        assert text(await Request(second, asked)) in ("accept", "remembered")
+    assert not caplog.text
+
+
+async def test_a_state_outlasts_the_replica_that_sealed_it_without_a_secret(replicas, shared, name):
+    gone = Server(name, store=shared)
+    gone.tool(remember, name="tool")
+    async with gone.running():
+        asked = await Request(gone)
+    [successor] = await replicas(remember, None)
+    assert text(await Request(successor, asked)) == "remembered"
+
+
+async def test_a_server_with_a_secret_trusts_no_key_from_the_store(replicas):
+    without, guarded = await replicas(remember, None, NEW)
+    assert "not issued" in (await Request(guarded, await Request(without)))["error"]["message"]
+
+
+async def test_keys_that_the_store_has_lost_are_written_again(replicas, own_redis):
+    one, two = await replicas(remember, None, None, store=own_redis.url)
+    before = await Request(one)
+    own_redis.kill()
+    assert "store is unavailable" in (await Request(one))["error"]["message"]
+    own_redis.start()
+    await eventually(two.replica.join)
+    assert "start the call again" in (await Request(two, before))["error"]["message"]
+    await eventually(one.replica.join)
+    assert text(await Request(two, await Request(one))) == "remembered"
+
+
+async def test_one_principal_cannot_park_all_the_calls():
+    server, (alice, bob) = Server("x", limits=Limits(parked=4)), map(Principal, ("alice", "bob"))
+    server.tool(confirm, name="tool")
+    async with server.running():
+        first, second, third = [await Request(server, principal=alice) for _ in range(3)]
+        assert "result" in second and "Too many calls" in third["error"]["message"]
+        assert text(await Request(server, await Request(server, principal=bob), bob)) == "accept"
+        await Request(server, first, alice)
+        assert "result" in await Request(server, principal=alice)
 
 
 async def test_a_secret_with_no_store_says_what_is_missing(replicas):

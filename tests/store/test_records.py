@@ -52,21 +52,14 @@ async def test_everything_expires(store):
     assert await store.get("kept") == {}
 
 
-async def test_touch_moves_the_expiry_either_way(store):
-    await store.put("longer", {}, 1)
-    assert await store.touch("longer", 60)
-    await store.put("shorter", {}, 60)
-    assert await store.touch("shorter", 1)
-    await eventually(lambda: lacks(store, "shorter"))
-    assert await store.get("longer") == {}
-
-
-async def test_update_keeps_the_expiry_unless_given_one(store):
+async def test_touch_moves_the_expiry_either_way_and_update_only_if_given_one(store):
+    for key, ttl in (("longer", 1), ("shorter", 60), ("renewed", 1), ("kept", 1)):
+        await store.put(key, {"n": 0}, ttl)
+    assert await store.touch("longer", 60) and await store.touch("shorter", 1)
     for key, ttl in (("renewed", 60), ("kept", None)):
-        await store.put(key, {"n": 0}, 1)
         assert await store.update(key, lambda record: {"n": 1}, ttl) == {"n": 1}
-    await eventually(lambda: lacks(store, "kept"))
-    assert await store.get("renewed") == {"n": 1}
+    await eventually(lambda: lacks(store, "shorter"))
+    assert [await store.get(key) for key in ("longer", "renewed", "kept")] == [{"n": 0}, {"n": 1}, None]
 
 
 async def test_update_neither_creates_nor_writes_a_declined_change(store):
@@ -131,14 +124,15 @@ async def test_a_record_in_another_format_is_refused_and_left_alone(store):
     assert await store.backend.get(store.prefix + "a") == b"2:{}"
 
 
-async def test_memory_is_given_back_with_no_further_operation():
+async def test_memory_is_given_back_with_no_further_operation(clock):
     store = Store("x", backend := MemoryBackend())
     tracemalloc.start()
     try:
         for number in range(2000):
-            await store.put(f"record:{number}", {"n": number}, 0.5)
-            await store.append(f"log:{number}", b"event", 0.5, 100)
-            await store.enlist("all", str(number), 0.5)
+            await store.put(f"record:{number}", {"n": number}, 60)
+            await store.append(f"log:{number}", b"event", 60, 100)
+            await store.enlist("all", str(number), 60)
+        clock.skip(61)
         await eventually(lambda: len(backend) == 0)
         gc.collect()
         assert tracemalloc.get_traced_memory()[0] < 50_000

@@ -7,7 +7,7 @@ from mcpmint.store import MemoryBackend
 from mcpmint.store.workers import why_one_worker
 from mcpmint_types import LATEST
 
-STORE, SECRET = "redis://cache.invalid", "s" * 16
+STORE = "redis://cache.invalid"
 
 
 def add(a: int, b: int) -> int:
@@ -26,7 +26,7 @@ def reason(tool=add, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"revisions": LATEST}, {"store": STORE}, {"tool": refund, "store": STORE, "secret": SECRET}],
+    [{"revisions": LATEST}, {"store": STORE}, {"tool": refund, "store": STORE}],
 )
 def test_nothing_would_be_lost(options):
     assert reason(**options) is None
@@ -34,15 +34,13 @@ def test_nothing_would_be_lost(options):
 
 @pytest.mark.parametrize("store", [None, MemoryBackend()])
 def test_sessions_need_a_store_outside_the_process(store):
-    why = reason(store=store, secret=SECRET)
-    assert "sessions" in why and "MCPMINT_STORE" in why and "MCPMINT_SECRET" not in why
+    why = reason(store=store)
+    assert "sessions" in why and "MCPMINT_STORE" in why
 
 
-def test_a_function_that_can_ask_needs_both():
+def test_a_function_that_can_ask_needs_a_store():
     why = reason(refund, revisions=LATEST)
-    assert "'refund'" in why and "MCPMINT_STORE" in why and "MCPMINT_SECRET" in why
-    assert "MCPMINT_STORE" not in reason(refund, store=STORE)
-    assert "MCPMINT_SECRET" not in reason(refund, revisions=LATEST, secret=SECRET)
+    assert "'refund'" in why and "MCPMINT_STORE" in why
 
 
 @pytest.mark.parametrize(

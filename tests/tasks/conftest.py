@@ -1,7 +1,7 @@
 import pytest
 
 from tests.runtime.conftest import nothing_is_left_to_the_loop  # noqa: F401
-from tests.store.conftest import name, own_redis, redis, shared  # noqa: F401
+from tests.store.conftest import clock, name, own_redis, redis, shared  # noqa: F401
 from tests.tasks import frames
 from tests.tasks.jobs import CORE, EXTENSION, Jobs
 

@@ -1,12 +1,10 @@
-"""A server whose tasks do what a test tells them to. As a program: `python -m tests.tasks.jobs PORT`."""
+"""A server whose tasks do what a test tells them to."""
 
 import asyncio
-import os
-import sys
 from collections import defaultdict
 from dataclasses import dataclass
 
-from mcpmint import Client, Context, Limits, McpError, Recorder, RemoteError, Server, ToolError
+from mcpmint import Client, Context, McpError, Recorder, RemoteError, Server, ToolError
 from mcpmint_types import CallToolResult, ElicitResult, InputRequiredResult, ext_tasks
 from tests.replicas.support import eventually
 
@@ -103,10 +101,3 @@ async def reaches(client, task_id, status):
 
 def text(result: CallToolResult):
     return result.content[0].text
-
-
-if __name__ == "__main__":
-    program = Jobs(limits=Limits(lease=2))
-    program.recorder = None
-    program.tool(lambda: str(os.getpid()), name="where", task=True)
-    program.run("http", port=int(sys.argv[1]))

@@ -7,8 +7,9 @@ import pytest
 
 from mcpmint import Client, Context, HttpError, Limits, McpError, Principal, RemoteError
 from tests.http.listening import listening
+from tests.http.serving import Wire, request
 from tests.replicas.support import eventually
-from tests.tasks.jobs import CORE, EXTENSION, Jobs, echo, reaches, text
+from tests.tasks.jobs import CORE, EXTENSION, Jobs, echo, raw, reaches, text
 
 TOKENS = {
     "alice": Principal("alice", scopes="jobs"),
@@ -58,7 +59,7 @@ async def test_a_task_needs_the_scopes_of_its_tool(era):
 
 
 async def test_one_principal_cannot_take_all_the_room(era):
-    async with guarded(era, limits=Limits(tasks_per_principal=2, tasks=3)) as (server, alice, _, bob):
+    async with guarded(era, limits=Limits(tasks_per_principal=2, tasks=4)) as (server, alice, _, bob):
         first, _ = await alice.start_tool("must"), await alice.start_tool("must")
         with pytest.raises(RemoteError, match="You have 2 tasks running"):
             await alice.start_tool("must")
@@ -70,6 +71,80 @@ async def test_one_principal_cannot_take_all_the_room(era):
         await eventually(lambda: alice.start_tool("must"))
 
 
+@pytest.mark.parametrize("limits", [Limits(tasks=2), Limits(tasks_kept=2), Limits(task_bytes=3000)])
+async def test_whatever_the_bound_one_principal_leaves_room_for_another(limits):
+    async with guarded(EXTENSION, limits=limits) as (server, alice, _, bob):
+
+        @server.tool(task="required")
+        async def wordy_failure() -> None:
+            raise McpError(-1, "x" * 2000)
+
+        handle = await alice.start_tool("must" if limits.tasks == 2 else "wordy_failure")
+        await reaches(alice, handle.id, "working" if limits.tasks == 2 else "failed")
+        with pytest.raises(RemoteError, match="Too many"):
+            await alice.start_tool("must")
+        assert (await bob.start_tool("must")).id
+
+
+async def test_one_principal_cannot_open_all_the_streams():
+    async with guarded(EXTENSION, limits=Limits(subscriptions=2)) as (_, alice, _, bob):
+
+        async def listens(client):
+            async with client.listen(tools_list_changed=True):
+                return True
+
+        async with alice.listen(tools_list_changed=True):
+            with pytest.raises(RemoteError, match="Too many subscriptions"):
+                await listens(alice)
+            assert await listens(bob)
+        await eventually(lambda: listens(alice))
+
+
+async def test_without_auth_no_one_is_shown_another_s_tasks():
+    async with listening(Jobs().http_app()) as origin, Wire(f"{origin}/mcp") as wire:
+        owner, stranger = await wire.session(CORE), await wire.session(CORE)
+        task_id = (await owner.result(request("tools/call", name="hold", task={})))["result"]["task"]["taskId"]
+        async with Client(f"{origin}/mcp", revision=EXTENSION) as stateless:
+            await stateless.start_tool("hold")
+        assert [task["taskId"] for task in (await owner.result(request("tasks/list")))["result"]["tasks"]] == [task_id]
+        assert (await stranger.result(request("tasks/list")))["result"]["tasks"] == []
+        assert (await wire.post(request("tasks/list"))).status == 400
+        assert (await wire.alone(request("tasks/list"))).status == 404
+
+
+async def test_a_list_is_the_session_s_whatever_its_requests_say():
+    server = Jobs()
+    async with Client(server, revision=CORE) as owner, Client(server, revision=CORE) as stranger:
+
+        @server.middleware
+        async def same_header(ctx, call_next):
+            ctx.request.channel.headers = {"mcp-session-id": "0" * 32}
+            return await call_next(ctx)
+
+        await owner.start_tool("hold")
+        assert [len((await client.list_tasks()).tasks) for client in (owner, stranger)] == [1, 0]
+
+
+async def test_a_task_that_is_kept_briefly_leaves_nothing_in_the_list(server, clock):
+    async with raw(server, CORE) as client:
+        task = (await client.send("tools/call", {"name": "quick", "task": {"ttl": 60_000}}))["task"]
+        await reaches(client, task["taskId"], "completed")
+        clock.skip(70)
+        await eventually(lambda: len(server.store.backend) == 0)
+
+
+async def test_a_task_s_life_is_logged_without_its_whole_id(caplog):
+    caplog.set_level("DEBUG", "mcpmint.tasks")
+    async with guarded(EXTENSION) as (_, alice, _, bob):
+        handle = await alice.start_tool("quick")
+        await handle.result()
+        with pytest.raises(RemoteError):
+            await bob.task(handle.id).status()
+    lines = [line for line in caplog.messages if handle.id[:8] in line and "alice" in line and handle.id not in line]
+    for event in ("began", "ended as completed", "was read for tasks/get", "bob"):
+        assert any(event in line for line in lines)
+
+
 async def test_without_room_an_optional_task_is_an_ordinary_call():
     async with Client(Jobs(limits=Limits(tasks=1))) as client:
         await client.start_tool("hold")
@@ -78,28 +153,32 @@ async def test_without_room_an_optional_task_is_an_ordinary_call():
 
 
 @pytest.mark.parametrize("limits", [Limits(tasks_kept=1), Limits(task_bytes=1000)])
-async def test_results_are_bounded_and_never_dropped_early(era, limits):
+async def test_results_are_bounded_and_never_dropped_early(era, limits, clock):
     server = Jobs(limits=limits)
-    server.tool(lambda: "x" * 2000, name="big", task="required", task_ttl=1.5)
+    server.tool(lambda: "x" * 2000, name="big", task="required", task_ttl=100)
     async with Client(server, revision=era) as client:
         handle = await client.start_tool("big")
         await handle.result()
         with pytest.raises(RemoteError, match="Too many results"):
             await client.start_tool("big")
         assert len(text(await handle.result())) == 2000
+        clock.skip(101)
         await eventually(lambda: client.start_tool("big"))
 
 
-async def test_a_task_that_outlasts_its_ttl_fails_and_then_leaves_nothing(server, era):
-    @server.tool(task=True, task_ttl=0.7, task_poll=0.05)
+async def test_a_task_that_outlasts_its_ttl_fails_and_then_leaves_nothing(server, era, clock):
+    @server.tool(task=True, task_ttl=100, task_poll=0.05)
     async def endless(ctx: Context) -> int:
         return await server.hold(ctx, "")
 
     async with Client(server, revision=era) as client:
         handle = await client.start_tool("endless")
-        with pytest.raises(RemoteError, match=r"expired: it did not end within 0\.7 s"):
+        await server.until("began")
+        clock.skip(101)
+        with pytest.raises(RemoteError, match="expired: it did not end within 100 s"):
             await handle.result()
         await server.until("cancelled")
+        clock.skip(110)
         await eventually(lambda: len(server.store.backend) == 0)
         with pytest.raises(RemoteError, match="Task not found"):
             await handle.status()

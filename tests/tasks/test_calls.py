@@ -159,14 +159,17 @@ async def test_sampling_and_roots_in_a_task_that_runs_in_a_thread(server, era):
 
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "max_timeout", "close"])
-async def test_a_caller_who_gives_up_cancels_the_task(server, era, how):
+async def test_a_caller_who_gives_up_cancels_the_task(server, era, how, clock):
     async with Client(server, revision=era) as client:
-        call = asyncio.create_task(client.call_tool("hold", **({how: 1} if "timeout" in how else {})))
+        call = asyncio.create_task(client.call_tool("hold", **({how: 30} if "timeout" in how else {})))
         await eventually(lambda: messages(server.recorder, "tasks/get"))
         if how == "cancel":
             call.cancel()
         elif how == "close":
             await client.close()
+        else:
+            while not call.done():
+                await clock.run(10, step=10)
         [outcome] = await asyncio.gather(call, return_exceptions=True)
         await server.until("cancelled")
     assert isinstance(outcome, RequestTimeout if "timeout" in how else BaseException)
@@ -186,13 +189,23 @@ async def test_no_task_is_left_behind_however_early_the_caller_gives_up(server, 
             await server.until("cancelled")
 
 
-async def test_the_clients_timeout_is_not_a_tasks(server, era):
+async def test_by_default_a_task_is_followed_for_as_long_as_it_runs(server, era, clock):
     async with Client(server, revision=era) as client:
         call = asyncio.create_task(client.call_tool("hold"))
-        client.timeout = 1
-        await eventually(lambda: len(messages(server.recorder, "tasks/get")) > 25)
+        await server.until("began")
+        await clock.run(2 * client.max_timeout, step=10)
         server.events["go"].set()
         assert text(await call) == "7"
+
+
+async def test_a_max_timeout_that_the_client_was_given_holds_for_tasks_too(server, era, clock):
+    async with Client(server, revision=era, max_timeout=100) as client:
+        call = asyncio.create_task(client.call_tool("hold"))
+        await server.until("began")
+        await clock.run(200, step=10)
+        server.events["go"].set()
+        with pytest.raises(RequestTimeout, match="did not end within 100 s"):
+            await call
 
 
 @pytest.mark.parametrize("second", [CORE, EXTENSION])

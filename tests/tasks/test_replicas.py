@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-import sys
 
 import pytest
 
 from mcpmint import Client, Context, Limits, RemoteError, TaskCancelled
 from mcpmint.store import MemoryBackend
-from tests.replicas.programs import Cluster, Program, Redis, free_port
+from tests.http.listening import listening
+from tests.http.serving import Wire, request
+from tests.replicas.programs import Redis
 from tests.replicas.support import eventually, installed
 from tests.tasks import frames
 from tests.tasks.jobs import CORE, EXTENSION, SECRET, Jobs, Name, echo, reaches, text
@@ -100,45 +101,21 @@ async def test_a_call_that_is_cancelled_while_its_task_is_stored_leaves_none(nam
         assert owner.runs == []
 
 
-async def test_a_replica_that_stops_fails_its_tasks_and_its_results_stay(shared, name, era):
-    async with pair(shared, name, era, Limits(drain=1)) as (owner, other, here, there):
+async def test_a_replica_that_stops_fails_its_tasks_and_its_results_stay(shared, name, era, clock):
+    async with pair(shared, name, era, Limits(drain=30, lease=4000)) as (owner, other, here, there):
         done, holding = await here.start_tool("quick"), await here.start_tool("hold")
         nearly = await here.start_tool("hold", {"key": " soon"})
         await done.result()
         asyncio.get_running_loop().call_later(0.05, owner.events["go soon"].set)
-        await here.close()
+        closing = asyncio.create_task(here.close())
         assert text(await there.task(nearly.id).result()) == "7"
+        while not owner.events["cancelled"].is_set():
+            await clock.run(5, step=5)
+        await closing
         assert text(await there.task(done.id).result()) == "x"
         with pytest.raises(RemoteError, match="The server stopped before this task ended"):
             await there.task(holding.id).result()
         assert other.runs == []
-
-
-async def test_a_replica_that_is_killed(own_redis, tmp_path):
-    port, survivor = free_port(), Jobs(store=own_redis.url, secret=SECRET, limits=QUICK)
-    env = {"MCPMINT_STORE": own_redis.url, "MCPMINT_SECRET": SECRET}
-    with Program(tmp_path, "replica", port, [sys.executable, "-m", "tests.tasks.jobs", port], env) as doomed:
-        async with contextlib.AsyncExitStack() as stack:
-            done, waits = [], []
-            for era in (CORE, EXTENSION):
-                there = await stack.enter_async_context(Client(survivor, revision=era))
-                async with Client(f"http://127.0.0.1:{port}/mcp", revision=era) as here:
-                    quick = await here.start_tool("quick")
-                    await quick.result()
-                    done.append(there.task(quick.id))
-                    for _ in range(10):
-                        waits.append(asyncio.create_task(there.task((await here.start_tool("hold")).id).result()))
-                    listened = (await here.start_tool("hold")).id
-            changes = await stack.enter_async_context(there.listen(task_ids=[listened]))
-            assert (await anext(changes)).params.status == "working" and not any(wait.done() for wait in waits)
-            doomed.kill()
-            outcomes = await asyncio.gather(*waits, return_exceptions=True)
-            assert {str(error) for error in outcomes} == {
-                "The server that ran this task is gone; the task is not run again"
-            }
-            assert (await anext(changes)).params.status == "failed"
-            assert [text(await handle.result()) for handle in done] == ["x", "x"]
-    assert survivor.runs == []
 
 
 async def test_tasks_outlast_an_outage_of_the_store(tmp_path, name, era):
@@ -175,16 +152,13 @@ async def test_a_task_whose_record_is_lost_is_stopped(own_redis, name):
         await owner.until("cancelled")
 
 
-async def test_through_nginx_with_no_affinity(tmp_path):
-    with installed(), Cluster(tmp_path, lambda port: [sys.executable, "-m", "tests.tasks.jobs", port]) as cluster:
-        for era in (CORE, EXTENSION):
-            async with Client(cluster.url, revision=era, on_elicit=echo) as client:
-                calls = [client.call_tool("awaits", {"count": 2}) for _ in range(10)] + [client.call_tool("returns")]
-                assert [text(result) for result in await asyncio.gather(*calls)] == ["q0,q1"] * 10 + ["r0r2"]
-                holding = await client.start_tool("hold")
-                await holding.cancel()
-                assert {(await holding.status()).status for _ in range(2)} == {"cancelled"}
-                if era == CORE:
-                    assert [len((await client.list_tasks()).tasks) for _ in range(2)] == [12, 12]
-                places = await asyncio.gather(*(client.call_tool("where") for _ in range(20)))
-                assert {text(place) for place in places} == {str(replica.pid) for replica in cluster.replicas}
+async def test_a_session_s_list_is_the_same_on_every_replica(shared, name):
+    apps = [Jobs(name, store=shared).http_app() for _ in range(2)]
+    async with listening(apps[0]) as one, listening(apps[1]) as two, Wire(f"{one}/mcp") as wire:
+        here, stranger = await wire.session(CORE), await wire.session(CORE)
+        both = [here, here.but(f"{two}/mcp")]
+        replies = [await end.result(request("tools/call", name="quick", task={})) for end in both]
+        started = [reply["result"]["task"]["taskId"] for reply in replies]
+        for end in both:
+            assert [task["taskId"] for task in (await end.result(request("tasks/list")))["result"]["tasks"]] == started
+        assert (await stranger.but(f"{two}/mcp").result(request("tasks/list")))["result"]["tasks"] == []

@@ -161,6 +161,8 @@ async def test_all_that_belongs_to_a_task_says_so(server):
     for method in ("notifications/message", "notifications/progress", "elicitation/create"):
         [message] = messages(server.recorder, method)
         assert message["params"]["_meta"][RELATED] == result.meta.to_wire()[RELATED]
+    [answer] = [sent["result"] for sent in messages(server.recorder) if "action" in sent.get("result", ())]
+    assert answer["_meta"][RELATED] == result.meta.to_wire()[RELATED]
     statuses = [sent["params"]["status"] for sent in messages(server.recorder, "notifications/tasks/status")]
     assert statuses[0] == "input_required" and statuses[-1] == "completed"
 

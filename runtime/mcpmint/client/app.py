@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from pydantic_core import ValidationError
 
@@ -67,8 +67,9 @@ class Client(Calls):
     `target` is a Server, a URL, an argv list, an entry of an `mcpServers` file, or a transport such as `Stdio`.
     `revision` pins one revision, or limits the choice to several. Capabilities follow from the callbacks, and
     `capabilities` adds to them. `timeout` bounds a call's silence, and `max_timeout` a call that keeps reporting
-    progress. With `answer_questions=False`, `send` hands back `input_required` results as they are. With
-    that or with `tasks=False`, the client neither declares, asks for nor follows tasks.
+    progress: by default ten minutes, or for a task, as long as the server lets it run. With
+    `answer_questions=False`, `send` hands back `input_required` results as they are. With that or with
+    `tasks=False`, the client neither declares, asks for nor follows tasks.
     """
 
     protocol_error = ProtocolError
@@ -92,7 +93,7 @@ class Client(Calls):
         answer_questions: bool = True,
         tasks: bool = True,
         timeout: float | None = 60.0,
-        max_timeout: float | None = 600.0,
+        max_timeout: float | Literal["auto"] | None = "auto",
         limits: Limits | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
@@ -107,7 +108,7 @@ class Client(Calls):
         self.check_capabilities = check_capabilities
         self.answer_questions = answer_questions
         self.timeout = timeout
-        self.max_timeout = max_timeout
+        self.max_timeout, self.task_timeout = (600.0, None) if max_timeout == "auto" else (max_timeout, max_timeout)
         self.limits = limits or Limits()
         self.follows_tasks = tasks and answer_questions
         built_in = [ext_tasks.EXTENSION] if self.follows_tasks else []

@@ -11,7 +11,7 @@ from mcpmint.capabilities import has, missing, mutual, owner_of, prepare, shape_
 from mcpmint.errors import McpError, MethodNotFound
 from mcpmint.peer import CANCELLED, Peer
 from mcpmint.shaping import shape_type
-from mcpmint.wire import meta_of, with_meta
+from mcpmint.wire import META_RELATED, meta_of, with_meta
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL, META_PROTOCOL_VERSION
 
 if TYPE_CHECKING:
@@ -107,7 +107,9 @@ class ClientSession(Peer):
         clock = asyncio.get_running_loop().time
         self._questions[incoming] = clock()
         try:
-            return await client.answers.answer(name, params, self)
+            result = await client.answers.answer(name, params, self)
+            task = meta_of(params).get(META_RELATED)  # an answer belongs to the task that its question does
+            return result if task is None else with_meta(result, {META_RELATED: task})
         finally:
             del self._questions[incoming]
             self._answered = clock()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import os
 import sys
 from functools import cached_property
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
     from mcpmint.transports.http_server import HttpApp
     from mcpmint.wire import Json
     from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
-
-log = logging.getLogger("mcpmint")
 
 F = TypeVar("F", bound="Callable[..., Any]")
 
@@ -324,8 +321,6 @@ class Server:
         from mcpmint.server.spreading import Spread
 
         self.changes.spread = Spread(self.replica, self.limits, self.changes.deliver)
-        if not self.parking.secrets:
-            log.warning("With a shared store, set MCPMINT_SECRET: without it no other replica takes a requestState")
 
     async def start(self) -> None:
         """Enter the lifespan, unless another transport has. Pair it with `stop`."""

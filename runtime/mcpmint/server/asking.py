@@ -23,6 +23,7 @@ async def conclude(ctx: Context, result: Json) -> Json:
     if not questions:
         del result["inputRequests"]
     if state is not None:
+        await ctx.server.parking.keyring.share()
         result["requestState"] = ctx.server.parking.seal(ctx, {"state": state})
     return result
 

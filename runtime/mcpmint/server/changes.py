@@ -6,11 +6,12 @@ import asyncio
 import contextlib
 import threading
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, lacking
 from mcpmint.errors import McpError
 from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED
+from mcpmint.server.shares import Shares
 from mcpmint.shaping import shaper
 from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
@@ -20,14 +21,12 @@ if TYPE_CHECKING:
 
     from mcpmint.channel import Channel
     from mcpmint.context import Context
+    from mcpmint.filters import Topic
     from mcpmint.limits import Limits
     from mcpmint.peer import Peer
     from mcpmint.server.routing import Step
     from mcpmint.server.spreading import Spread
     from mcpmint_types import Revision
-
-Topic: TypeAlias = tuple[str, str | None]
-"""A notification's method, and the thing it is about (a URI, say) if listeners choose by that."""
 
 
 class Listener:
@@ -121,6 +120,7 @@ class Changes:
         self.spread: Spread | None = None
         """Set while it runs with a shared store."""
         self._streams: dict[asyncio.Event, Peer] = {}
+        self._shares = Shares(limits.subscriptions)
         self._due: dict[Topic, Json] = {}
         self._due_lock = threading.Lock()
         self.steps: dict[str, Step] = {
@@ -199,18 +199,21 @@ class Changes:
         self, ctx: Context, accepted: Json, attach: Callable[[Listener], object], ended: asyncio.Event
     ) -> Json:
         """Answer a listen request: `attach` gives its listener something to hear, until `ended` is set."""
-        if len(self._streams) >= self.limits.subscriptions:
+        principal = None if ctx.principal is None else ctx.principal.key
+        if not self._shares.has_room(principal):
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
         request, revision = ctx.request, ctx.terms.revision
         listener = Listener(self, request.channel, revision, request.id)
         try:
             self._streams[ended] = request.peer
+            self._shares.take(principal)
             attach(listener)
             listener.send(ACKNOWLEDGED, {"notifications": accepted})
             request.peer.jobs.release(request)
             await ended.wait()
         finally:
             del self._streams[ended]
+            self._shares.give_back(principal)
             listener.close()
         return {"_meta": {META_SUBSCRIPTION_ID: request.id}}
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import ValidationError
 
 from mcpmint.errors import ConnectionClosed, InvalidParams, McpError, explain
+from mcpmint.server.shares import Shares
 from mcpmint.tables import INPUT_REQUIRED
 from mcpmint.wire import encode
 from mcpmint_types import INTERNAL_ERROR, METHODS
@@ -21,13 +22,12 @@ if TYPE_CHECKING:
     from mcpmint.context import Context
     from mcpmint.server.app import Server
     from mcpmint.server.relaying import Relays
-    from mcpmint.server.sealing import Sealer
+    from mcpmint.server.sealing import Keyring
     from mcpmint.wire import Json
 
 # A retry is the same request but for these.
 UNBOUND = ("_meta", "inputResponses", "requestState")
 
-NO_SECRET = ". If it came from another replica, they need to share MCPMINT_SECRET"
 NO_STORE = ". If it is held by another replica, they need to share MCPMINT_STORE"
 
 
@@ -37,15 +37,16 @@ class Parking:
     def __init__(self, server: Server, secrets: Sequence[str]) -> None:
         self._server = server
         self.limits = server.limits
-        self.secrets = secrets
+        self._secrets = secrets
+        self._shares = Shares(self.limits.parked)
         self.calls: set[ParkedCall] = set()
         self.tickets: dict[str, ParkedCall] = {}
 
     @cached_property
-    def sealer(self) -> Sealer:
-        from mcpmint.server.sealing import Sealer
+    def keyring(self) -> Keyring:
+        from mcpmint.server.sealing import Keyring
 
-        return Sealer(self.secrets, NO_SECRET if self._server.replicated and not self.secrets else "")
+        return Keyring(self._server, self._secrets)
 
     @cached_property
     def _relays(self) -> Relays:
@@ -55,10 +56,13 @@ class Parking:
 
     async def address(self) -> str | None:
         """Where other replicas find the calls that are parked here; None if there can be no others."""
-        return await self._relays.open() if self._server.replicated and self.secrets else None
+        if not self._server.replicated:
+            return None
+        await self.keyring.share()
+        return await self._relays.open()
 
     def seal(self, ctx: Context, content: Json) -> str:
-        return self.sealer.seal(content, _binding(ctx), self.limits.question)
+        return self.keyring.seal(content, _binding(ctx))
 
     async def resume(self, ctx: Context) -> bool:
         """Open a retry's state. True if a parked call took the request over; else the handler gets its own state."""
@@ -67,24 +71,35 @@ class Parking:
             if ctx.method in METHODS and METHODS[ctx.method].asks:
                 raise InvalidParams(f"Revision {ctx.revision} has no requestState")
             return False
-        content = self.sealer.open(ctx.request.params["requestState"], _binding(ctx))
+        content = await self.keyring.open(ctx.request.params["requestState"], _binding(ctx))
         if "state" in content:
             ctx.request_state = ctx.params.request_state = content["state"]
             return False
         ticket, owner = content["ticket"], content["owner"]
         if owner is not None and self._server.replicated and owner != self._server.replica.id:
-            await self._relays.forward(ctx, owner, ticket)
+            await self._relays.forward(ctx, owner, ticket, content["key"])
         else:
             self.find(ticket).resume(ctx)
         return True
 
     def find(self, ticket: str) -> ParkedCall:
         if ticket not in self.tickets:
-            hint = NO_STORE if self.secrets and not self._server.replicated else ""
+            hint = NO_STORE if self._secrets and not self._server.replicated else ""
             raise InvalidParams(
                 f"The call that this requestState continues has ended, or has gone on; it is not run again{hint}"
             )
         return self.tickets[ticket]
+
+    def admit(self, call: ParkedCall) -> None:
+        if not self._shares.has_room(call.principal):
+            raise McpError(INTERNAL_ERROR, "Too many calls are waiting for an answer; try again later")
+        self._shares.take(call.principal)
+        self.calls.add(call)
+
+    def release(self, call: ParkedCall) -> None:
+        if call in self.calls:
+            self.calls.remove(call)
+            self._shares.give_back(call.principal)
 
     def cancel_all(self) -> list[asyncio.Task[Any]]:
         return [call.abandon() for call in list(self.calls)]
@@ -101,10 +116,11 @@ class ParkedCall:
 
     def __init__(self, ctx: Context) -> None:
         self._parking = parking = ctx.server.parking
-        if len(parking.calls) >= parking.limits.parked:
-            raise McpError(INTERNAL_ERROR, "Too many calls are waiting for an answer; try again later")
         assert ctx.request.task is not None
         self.ctx = ctx
+        self.principal = None if ctx.principal is None else ctx.principal.key
+        self.key = os.urandom(16).hex()
+        """Seals a retry on its way from another replica. Its only copy is inside the `requestState`."""
         self._task = ctx.request.task
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._asked = 0
@@ -112,7 +128,7 @@ class ParkedCall:
         self._ticket: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
-        parking.calls.add(self)
+        parking.admit(self)
 
     async def ask(self, question: Json) -> Json:
         self._owner = await self._parking.address()
@@ -144,7 +160,7 @@ class ParkedCall:
         result = {
             "resultType": INPUT_REQUIRED,
             "inputRequests": {key: question for key, (question, _) in self._questions.items()},
-            "requestState": parking.seal(ctx, {"ticket": self._ticket, "owner": self._owner}),
+            "requestState": parking.seal(ctx, {"ticket": self._ticket, "owner": self._owner, "key": self.key}),
         }
         request.reply(ctx.shaped(result))
         request.peer.jobs.release(request)
@@ -176,14 +192,14 @@ class ParkedCall:
         if self._ticket is not None:
             self._outcome = outcome
             return
-        self._parking.calls.discard(self)
+        self._parking.release(self)
         request = self.ctx.request
         if not request.settled or isinstance(outcome, Exception):
             request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
 
     def abandon(self) -> asyncio.Task[Any]:
         self._void_ticket()
-        self._parking.calls.discard(self)
+        self._parking.release(self)
         self._task.cancel()
         return self._task
 

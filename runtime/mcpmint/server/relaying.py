@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.channel import Channel
 from mcpmint.errors import InsufficientScope, McpError
+from mcpmint.server.sealing import Sealer
 from mcpmint.server.session import ServerSession
 from mcpmint.store.backend import StoreError
 from mcpmint.wire import encode, parse
@@ -82,16 +83,16 @@ class Relays:
 
     # Where the client is
 
-    async def forward(self, ctx: Context, owner: str, ticket: str) -> None:
+    async def forward(self, ctx: Context, owner: str, ticket: str, key: str) -> None:
         """Answer a retry with what the owner makes of it."""
         request, replica = ctx.request, self._replica
         relay = {"relay": os.urandom(16).hex()}
         retry = {"id": request.id, "method": request.method, "params": request.params}
-        content = {"ticket": ticket, "retry": retry, "headers": dict(ctx.headers), "token": _token(ctx.principal)}
+        content = {"retry": retry, "headers": dict(ctx.headers), "token": _token(ctx.principal)}
         # The headers hold the caller's token, and the owner trusts what this says of the principal.
-        sealed = self._server.parking.sealer.seal(content, relay["relay"].encode(), self._server.limits.question)
+        sealed = Sealer([key]).seal(content, relay["relay"].encode(), self._server.limits.question)
         try:
-            sent = await replica.ask(owner, RETRY, {**relay, "sealed": sealed})
+            sent = await replica.ask(owner, RETRY, {**relay, "ticket": ticket, "sealed": sealed})
             while not _pass_on(ctx, sent):
                 while request.channel.congested:
                     try:
@@ -107,10 +108,9 @@ class Relays:
     # Where the call is
 
     def _begin(self, body: Json) -> Any:
-        parking = self._server.parking
-        content = parking.sealer.open(body["sealed"], body["relay"].encode())
-        principal = parking.find(content["ticket"]).ctx.principal
-        principal = principal and dataclasses.replace(principal, **content["token"])
+        call = self._server.parking.find(body["ticket"])
+        content = Sealer([call.key]).open(body["sealed"], body["relay"].encode())
+        principal = call.ctx.principal and dataclasses.replace(call.ctx.principal, **content["token"])
         relay = self._open[body["relay"]] = Relay(self._server, principal, content["headers"])
         relay.session.receive({"jsonrpc": JSONRPC_VERSION, **content["retry"]}, relay)
         return self._more(body)

@@ -1,11 +1,14 @@
 """State that passes through the client, which can neither read it, alter it, nor use it for another request."""
 
+from __future__ import annotations
+
 import base64
 import contextlib
 import hmac
 import os
+import re
 import time
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -13,17 +16,22 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from mcpmint.errors import InvalidParams
 from mcpmint.wire import Json, encode, parse
 
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from mcpmint.server.app import Server
+
 FORMAT = "1."
 NONCE = 12
+NAMED = re.compile(r"([^~]*)~([0-9a-f]{24})")
+"""A state, and the name of its key in the store."""
 
 
 class Sealer:
-    """The first secret seals and all of them open, so that one can be replaced. With none, a random key is used."""
+    """The first secret seals and all of them open, so that one can be replaced."""
 
-    def __init__(self, secrets: Sequence[str], hint: str = "") -> None:
-        self._hint = hint
-        keys = [hmac.digest(secret.encode(), b"mcpmint sealed state", "sha256") for secret in secrets]
-        self._ciphers = [AESGCM(key) for key in keys or [os.urandom(32)]]
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self._ciphers = [AESGCM(hmac.digest(secret.encode(), b"mcpmint sealed state", "sha256")) for secret in secrets]
 
     def seal(self, content: Json, binding: bytes, lifetime: float) -> str:
         nonce = os.urandom(NONCE)
@@ -31,6 +39,8 @@ class Sealer:
         return _spell(nonce + sealed)
 
     def open(self, token: str, binding: bytes) -> Json:
+        if re.match(r"[0-9]+\.", token) and not token.startswith(FORMAT):
+            raise InvalidParams("The requestState is in a format that this version cannot read; start the call again")
         for cipher in self._ciphers:
             with contextlib.suppress(InvalidTag, ValueError):
                 raw = base64.urlsafe_b64decode(token.removeprefix(FORMAT))
@@ -40,7 +50,38 @@ class Sealer:
                 if content["expires"] < time.time():
                     raise InvalidParams("The requestState has expired; start the call again")
                 return content
-        raise InvalidParams(f"The requestState was not issued for this request{self._hint}")
+        raise InvalidParams("The requestState was not issued for this request")
+
+
+class Keyring:
+    """A server's secrets. Without any, each process makes a key, which other replicas fetch from the store."""
+
+    def __init__(self, server: Server, secrets: Sequence[str]) -> None:
+        self._limits = server.limits
+        self._store = server.store if server.replicated and not secrets else None
+        self._name, self._key = os.urandom(12).hex(), os.urandom(32).hex()
+        self._sealer = Sealer(secrets or [self._key])
+
+    async def share(self) -> None:
+        """Call before `seal`. The key is written each time, since the store may have lost it."""
+        if self._store is not None:
+            # A parked call may ask again, round after round, with no further write.
+            lifetime = self._limits.question * (self._limits.rounds + 1)
+            await self._store.put(f"key:{self._name}", {"key": self._key}, lifetime)
+
+    def seal(self, content: Json, binding: bytes) -> str:
+        token = self._sealer.seal(content, binding, self._limits.question)
+        return token if self._store is None else f"{token}~{self._name}"
+
+    async def open(self, token: str, binding: bytes) -> Json:
+        if self._store is None or not (named := NAMED.fullmatch(token)):
+            return self._sealer.open(token, binding)
+        token, name = named.groups()
+        if name == self._name:
+            return self._sealer.open(token, binding)
+        if (record := await self._store.get(f"key:{name}")) is None:
+            raise InvalidParams("The key of this requestState is not in the server's store; start the call again")
+        return Sealer([record["key"]]).open(token, binding)
 
 
 def _spell(raw: bytes) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import logging
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mcpmint.store.backend import StoreError
@@ -18,8 +19,8 @@ from mcpmint.wire import encode, parse
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from mcpmint.filters import Topic
     from mcpmint.limits import Limits
-    from mcpmint.server.changes import Topic
     from mcpmint.store import Replica
     from mcpmint.wire import Json
 
@@ -101,10 +102,11 @@ class Spread:
             if self._last is None:
                 self._last = await self._append([])  # marks where this replica came in
                 return
-            store = self._replica.store
-            entries = await store.read(CHANGES, self._last[0] - 1)
+            # A later version's entry must not hold up those behind it.
+            read = partial(self._replica.store.read, CHANGES, skip_unreadable=True)
+            entries = await read(self._last[0] - 1)
             # If the last entry seen is no longer there, all is news: the log has begun anew, or has moved on.
-            entries = entries[1:] if entries[:1] == [self._last] else await store.read(CHANGES)
+            entries = entries[1:] if entries[:1] == [self._last] else await read()
             for self._last in entries:
                 entry = parse(self._last[1])
                 if entry["replica"] != self._replica.id:

@@ -93,11 +93,6 @@ class Presence:
         now = time.monotonic()
         return self._joined_at is None or not now - self._renewed_at < self.lease / 2 < now - self._steady_since
 
-    async def gone(self, replica: str) -> None:
-        """Return when that replica is no longer alive."""
-        while await self.alive(replica):
-            await asyncio.sleep(self.beat)
-
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run in the background, outside any request's context, until `leave` at the latest."""
         task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 from weakref import WeakValueDictionary
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
     from mcpmint.store.backend import Backend
     from mcpmint.wire import Json
+
+log = logging.getLogger("mcpmint")
 
 FORMAT = b"1:"
 
@@ -93,9 +96,13 @@ class Store:
         """Add to a log and return the entry's number, from 1. Older entries go while it holds over `keep` bytes."""
         return await self.backend.append(self.prefix + key, stamp(entry), ttl, keep)
 
-    async def read(self, key: str, after: int = 0) -> list[tuple[int, bytes]]:
+    async def read(self, key: str, after: int = 0, *, skip_unreadable: bool = False) -> list[tuple[int, bytes]]:
         """The entries whose number is above `after`. If the first is not `after + 1`, some were dropped."""
-        return [(number, unstamp(entry)) for number, entry in await self.backend.read(self.prefix + key, after)]
+        entries = await self.backend.read(self.prefix + key, after)
+        if skip_unreadable and not all(entry.startswith(FORMAT) for _, entry in entries):
+            log.warning("Skipped entries of the log %r: this version cannot read their format", key)
+            entries = [(number, entry) for number, entry in entries if entry.startswith(FORMAT)]
+        return [(number, unstamp(entry)) for number, entry in entries]
 
     # Sets of names, each with an expiry of its own
 

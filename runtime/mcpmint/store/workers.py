@@ -13,22 +13,15 @@ if TYPE_CHECKING:
 
 def why_one_worker(server: Server) -> str | None:
     """What several workers would lose, and how to keep it. None if nothing would be lost."""
-    asking = _may_ask(server)
-    needs = []
-    if isinstance(server.store.backend, MemoryBackend) and (state := _state(server, asking)):
-        needs.append(
+    if isinstance(server.store.backend, MemoryBackend) and (state := _state(server)):
+        return (
             f"each worker would keep to itself its {'; its '.join(state)}. "
-            "Set MCPMINT_STORE (or store=) to a Redis or Valkey URL"
+            "Set MCPMINT_STORE (or store=) to a Redis or Valkey URL."
         )
-    if asking and not server.parking.secrets and newest(server.revisions, handshake=False):
-        needs.append(
-            "a requestState that one worker issues would be refused by the others. "
-            "Set MCPMINT_SECRET (or secret=) to the output of `openssl rand -hex 32`"
-        )
-    return ". Also, ".join(needs) + "." if needs else None
+    return None
 
 
-def _state(server: Server, asking: str | None) -> list[str]:
+def _state(server: Server) -> list[str]:
     state = []
     if handshake := newest(server.revisions, handshake=True):
         state.append(f"sessions (revision {handshake.name} has them)")
@@ -36,7 +29,7 @@ def _state(server: Server, asking: str | None) -> list[str]:
         state.append("tasks")
     if server.catalog.resources.used or server.catalog.templates.used:
         state.append("resource updates")
-    if asking:
+    if asking := _may_ask(server):
         state.append(f"calls that wait for an answer ({asking} may ask for one)")
     return state
 

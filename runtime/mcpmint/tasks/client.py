@@ -102,7 +102,7 @@ class ClientTasks:
         request = partial(self._request, meta_of(call.params))
         # The client's own `timeout` is for each request: a task that answers polls is not silent.
         timeout = call.options.get("timeout")
-        default = client.max_timeout and call.options.get("timeout", 1) and max(timeout or 0, client.max_timeout)
+        default = client.task_timeout and call.options.get("timeout", 1) and max(timeout or 0, client.task_timeout)
         self._followed[task_id] = request
         try:
             follower = Follower(client, task_id, request, on_progress)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Final
 
 from mcpmint.shaping import shape_error, shaper, tool_shaper
-from mcpmint.wire import with_meta
+from mcpmint.wire import META_RELATED, with_meta
 from mcpmint_types.ext_tasks import EXTENSION
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ STATUS: Final = "notifications/tasks/status"
 FILTER: Final = "taskIds"
 CORE_CAPABILITY: Final = "tasks.requests.tools.call"
 
-META_RELATED: Final = "io.modelcontextprotocol/related-task"
 META_PROGRESS: Final = "mcpmint/progress"
 """The extension has no progress notifications, so the latest progress goes with the task's state."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from mcpmint.store import StoreError
 from mcpmint.tasks import dialects
 from mcpmint.tasks.dialects import CALL, CANCEL, CHANGED, ENDED, GET, LIST, RESULT, UPDATE, is_core, related, summary
 from mcpmint.tasks.questions import Questions
-from mcpmint.tasks.records import ending, not_found
+from mcpmint.tasks.records import audit, ending, not_found
 from mcpmint.tasks.tools import TaskTool
 from mcpmint_types import METHODS
 from mcpmint_types.ext_tasks import EXTENSION
@@ -39,8 +40,7 @@ def lister(ctx: Context) -> str | None:
         return f"principal {ctx.principal.key}"
     if not is_core(ctx.terms.revision):
         return None
-    # Over HTTP a session's requests may come to any replica.
-    return f"session {ctx.headers.get('mcp-session-id') or ctx.session.key}"
+    return f"session {ctx.session.key}"
 
 
 class Methods:
@@ -67,10 +67,14 @@ class Methods:
     async def _own(self, ctx: Context, task_id: str) -> Json:
         """Another principal's task reads as one that does not exist."""
         record, principal = await self._tasks.records.read(task_id), ctx.principal
-        if record is None or record["principal"] != (principal and principal.key):
+        if record is None:
+            raise not_found()
+        if record["principal"] != (key := principal and principal.key):
+            audit(record, f"was kept from {key}", logging.WARNING)
             raise not_found()
         if principal is not None and not principal.scopes.issuperset(record["scopes"]):
             raise InsufficientScope(record["scopes"])
+        audit(record, f"was read for {ctx.method}", logging.DEBUG)
         return record
 
     async def _details(self, ctx: Context, record: Json) -> Json:

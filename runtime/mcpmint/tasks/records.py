@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mcpmint.server.app import Server
     from mcpmint.wire import Json
 
-log = logging.getLogger("mcpmint")
+log = logging.getLogger("mcpmint.tasks")
 
 CHANGE = "task"
 ID = re.compile(r"[0-9a-f]{40}")
@@ -35,6 +35,11 @@ LOST = {"code": INTERNAL_ERROR, "message": "The server that ran this task is gon
 
 def not_found() -> InvalidParams:
     return InvalidParams("Task not found: it never existed, or it has expired")
+
+
+def audit(record: Json, event: str, level: int = logging.INFO) -> None:
+    """The whole id would be a key to the task."""
+    log.log(level, "Task %.8s (tool %s, principal %s) %s", record["id"], record["tool"], record["principal"], event)
 
 
 def ending(status: str, **fields: object) -> Json:
@@ -64,15 +69,19 @@ class Records:
         """`fields` has `ttl`, the longest that the task may run, and `keep`, how long its outcome stays after that."""
         now, task_id, lifetime = time.time(), secrets.token_hex(20), fields["ttl"] + fields["keep"]
         record = {**fields, "id": task_id, "replica": await self._replica.join(), "created": now, "updated": now}
-        record |= {**asking({}), "answers": {}, "version": 0}
-        if lister is not None:
-            await self._store.enlist(_index(lister), f"{round(now * 1e6):016}-{task_id}", lifetime)
+        record |= {**asking({}), "answers": {}, "version": 0, "list": lister and _index(lister)}
+        await self._enlist(record, lifetime)
         try:
             await self._store.put(f"task:{task_id}", record, lifetime)
         except asyncio.CancelledError:
             self._replica.spawn(self._discard(task_id))  # it may have been written, and nothing will ever end it
             raise
+        audit(record, "began")
         return record
+
+    async def _enlist(self, record: Json, ttl: float) -> None:
+        if record["list"] is not None:
+            await self._store.enlist(record["list"], f"{round(record['created'] * 1e6):016}-{record['id']}", ttl)
 
     async def _discard(self, task_id: str) -> None:
         with contextlib.suppress(StoreError):
@@ -82,7 +91,7 @@ class Records:
         record = await self._store.get(f"task:{task_id}") if ID.fullmatch(task_id) else None
         if record is None or record["status"] in ENDED or await self._replica.alive(record["replica"]):
             return record
-        log.warning("A task of the tool %s has failed: the replica that ran it is gone", record["tool"])
+        audit(record, "has lost its replica", logging.WARNING)
         return await self.end(record, failure(LOST))
 
     async def change(self, task_id: str, fields: Callable[[Json], Json], ttl: float | None = None) -> Json | None:
@@ -99,6 +108,10 @@ class Records:
         record = await self._store.update(f"task:{task_id}", apply, ttl)
         if written is not None:
             self._replica.post(None, CHANGE, {"id": task_id})
+            if record is not None and record["status"] in ENDED:
+                audit(record, f"ended as {record['status']}")
+                with contextlib.suppress(StoreError):  # its place in the list then merely outlasts it
+                    await self._enlist(record, record["keep"])
         return record
 
     async def end(self, record: Json, fields: Json) -> Json | None:

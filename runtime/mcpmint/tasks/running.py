@@ -30,7 +30,7 @@ class RunningTask:
         assert ctx.request.task is not None
         self.id: str = record["id"]
         self.handler: asyncio.Task[Any] = ctx.request.task
-        self.result_bytes = 0
+        self.outcome_bytes = 0
         self._session, self._revision = ctx.session, ctx.terms.revision
         self._records, self._record, self._schema = records, record, schema
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
@@ -79,10 +79,10 @@ class RunningTask:
         try:
             if isinstance(outcome, BaseException):
                 error = public_error(outcome, CALL).to_wire()
-                encode(error)
+                self.outcome_bytes = len(encode(error))
                 self._ending = failure(error)
             else:
-                self.result_bytes = len(encode(outcome))
+                self.outcome_bytes = len(encode(outcome))
                 self._result = {"result": outcome, "schema": self._schema}
                 self._ending = ending("completed", isError=bool(outcome.get("isError")), message=None)
         except ValueError as unsendable:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from mcpmint.capabilities import declare
 from mcpmint.errors import InvalidParams, McpError
+from mcpmint.server.parking import ParkedCall
 from mcpmint.tasks.dialects import CANCEL, CORE_CAPABILITY, LIST, creation, is_core
 from mcpmint.tasks.methods import Methods, lister
 from mcpmint.tasks.records import Records
@@ -75,7 +76,8 @@ class Tasks:
         request.reply(ctx.shaped(creation(record, ctx.terms.revision)))
         request.task = None  # from here on, the end of the request or of its connection is not the handler's
         request.peer.jobs.release(request)
-        self._server.parking.calls.discard(ctx.parked)
+        if isinstance(ctx.parked, ParkedCall):
+            self._server.parking.release(ctx.parked)
         ctx.parked = ctx.task = task
         await asyncio.sleep(0)  # the reply goes out before the work begins
 
@@ -92,7 +94,7 @@ class Tasks:
                 keeper.cancel()
 
     def _ended(self, keeper: asyncio.Task[None], fields: Json) -> None:
-        self._room.leave(fields["principal"], fields["keep"], self._keepers.pop(keeper).result_bytes)
+        self._room.leave(fields["principal"], fields["keep"], self._keepers.pop(keeper).outcome_bytes)
 
 
 def _fields(ctx: Context, tool: TaskTool) -> Json:

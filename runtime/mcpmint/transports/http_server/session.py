@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     import asyncio
     from collections.abc import Iterator
 
+    from mcpmint.filters import Topic
     from mcpmint.inbound import Incoming
     from mcpmint.runner import Runner
     from mcpmint.server.app import Server
-    from mcpmint.server.changes import Topic
     from mcpmint.transports.http_server.streams import Call, Resumed
     from mcpmint.wire import Json, RequestId
 
@@ -69,7 +69,7 @@ class HttpSession(ServerSession):
     def __init__(self, server: Server, runner: Runner, session_id: str, anchor: str | None, *, held: bool) -> None:
         self.standalone = Standalone(self, held)
         super().__init__(server, self.standalone, runner)
-        self.id = session_id
+        self.id = self._key = session_id
         self.anchor = anchor
         """On the HTTP+SSE transport, the replica that has the session's one stream."""
         self.calls: dict[str, Call] = {}
