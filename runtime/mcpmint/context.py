@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, overload
 
@@ -156,6 +157,7 @@ class Context:
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """Report progress, if the client asked for it. A value that is no more than the last is not sent."""
         await self.report({"progress": progress, "total": total, "message": message})
+        await asyncio.sleep(0)  # in a loop that waits for nothing else, it would not go out, nor a cancellation come in
 
     async def report(self, params: Any) -> None:
         """`progress`, given a whole notification's params, such as those of a call to a further server."""
@@ -178,6 +180,7 @@ class Context:
         rank, wanted = severity(level), self.terms.log_level
         if wanted is not None and rank >= severity(wanted) and LOG in self.terms.revision.methods:
             await self.notify(LOG, {"level": level, "data": data, "logger": logger})
+            await asyncio.sleep(0)
 
     async def debug(self, data: Any) -> None:
         await self.log("debug", data)
