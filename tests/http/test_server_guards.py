@@ -217,6 +217,27 @@ async def test_headers_without_end_are_refused(start):
                 await asyncio.sleep(0)
 
 
+@pytest.mark.parametrize("with_the_head", [0, 10, 1000])
+async def test_an_offer_of_http2_is_declined_and_the_body_still_read(with_the_head):
+    body = json.dumps(initialize()).encode()
+    head = b"POST /mcp HTTP/1.1\r\nhost: localhost\r\nconnection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\n"
+    head += b"content-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(body)
+    async with serving(shop()) as wire:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(wire.url).port)
+        with contextlib.closing(writer):
+            for _ in range(2):
+                writer.write(head + body[:with_the_head])
+                await wire.alone(call("echo"))
+                writer.write(body[with_the_head:])
+                assert b" 200 " in await reader.readuntil(b"\r\n\r\n")
+                await reader.readuntil(b"serverInfo")
+
+
+async def test_a_body_from_a_file_with_a_byte_order_mark():
+    async with serving(shop()) as wire:
+        assert (await wire.post(json.dumps(initialize()).encode("utf-8-sig") + b"\r\n")).status == 200
+
+
 # Authorization
 
 

@@ -184,13 +184,14 @@ async def test_a_reply_that_is_no_longer_kept_is_an_error(store):
         assert reply["id"] == message["id"] and "not run again" in reply["error"]["message"]
 
 
-async def test_one_sessions_event_ids_give_another_nothing(pair):
-    (here, _), (_, other) = await pair.session(), await pair.session()
-    stream = await here.post(call("wait", hangs_up=True))
-    await stream.rest()
-    assert ["error" in item for item in await (await other.get(after=stream.parser.last_id)).rest()] == [True]
-    assert (await other.get(after="nonsense")).status == 400
-    assert await (await other.get(after="a-1.1.AAAA")).rest() == []
+async def test_one_sessions_event_ids_give_another_nothing(store):
+    async with pair_on(store, lease=2.0) as pair:  # a replica that never was is looked for for a part of that
+        (here, _), (_, other) = await pair.session(), await pair.session()
+        stream = await here.post(call("wait", hangs_up=True))
+        await stream.rest()
+        assert ["error" in item for item in await (await other.get(after=stream.parser.last_id)).rest()] == [True]
+        assert (await other.get(after="nonsense")).status == 400
+        assert await (await other.get(after="a-1.1.AAAA")).rest() == []
 
 
 async def test_the_old_transport(pair):

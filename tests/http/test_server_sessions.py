@@ -30,6 +30,7 @@ async def test_what_a_session_request_needs(one):
         assert (await session.but(mcp_protocol_version=version).post(request("ping"))).status == status
     assert (await session.send("GET", {"accept": "application/json"})).status == 406
     assert (await session.post({"id": 1})).status == 400
+    assert (await session.post({**notification("notifications/x"), "params": []})).status == 400
     unknown_method = await session.post(request("no/such"))
     assert (unknown_method.status, (await unknown_method.error())["code"]) == (200, -32601)
     assert "already" in (await session.result(initialize()))["error"]["message"]

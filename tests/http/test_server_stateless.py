@@ -259,3 +259,21 @@ async def test_a_thousand_clients_that_disconnect_mid_call_leave_no_task(wire, s
     assert (
         sum(type(item).__name__ == "Outlet" and item._request.limits is server.limits for item in gc.get_objects()) == 0
     )
+
+
+async def test_the_method_has_no_base64_form():
+    async with serving(shop()) as wire:
+        assert (await wire.alone(call("echo"), {"mcp-method": "=?base64?dG9vbHMvY2FsbA==?="})).status == 400
+
+
+@pytest.mark.parametrize("accept", ["application/json", "application/json, text/event-stream"])
+async def test_a_loop_that_only_reports_progress_leaves_the_server_free_and_can_be_cancelled(accept):
+    server = shop()
+    async with serving(server) as wire:
+        posted = asyncio.create_task(wire.alone(call("count", to=20_000), {"accept": accept}))
+        await until(lambda: server.seen)
+        assert (await wire.alone(request("tools/list"))).status == 200
+        posted.result().close() if posted.done() else posted.cancel()
+        life = await wire.app.start()
+        await until(lambda: not life.stateless.peers)
+        assert len(server.seen) < 20_000

@@ -9,7 +9,7 @@ import traceback
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from mcpmint.errors import McpError
+from mcpmint.errors import InvalidParams, McpError
 from mcpmint.peer import INITIALIZE
 from mcpmint.principal import Principal
 from mcpmint.store import StoreError
@@ -169,6 +169,8 @@ class HttpApp:
 
     def _post(self, request: Request, life: Life) -> Awaitable[None]:
         message, headers = request.message, request.headers
+        if type(message) is dict and "id" not in message and not isinstance(message.get("params"), dict | None):
+            raise Refused(400, InvalidParams("params must be an object"))  # a peer can only ignore it
         named = meta_of(params_of(message)).get(META_PROTOCOL_VERSION)
         has_terms = named is not None and not (type(named) is str and named in self._handshakes)
         if (session_id := old_session_id(request)) is not None:

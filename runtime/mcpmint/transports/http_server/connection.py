@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
+from httptools import HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 1024 * 1024
@@ -13,6 +15,7 @@ class Connection(HttpToolsProtocol):
     """uvicorn waits without end for a request's head, takes any size of it, and closes only once all was read."""
 
     _head_bytes = 0
+    _declined_at: int | None = None
     _standing: object = None
     """The last request and the unsent bytes at the last check, if no request was being served then."""
 
@@ -28,7 +31,10 @@ class Connection(HttpToolsProtocol):
         self._head_bytes += len(data)
         before = self.cycle
         super().data_received(data)
-        if self.cycle is not before:
+        if self._declined_at is not None:
+            rest, self._declined_at = data[self._declined_at :], None
+            self.data_received(self._head_without_upgrade() + rest)
+        elif self.cycle is not before:
             self._head_bytes = 0
         elif self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES} bytes.")
@@ -36,6 +42,22 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    # Java's client and `curl --http2` offer an upgrade with a POST, whose body the parser then skips. So it is
+    # declined, and the request is read again without the offer.
+
+    def _should_upgrade(self) -> bool:
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def handle_websocket_upgrade(self) -> None:
+        upgrade = sys.exception()
+        assert upgrade is not None
+        self._declined_at = upgrade.args[0]
+        self.parser = HttpRequestParser(self)
+
+    def _head_without_upgrade(self) -> bytes:
+        start = b"%b %b HTTP/%b\r\n" % (self.scope["method"].encode(), self.url, self.scope["http_version"].encode())
+        return start + b"".join(b"%b: %b\r\n" % pair for pair in self.headers if pair[0] != b"upgrade") + b"\r\n"
 
     def _check(self) -> None:
         """Drop a connection that has not moved since the last check. While a request is served, the app has the say."""

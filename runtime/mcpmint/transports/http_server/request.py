@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from codecs import BOM_UTF8
 from contextvars import copy_context
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -91,6 +92,8 @@ class Request:
                     await finish(reading, awaited, copy_context())
             except TimeoutError:
                 raise Refused(408, f"The body took over {limits.transfer:g} s (limits.transfer)", CLOSE) from None
+        if body.startswith(BOM_UTF8):
+            del body[: len(BOM_UTF8)]
         try:
             self.message = parse(body)
         except McpError as error:

@@ -8,7 +8,7 @@ from mcpmint.errors import InvalidParams, McpError
 from mcpmint.filters import LISTEN
 from mcpmint.inbound import Jobs
 from mcpmint.server.session import ServerSession
-from mcpmint.transports.headers import EVENT_STREAM, VERSION, agrees, mirrored, mismatch
+from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
 from mcpmint.transports.http_server.exchange import Exchange
 from mcpmint.transports.http_server.request import Refused, is_request, params_of
 from mcpmint.wire import meta_of
@@ -100,7 +100,8 @@ class Stateless:
             tool = params.get("name") if method == "tools/call" else None
             header_params = self.server.header_params(tool) if type(tool) is str else {}
             for name, value in mirrored(self.server.table, method, params, header_params):
-                if not agrees(headers.get(name), value):
+                # The method has no base64 form, behind which it could pass a gateway unseen.
+                if not (headers.get(name, "").strip() == value if name == METHOD else agrees(headers.get(name), value)):
                     raise Refused(400, mismatch(name, headers))
 
 
