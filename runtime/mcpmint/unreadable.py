@@ -3,16 +3,17 @@
 import json
 import re
 
-from mcpmint.wire import RequestId
+from mcpmint.errors import McpError
+from mcpmint.wire import RequestId, is_request_id, parse
 
 EDGE = 512
 """Bytes that are looked at, at each end of a frame."""
 
 # Before the first nested value and after the last, all members are the envelope's own.
-_OPENING = re.compile(rb"\s*\{([^{\[]*)")
-_CLOSING = re.compile(rb"[^}\]]*\}\s*$")
-_ID = re.compile(rb'(?<!\\)"id"\s*:\s*(?:(-?\d{1,20})|"([ !#-\[\]-~]*)")\s*[,}]')
-_OUTCOME = re.compile(rb'(?<!\\)"(?:result|error)"\s*:')
+_STRING = rb'"(?:[^"\\]|\\.)*+"'
+_MEMBER = re.compile(rb"\s*(%b)\s*:\s*(%b|[-+.\w]+)\s*" % (_STRING, _STRING))
+_OPENING = re.compile(rb"\s*\{(?P<members>(?:%b[,}])*)\s*(?P<next>%b|)" % (_MEMBER.pattern, _STRING))
+_CLOSING = re.compile(rb"(?:,%b)+\}\s*$" % _MEMBER.pattern)
 
 
 def skim(head: bytes, tail: bytes) -> tuple[RequestId | None, bool]:
@@ -20,9 +21,13 @@ def skim(head: bytes, tail: bytes) -> tuple[RequestId | None, bool]:
     opening, closing = _OPENING.match(head), _CLOSING.search(tail)
     if opening is None:
         return None, False
-    found = _ID.search(opening[1]) or (closing and _ID.search(closing[0]))
-    request_id = None if not found else int(found[1]) if found[1] else found[2].decode()
-    return request_id, _OUTCOME.search(opening[1]) is not None
+    members = dict(_MEMBER.findall((closing[0] if closing else b"") + opening["members"]))
+    is_response = not {b'"result"', b'"error"'}.isdisjoint([*members, opening["next"]])
+    try:
+        request_id = parse(members.get(b'"id"', b"null"))
+    except McpError:
+        request_id = None
+    return request_id if is_request_id(request_id) else None, is_response
 
 
 def is_grammatical(frame: bytes) -> bool:

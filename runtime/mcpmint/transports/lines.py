@@ -36,8 +36,8 @@ class LineSplitter:
             if self._size or len(line) > self._limit:
                 self._hold(line)
                 self._finish()
-            elif line and not line.isspace():
-                self._on_line(line.removeprefix(BOM))
+            elif (line := line.removeprefix(BOM)) and not line.isspace():
+                self._on_line(line)
         if rest:
             self._hold(rest)
 
@@ -45,15 +45,16 @@ class LineSplitter:
         parts, size = self._parts, self._size
         self._parts, self._size = [], 0
         if size > self._limit:
-            self._on_oversize(*parts)
-        elif (line := b"".join(parts)) and not line.isspace():
-            self._on_line(line.removeprefix(BOM))
+            self._on_oversize(parts[0].removeprefix(BOM), parts[1])
+        elif (line := b"".join(parts).removeprefix(BOM)) and not line.isspace():
+            self._on_line(line)
 
     def _hold(self, part: bytes) -> None:
         was_oversize = self._size > self._limit
         self._size += len(part)
         if was_oversize:
-            self._parts[1] = (self._parts[1] + part[-EDGE:])[-EDGE:]
+            head, tail = self._parts
+            self._parts = [(head + part[:EDGE])[:EDGE], (tail + part[-EDGE:])[-EDGE:]]
             return
         self._parts.append(part)
         if self._size > self._limit:
