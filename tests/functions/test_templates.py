@@ -42,6 +42,10 @@ from mcpmint.functions.templates import MAX_URI_LENGTH
         ("x://{w:1}/{w}", "x://c/cat", {"w": "cat"}),
         ("x://{w:1}/{w}", "x://d/cat", None),
         ("x://{w:2}", "x://cat", None),
+        ("x://{w:2}-{rest}", "x://%C3%A9b-c-d", {"w": "éb", "rest": "c-d"}),
+        ("x://{id}{;a,b}", "x://7;a=1;b=2", {"id": "7", "a": "1", "b": "2"}),
+        ("x://{id}/r{;a}", "x://7;8/r", {"id": "7;8"}),
+        ("x://r{.a,b}", "x://r.tar.gz.sig", {"a": "tar", "b": "gz.sig"}),
     ],
 )
 def test_match(template, uri, values):

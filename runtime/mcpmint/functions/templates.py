@@ -17,6 +17,8 @@ _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _VARIABLE = re.compile(r"(\w+(?:\.\w+)*)(?::([1-9]\d{0,3})|(\*))?", re.ASCII)
 _OPERATORS = tuple("+#./;?&")
 _NAMED = ("?", "&", ";")
+_PARAMETERS_FOLLOW = re.compile(r"(?:\{[^}]*\}|[^/{])*?\{;")
+_CHARACTER = rb"(?:%[C-Fc-f].(?:%[89ABab].)*|%[0-7].|.)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,7 @@ def _parse(text: str) -> list[str | Slot]:
             in_query = in_query or "?" in piece
             continue
         variables = _variables(piece, text)
-        later = "".join(pieces[index + 1 :])
+        later = _EXPRESSION.split(text, maxsplit=index // 2 + 1)[-1]
         in_query = in_query or variables[0].operator == "?"
         for slot in _slots(variables, in_query, later):
             last = parts[-1] if parts else None
@@ -129,13 +131,17 @@ def _slots(variables: tuple[Variable, ...], in_query: bool, later: str) -> list[
     stops = "".join(mark for mark in "?#" if mark in later) if operator in ("+", "#") else "/?#"
     if in_query and operator != "#":
         stops += "&"
+    if _PARAMETERS_FOLLOW.match(later):
+        stops += ";"
     slots = []
     for index, variable in enumerate(variables):
         lead = separator if index else operator.strip("+")
         if variable.explode:
             own_stops = stops.replace(separator, "")
+        elif len(variables) == 1 or (variable is variables[-1] and operator in ("+", "#", ".")):
+            own_stops = stops  # these leave their separator unencoded, so the last value may hold it
         else:
-            own_stops = stops + separator if len(variables) > 1 else stops
+            own_stops = stops + separator
         slots.append(Slot((variable,), lead, own_stops, separator))
     return slots
 
@@ -180,6 +186,10 @@ def _split(parts: list[str | Slot], uri: bytes) -> list[tuple[Slot, str]] | None
             left -= len(part.lead)
             ahead = (1 << left) - 1
             reach = ahead & -(1 << (stops & ahead).bit_length())
+            if (most := part.variables[0].max_length) and not part.variables[0].named:
+                rest = re.sub(b"^%b{1,%d}" % (_CHARACTER, most), b"", uri[size - left :], flags=re.DOTALL)
+                if not ends & (reach := reach & -(1 << len(rest))):
+                    return None
             # The longest value, but one that leaves an optional neighbour its share: `{name}{.ext}`.
             choices = preferred & reach or ends & reach
             end = (choices & -choices).bit_length() - 1
