@@ -127,7 +127,7 @@ def test_help_has_an_example(name):
     assert f"  mcpmint {name}" in CliRunner().invoke(main, [name, "--help"]).stdout.partition("Example")[2]
 
 
-@pytest.mark.parametrize("name", ["run", "inspect", "call", "check"])
+@pytest.mark.parametrize("name", ["run", "inspect", "call", "check", "bridge"])
 def test_help_loads_nothing_heavy(name):
     imported = run(name, "--help", PYTHONPROFILEIMPORTTIME="1").stderr.split()
     assert "click" in imported and not {"pydantic", "aiohttp", "asyncio", "rich", "jsonschema"}.intersection(imported)

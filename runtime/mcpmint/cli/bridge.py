@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.bridge import Bridge
 from mcpmint.cli import BadCall
 from mcpmint.cli.run import free_port
 from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, Reach, recorder_for, talk, target_options
 from mcpmint.cli.terminal import note, show_warnings
-from mcpmint.client.app import Client
-from mcpmint.transcripts.recorder import Recorder
-from mcpmint.transports.child import Stdio
+
+if TYPE_CHECKING:
+    from mcpmint.client.app import Client
+    from mcpmint.transcripts.recorder import Recorder
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 OWN_SECRETS = (TOKEN_VARIABLE, "MCPMINT_SECRET")
@@ -59,6 +59,8 @@ def command(
       mcpmint bridge https://mcp.example.com/mcp
       mcpmint bridge --http 8000 --record talk.jsonl server.py
     """
+    from mcpmint.bridge import Bridge
+
     given = {name: value for name, value in http_options.items() if value}
     if given and port is None:
         flags = [option.opts[0] for option in click.get_current_context().command.params if option.name in given]
@@ -84,6 +86,8 @@ def command(
 
 
 def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, *, inherit: bool) -> Client:
+    from mcpmint.transports.child import Stdio
+
     client = reach.client(target)
     client.recorder = recorder
     if inherit and isinstance(client.transport, Stdio):
