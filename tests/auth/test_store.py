@@ -171,6 +171,7 @@ async def test_the_environment_completes_a_preregistered_client(issuer, resource
     [("REDIRECT_URI", "http://app.example/cb"), ("ISSUER", "sso.example"), ("CLIENT_SECRET", "needs its issuer")],
 )
 async def test_a_wrong_login_variable_is_one_message(resource, name, value):
+    resource.pages["/mcp"] = 500  # so that a command which goes ahead opens no browser
     # Its own client id, as the command keeps one login per id for the life of the process.
     arguments = ["inspect", resource.mcp, "--client-id", name]
     result = await asyncio.to_thread(CliRunner().invoke, main, arguments, env={f"MCPMINT_{name}": value})

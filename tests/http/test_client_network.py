@@ -110,7 +110,7 @@ async def test_a_stateless_server_is_sent_no_response(caplog):
         async with Client(mock.url) as client:
             for _ in range(2):
                 assert text_of(await client.call_tool("t")) == "done"
-        assert not mock.all("answer") and "never retrieved" not in caplog.text
+        assert not mock.all("answer") and "may not send requests" in caplog.text
 
 
 async def echo(seen):

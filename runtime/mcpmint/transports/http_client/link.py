@@ -92,11 +92,12 @@ class Link(Channel):
         if method == INITIALIZED and self.peer.agreement is None:
             self._confirmation = message, frame
             return
-        if method == CANCELLED and (call := self._calls.pop(message.get("params", {}).get("requestId"), None)):
-            call.cancel()
-        if method in (None, CANCELLED):
+        if method == CANCELLED:
+            if call := self._calls.pop(message.get("params", {}).get("requestId"), None):
+                call.cancel()
             if not self.peer.revision.handshake:
-                return  # there, closing the stream cancels, and a client never sends a response
+                return  # closing the stream says it
+        if method in (None, CANCELLED):
             task = self._start(self._insist(message, frame, method == CANCELLED))
         else:
             task = self._last_notification = self._start(self._notify(message, frame))
