@@ -46,7 +46,7 @@ async def test_a_tools_error_is_completed_in_the_extension_and_failed_in_the_cor
     async with raw(server, era) as client:
         state = await reaches(client, await start(client, "fail", how="tool"), "failed" if era == CORE else "completed")
         result = await client.send("tasks/result", {"taskId": state["taskId"]}) if era == CORE else state["result"]
-    assert result["isError"] is True
+    assert result["isError"] is True and state["statusMessage"] == "No"
     assert result["_meta"].get(RELATED) == ({"taskId": state["taskId"]} if era == CORE else None)
 
 

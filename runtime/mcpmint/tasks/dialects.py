@@ -52,7 +52,7 @@ def summary(record: Json, revision: Revision) -> Json:
     if not is_core(revision):
         times = {RENAMED[key]: value for key, value in times.items()}
     elif record.get("isError"):
-        status, message = "failed", "The tool reported an error"
+        status = "failed"
     task = {
         "taskId": record["id"],
         "status": status,

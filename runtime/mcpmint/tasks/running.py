@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 REPORT_SECONDS = 0.1
 """Status messages and progress are written at most this often."""
+MAX_COMPLAINT = 1000
 
 
 class RunningTask:
@@ -84,7 +85,8 @@ class RunningTask:
             else:
                 self.outcome_bytes = len(encode(outcome))
                 self._result = {"result": outcome, "schema": self._schema}
-                self._ending = ending("completed", isError=bool(outcome.get("isError")), message=None)
+                failed = bool(outcome.get("isError"))
+                self._ending = ending("completed", isError=failed, message=_complaint(outcome) if failed else None)
         except ValueError as unsendable:
             self.end(unsendable)
         self._changed.set()
@@ -146,3 +148,9 @@ class RunningTask:
     def _report_due(self) -> None:
         self._report_timer = None
         self._changed.set()
+
+
+def _complaint(result: Json) -> str:
+    """For the status message: some clients never fetch the result of a task that has failed."""
+    texts = [block["text"] for block in result.get("content", ()) if block.get("type") == "text"]
+    return "\n".join(texts)[:MAX_COMPLAINT] or "The tool reported an error"
