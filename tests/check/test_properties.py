@@ -1,5 +1,6 @@
 """The verdict on a message is jsonschema's against the distilled schema, and no input makes the check fail."""
 
+import io
 import json
 import random
 
@@ -7,6 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import mcpmint
+from mcpmint.transcripts import reader
 from mcpmint.transcripts.models import models_of
 from mcpmint.transcripts.nodes import has_fault
 from mcpmint.transcripts.report import RULES
@@ -15,21 +17,9 @@ from mcpmint_codegen.spec import ref
 from mcpmint_types import REVISIONS
 from tests.check.talk import DONE, discovery, handshake, result, stateless
 from tests.check.test_rules import CLEAN, TRIPS
-from tests.drift.agreement import WRONG, cases
+from tests.drift.agreement import cases
+from tests.fuzzing import damaged, generators, mutated
 from tests.shaping.samples import SPECS, sample
-
-
-def mutated(value, rng):
-    """One part, at any depth, is dropped or replaced; by null more often than by anything else."""
-    if isinstance(value, dict) and value and rng.random() < 0.9:
-        key = rng.choice(list(value))
-        if rng.random() < 0.2:
-            return {k: v for k, v in value.items() if k != key}
-        return value | {key: mutated(value[key], rng)}
-    if isinstance(value, list) and value and rng.random() < 0.9:
-        index = rng.randrange(len(value))
-        return [*value[:index], mutated(value[index], rng), *value[index + 1 :]]
-    return None if rng.random() < 0.3 else rng.choice(WRONG)
 
 
 def judge_of(spec):
@@ -62,11 +52,11 @@ def test_whole_messages_agree_with_jsonschema(source):
     for row in (row for row in spec.methods.values() if not row.embedded and row.name != "initialize"):
         for _ in range(12):
             call = sample(spec, ref(row.message), rng) | ({"id": 77} if row.kind == "request" else {})
-            changed = call | {"params": mutated(call.get("params", {}), rng)}
+            changed = call | {"params": mutated(rng, call.get("params", {}))}
             verdicts.append(is_valid(row.message, changed))
             assert breaks_schema([*opening, changed], len(opening) + 1) != verdicts[-1], changed
             if row.result:
-                body = mutated(sample(spec, ref(row.result), rng), rng)
+                body = mutated(rng, sample(spec, ref(row.result), rng))
                 if isinstance(body, dict) and isinstance(body.get("resultType"), str):
                     body |= DONE
                 asked = call if spec.traits.handshake else stateless(77, row.name)
@@ -78,17 +68,34 @@ def test_whole_messages_agree_with_jsonschema(source):
     assert 0.1 < sum(verdicts) / len(verdicts) < 0.9
 
 
-def test_no_conversation_makes_the_check_itself_fail():
-    rng = random.Random(3)
+def muddled(rng):
+    """Two conversations run together, then reordered, cut, labelled at random and altered."""
     talks = [*CLEAN.values(), *(messages for *_, messages in TRIPS)]
-    for _ in range(3000):
-        messages = [*rng.choice(talks), *rng.choice(talks)[2:]]
-        for _ in range(rng.randrange(1, 5)):
-            messages = (
-                mutated(messages, random.Random(rng.random()))
-                if rng.random() < 0.8
-                else rng.sample(messages, len(messages))
-            )
-            messages = messages if isinstance(messages, list) else rng.choice(talks)
-        report = mcpmint.check(messages, revision=rng.choice([None, None, *REVISIONS]))
-        assert {finding["rule"] for finding in json.loads(json.dumps(report.to_json()))["findings"]} <= set(RULES)
+    messages = [*rng.choice(talks), *rng.choice(talks)[rng.randrange(4) :]]
+    if rng.random() < 0.3:
+        messages = rng.sample(messages, rng.randint(1, len(messages)))
+    if rng.random() < 0.3:
+        directions, names = [None, "in", "out", "client", "server"], [None, None, "", "a"]
+        messages = [{"dir": rng.choice(directions), "session": rng.choice(names), "msg": item} for item in messages]
+    return [mutated(rng, message) if rng.random() < 0.15 else message for message in messages]
+
+
+def test_no_input_makes_the_check_itself_fail():
+    for rng in generators(1500):
+        messages, indent = muddled(rng), rng.choice([None, None, 1])
+        values = [messages] if rng.random() < 0.3 else messages
+        data = "\n".join(json.dumps(value, indent=indent) for value in values).encode()
+        for _ in range(rng.choice([0, 0, 1, 3])):
+            data = damaged(rng, data)
+        report = mcpmint.check(io.BytesIO(data), revision=rng.choice([None, None, *REVISIONS]))
+        for finding in json.loads(json.dumps(report.to_json()))["findings"]:
+            assert finding["rule"] in RULES and 1 <= finding["line"] <= data.count(b"\n") + 1
+
+
+def test_every_value_is_read_wherever_a_chunk_ends(monkeypatch):
+    for rng in generators(200):
+        monkeypatch.setattr(reader, "CHUNK", rng.randint(1, 50))
+        messages = [{"jsonrpc": "2.0", "params": item} for item in muddled(rng)]
+        values, indent = [messages] if rng.random() < 0.5 else messages, rng.choice([None, 1])
+        text = "\r\n".join(json.dumps(value, indent=indent, ensure_ascii=False) for value in values)
+        assert [entry.message for entry in reader.read(io.BytesIO(text.encode()))] == messages

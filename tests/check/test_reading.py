@@ -40,6 +40,12 @@ FORMS = {
     "to": labelled("direction", "to_server", "to_client", "payload"),
     "relative": labelled("direction", "out", "in"),
     "as text": labelled("direction", "recv", "send", "data", json.dumps),
+    "a side's view": labelled("direction", "server_recv", "server_send"),
+    "any key": labelled("role", "client", "server", "body"),
+    "no direction": labelled("source", "proxy", "proxy", "raw", json.dumps),
+    "under its sender": lines({sender: message} for sender, message in zip(SENDERS, TALK, strict=True)),
+    "in pairs": lines([{"request": TALK[0], "response": TALK[1]}, TALK[2], {"request": TALK[3], "response": TALK[4]}]),
+    "twice": lines({"raw": json.dumps(message), "parsed": message} for message in TALK),
     "inline": lines(message | {"direction": sender} for sender, message in zip(SENDERS, TALK, strict=True)),
 }
 
@@ -66,6 +72,10 @@ def test_a_finding_has_the_line_where_its_message_starts():
 def test_a_line_that_is_not_json_costs_only_itself(junk, at):
     report = check(lines(TALK[:at]) + junk + "\n" + lines(TALK[at:]))
     assert [(f.line, f.rule) for f in report.findings] == [(at + 1, "not-json"), (6, "other-revision")]
+
+
+def test_a_prefix_is_named():
+    assert check("--> " + lines(TALK[:1])).findings[0].reason == "not JSON: other text stands before the object"
 
 
 def test_a_banner_in_brackets_is_not_an_array():

@@ -94,6 +94,16 @@ async def test_our_own_traffic_has_no_finding(name, limited):
     assert ("subscriptions/listen" in {row.method for row in bare.traffic}) != revision(name).handshake
 
 
+@pytest.mark.parametrize("name", REVISIONS[-2:])
+@pytest.mark.parametrize("is_bare", [False, True])
+async def test_no_part_of_good_traffic_has_a_fault(name, is_bare):
+    records = [json.loads(line) for line in (await exercise(*shop(), revision=name))[1]]
+    sides = [[record for record in records if record["direction"].startswith(side)] for side in ("client", "server")]
+    for part in (*sides, *(records[start:] for start in range(len(records)))):
+        report = mcpmint.check([record["message"] if is_bare else record for record in part], revision=name)
+        assert {finding.rule for finding in report.findings} <= {"unchecked"}, part[0]
+
+
 OFFICIAL = """
 from mcp.server.mcpserver import Audio, MCPServer
 server = MCPServer("official")

@@ -109,6 +109,15 @@ TRIPS = [
     ("id-reused", 4, "in flight", [*D, NEW_CALL, NEW_CALL, NEW_ANSWER, NEW_ANSWER]),
     ("answered-twice", 6, "id 1", [*H, CALL, ANSWER, ANSWER]),
     ("unknown-id", 6, 'id "1"', [*H, CALL, ANSWER, result("1", TEXT)]),
+    ("unknown-id", 4, "a notification may not be answered", [*handshake(OLD), error(None, -32601)]),
+    ("unknown-id", 4, "a notification may not be answered", [*H, {"jsonrpc": "2.0", "error": error(0, -32601)["error"]}]),
+    ("unknown-id", 3, 'id "7"', [NEW_CALL | {"id": 7}, NEW_ANSWER | {"id": 7}, NEW_ANSWER | {"id": "7"}]),
+    ("reserved-code", 4, "-32050", [*D, NEW_CALL, error(1, -32050)]),
+    ("input-round", 5, "id must differ", [*D, NEW_CALL, ASKS, retry(requestState="s", inputResponses={"q": {"action": "cancel"}})[0] | {"id": 1}, NEW_ANSWER]),
+    ("misspelt-method", 4, '"tools/list"', [*H, request(1, "tool/list"), error(1, -32601)]),
+    ("misspelt-method", 3, '"notifications/initialized"', [*H[:2], {"jsonrpc": "2.0", "method": "initialized"}]),
+    ("misspelt-method", 4, '"notifications/tools/list_changed"', [*H, notice("tools/listChanged")]),
+    ("stray-key", 5, "ping is empty", [*H, PING, result(1, {"pong": True})]),
     ("batch", 4, "empty", [*handshake(BATCHING), []]),
     ("batch", 1, "initialize", [handshake(BATCHING)[:1], *handshake(BATCHING)[1:]]),
     ("batch", 5, "either", [*handshake(BATCHING), CALL, [ANSWER, notice("acme")]]),
@@ -136,7 +145,7 @@ TRIPS = [
     ("ignorable-capability", 4, "tasks.requests.tools.call", [*H, request(1, "tools/call", name="t", task={}), ANSWER]),
     ("unanswered", 4, "without its answer", [*H, CALL]),
     ("unanswered", 5, 'no answer to the question "q"', [*D, NEW_CALL, ASKS, *retry(requestState="s")]),
-    ("unchecked", 2, "only its envelope", [H[1], ANSWER]),
+    ("unchecked", 2, "by its shape alone", [H[1], ANSWER]),
     ("unchecked", 1, '"2099-01-01"', [stateless(1, "tools/list", meta={META_PROTOCOL_VERSION: "2099-01-01"}), error(1, -32022, data={"supported": [], "requested": ""})]),
 ]  # fmt: skip
 
@@ -162,6 +171,10 @@ CLEAN = {
     "a vendor's method and keys": [*H, request(1, "acme/x", a=None), result(1, {"acme": 1}), notice("acme")],
     "an unreadable id": [*handshake(OLD), error(None, -32700)],
     "the client's side alone": [H[0], H[2]],
+    "all requests first": [H[0], H[2], CALL, request(2, "ping"), H[1], ANSWER, result(2, {})],
+    "an implementation's own code": [*D, NEW_CALL, error(1, -32019)],
+    "a session id that comes with the answer": [{"sessionId": "s" if n else None, "message": m} for n, m in enumerate([*H, CALL, ANSWER])],
+    "a session id that comes after the answer": [{"sessionId": "s" if n > 1 else None, "message": m} for n, m in enumerate([*H, CALL, ANSWER])],
     "two sessions in a row": [*handshake(OLD), CALL, ANSWER, *handshake(TITLED), CALL, result(1, AUDIO)],
     "two sessions at once": [{"session": n, "message": m} for pair in zip([*handshake(OLD), CALL, ANSWER], [*H, CALL, result(1, AUDIO)], strict=True) for n, m in enumerate(pair)],
 }  # fmt: skip
@@ -200,6 +213,15 @@ def test_revision_settles_a_fragment_but_does_not_overrule():
     assert found(*H, CALL, result(1, AUDIO), revision=OLD) == []
     with pytest.raises(ValueError, match="Choose revisions"):
         found(revision="1999")
+
+
+def test_a_part_may_be_followed_by_a_whole_session():
+    assert [f[:2] for f in found(CALL, ANSWER, *H, CALL, ANSWER, revision=TASKED)] == [(1, "unchecked")]
+
+
+def test_a_result_without_its_request_is_judged_by_its_shape():
+    findings = found(handshake(OLD)[1], result(1, AUDIO), result(2, {"tools": [{"name": "t"}]}), result(3, {"acme": 1}))
+    assert [f[:2] for f in findings if f[1] != "unchecked"] == [(2, "other-revision"), (3, "schema")]
 
 
 def test_repeats_fold_and_the_list_is_bounded():

@@ -64,6 +64,9 @@ class Ids:
         in_run = not isinstance(request_id, str) and self._first <= request_id < self._next
         return in_run or _digest(request_id) in self._others
 
+    def start_after(self, request_id: object) -> bool:
+        return type(request_id) is int and request_id < self._first < self._next
+
 
 def _digest(request_id: RequestId) -> int:
     return hash(f"s{request_id}" if isinstance(request_id, str) else f"n{int(request_id)}")
@@ -101,17 +104,33 @@ class Connection:
         """Those of a message that names none and belongs to no request."""
         return self.latest or self.session or self.offer
 
+    @property
+    def lone_side(self) -> Side:
+        """The only side that was recorded, if half a handshake shows that."""
+        if self.session is not None:
+            return None if "client" in self.heard else "server"
+        return "client" if self.offer is not None and self.is_confirmed and "server" not in self.heard else None
+
     def has_used(self, side: Side, request_id: RequestId) -> bool:
         """With `side` None, by anyone."""
         return any(request_id in ids for owner, ids in self.ids.items() if side is None or owner in (side, None))
 
-    def shows(self, side: Side) -> bool:
-        """Whether this side's requests can be relied on to be here: a transcript may have one direction only."""
-        is_whole = self.early is None and not self.is_lossy and bool(self.ids)
-        return is_whole and (side is None or side in self.heard)
+    def starts_after(self, request_id: object) -> bool:
+        """Whether the transcript joins a conversation that is under way, and has counted past this id."""
+        is_opened = self.session or self.offer or self.discovered is not None
+        return not is_opened and any(ids.start_after(request_id) for ids in self.ids.values())
+
+    def shows(self, side: Side, request_id: object = None) -> bool:
+        """Whether a request of this side would be here: a transcript may start late, or have one direction only."""
+        is_whole = self.terms is not None and self.early is None and not self.is_lossy and "client" in self.ids
+        is_heard = side in self.heard if side else self.lone_side is None
+        return is_whole and is_heard and not self.starts_after(request_id)
 
 
 def find(table: dict[tuple[Side, RequestId], Request], side: Side, key: RequestId) -> list[Request]:
     """The requests under a key that `side` may have sent."""
-    sides = ("client", "server", None) if side is None else (side, None)
-    return [table[owner, key] for owner in sides if (owner, key) in table]
+    found = []
+    for owner in ("client", "server", None) if side is None else (side, None):
+        if request := table.get((owner, key)):
+            found.append(request)
+    return found

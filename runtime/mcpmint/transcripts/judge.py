@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -13,6 +12,7 @@ from mcpmint.peer import INITIALIZE
 from mcpmint.tables import chosen_revisions
 from mcpmint.transcripts import permissions
 from mcpmint.transcripts.connection import Connection, Ids, Request, Side, Terms, find
+from mcpmint.transcripts.labels import Labels
 from mcpmint.transcripts.lifecycle import Lifecycle
 from mcpmint.transcripts.models import span
 from mcpmint.transcripts.nodes import MAX_QUOTED, Problem, quoted, spelt
@@ -37,10 +37,7 @@ Use: TypeAlias = tuple[str, str, Literal["params", "result", "error", "batch"], 
 
 MAX_PENDING = 50_000
 MAX_IDLE = 10_000
-MAX_LABELS = 100
 NO_REQUEST = "(no request)"
-FROM_SIDE = re.compile(r"(?:from\W*_?)?(?:(client|server)|([cs])\W*(?:2|to|>|→)\W*[cs]$)", re.IGNORECASE)
-TO_SIDE = re.compile(r"(?:to[\W_]*|\w+\s*(?:<-*|←)\s*)(client|server)", re.IGNORECASE)
 
 
 def check(
@@ -76,10 +73,10 @@ class Judge:
         self._sweep_at = 2 * MAX_IDLE
         self._pending: OrderedDict[Request, tuple[Connection, RequestId]] = OrderedDict()
         """Of all connections, oldest first."""
-        self._labels: dict[str, Side] = {}
+        self._labels = Labels()
 
     def read(self, entry: Entry) -> None:
-        message, sender = entry.message, self._side(entry.direction)
+        message, sender = entry.message, self._labels.side(entry.direction) if entry.direction else None
         if isinstance(message, Unreadable):
             return self.report.add("not-json", Origin(entry.line, entry.connection, sender), message.reason)
         if type(message) is list:
@@ -91,11 +88,11 @@ class Judge:
             self._end(connection)
         return self.report
 
-    # Connections and senders
+    # Connections
 
     def _connection(self, entry: Entry) -> Connection:
         name = entry.connection
-        if (connection := self._connections.get(name)) is None:
+        if (connection := self._connections.get(name) or self._just_named(entry)) is None:
             if len(self._connections) >= self._sweep_at:
                 self._sweep()
             connection = self._connections[name] = Connection(name)
@@ -107,6 +104,16 @@ class Judge:
                 self.report.connections += 1
         connection.last_line = entry.line
         return connection
+
+    def _just_named(self, entry: Entry) -> Connection | None:
+        """Over HTTP a session gets its id only with the answer to its handshake, so its first records have none."""
+        unnamed, message = self._connections.get(None), entry.message
+        is_opening = type(message) is dict and message.get("method") in (INITIALIZE, DISCOVER)
+        if unnamed is None or unnamed.is_confirmed or not (unnamed.session or unnamed.offer) or is_opening:
+            return None
+        unnamed.name = entry.connection
+        self._connections[entry.connection] = self._connections.pop(None)
+        return unnamed
 
     def _sweep(self) -> None:
         """Forget the connections that have been idle longest; of a session, all but its revision.
@@ -129,22 +136,6 @@ class Judge:
             if is_due and OTHER_ROLE.get(origin.sender or "client") in connection.heard:
                 self.report.add("unanswered", origin, "the transcript ends without its answer")
             self._release(request)
-
-    def _side(self, label: str | None) -> Side:
-        """Words such as "in" and "out" say nothing until a message shows whose they are."""
-        if label is None or label in self._labels:
-            return self._labels.get(label or "")
-        side = None
-        if found := TO_SIDE.match(label):
-            side = found[1].lower() if re.search("[<←]", label) else OTHER_ROLE[found[1].lower()]
-        elif found := FROM_SIDE.match(label):
-            side = "client" if found[0].lower().removeprefix("from").lstrip(" _-").startswith("c") else "server"
-        self._learn(label, side)
-        return side
-
-    def _learn(self, label: str | None, side: Side) -> None:
-        if label is not None and side is not None and len(self._labels) < MAX_LABELS:
-            self._labels.setdefault(label, side)
 
     # Messages
 
@@ -169,17 +160,18 @@ class Judge:
 
     def _message(self, entry: Entry, message: Any, sender: Side) -> None:
         if type(message) is dict and type(message.get("method")) is str:
-            origin, problems = self._call(entry, message, sender)
+            connection = self._connection_for(entry, message)
+            origin, problems = self._call(connection, entry, message, sender)
         elif type(message) is dict and "method" not in message and ("result" in message) != ("error" in message):
-            origin, problems = self._response(entry, message, sender)
+            connection = self._connection(entry)
+            origin, problems = self._response(connection, entry, message, sender)
         else:
             return self._malformed(entry, message, sender)
         self.report.count(origin.method or NO_REQUEST, origin.sender, size_of(message))
-        connection = self._connections[entry.connection]
         if origin.sender not in connection.heard:
             connection.heard += (origin.sender,)
-        if sender is None:
-            self._learn(entry.direction, origin.sender)
+        if sender is None and entry.direction and origin.sender:
+            self._labels.learn(entry.direction, origin.sender)
         for problem in problems:
             self.report.add(problem.rule, origin, problem.reason, spelt(problem.path))
 
@@ -199,11 +191,10 @@ class Judge:
                 self._release(request)
         self.report.add("not-a-message", Origin(entry.line, entry.connection, sender), reason)
 
-    def _call(self, entry: Entry, message: Json, sender: Side) -> tuple[Origin, list[Problem]]:
+    def _call(self, connection: Connection, entry: Entry, message: Json, sender: Side) -> tuple[Origin, list[Problem]]:
         """A request or a notification."""
         name, is_request = message["method"], "id" in message
         params = message["params"] if type(message.get("params")) is dict else {}
-        connection = self._connection_for(entry, message)
         parent = None if is_request else parent_of(connection, name, params, sender)
         sender = sender or self._likely_sender(connection, message, parent)
         origin = Origin(entry.line, entry.connection, sender, name[:MAX_QUOTED])
@@ -221,8 +212,14 @@ class Judge:
     def _connection_for(self, entry: Entry, message: Json) -> Connection:
         """Where connections have no names, a handshake that counts its ids anew starts another."""
         connection, request_id = self._connection(entry), message.get("id")
-        opens = message["method"] in (INITIALIZE, DISCOVER) and entry.connection is None and is_request_id(request_id)
-        if opens and connection.has_used("client", message["id"]):
+        if (
+            message["method"] not in (INITIALIZE, DISCOVER)
+            or entry.connection is not None
+            or not is_request_id(request_id)
+        ):
+            return connection
+        follows_part = connection.early and self._lifecycle.fallback and connection.starts_after(request_id)
+        if follows_part or connection.has_used("client", message["id"]):
             self._end(self._connections.pop(None))
             return self._connection(entry)
         return connection
@@ -234,18 +231,17 @@ class Judge:
             return min(row.senders)
         if parent is not None:
             return sender_from(parent, name)
-        return "client" if "id" in message and not (terms and terms.revision.handshake) else None
+        return "client" if "id" in message and not (terms and terms.revision.handshake) else connection.lone_side
 
     def _call_problems(
         self, connection: Connection, message: Json, params: Json, sender: Side, parent: Request | None, terms: Terms
     ) -> list[Problem]:
         name, revision = message["method"], terms.revision
         row = self._schemas.row(name, revision)
-        if (
-            wrong := permissions.misuse(row, message, sender, revision)
-            if row
-            else permissions.foreign_method(name, revision)
-        ):
+        wrong = (
+            permissions.misuse(row, message, sender, revision) if row else permissions.foreign_method(name, revision)
+        )
+        if wrong:
             return [wrong]
         if "id" in message and sender == "server" and not revision.handshake:
             return [Problem("wrong-sender", (), f"a {revision.name} server may not send requests")]
@@ -253,11 +249,12 @@ class Judge:
         if "id" not in message:
             problems += stream_problems(connection, name, params, sender, parent, revision)
         if row is None:
-            return problems
+            return problems + permissions.misspelt_method(name)
         if "inputRequests" in params:
             self._responses.rounds.asked(subject_of(row, params), params, revision)
         if not revision.handshake and ("inputResponses" in params or "requestState" in params):
-            problems = self._responses.rounds.answered(row, params, revision, problems)
+            call = connection.name, message.get("id")
+            problems = self._responses.rounds.answered(row, params, revision, call, problems)
         return problems + permissions.undeclared(row, params, sender, terms)
 
     def _remember(self, connection: Connection, request_id: RequestId, request: Request, params: Json) -> list[Problem]:
@@ -312,8 +309,17 @@ class Judge:
             if connection.tokens.get(key) is request and (connection.is_lossy or not goes_on):
                 del connection.tokens[key]
 
-    def _response(self, entry: Entry, message: Json, sender: Side) -> tuple[Origin, list[Problem]]:
-        connection, request_id = self._connection(entry), message.get("id")
+    def _lone_answerer(self, connection: Connection, message: Json) -> Side:
+        """A client that is alone so far may just have written all its requests first, so the shape must fit too."""
+        side, terms = connection.lone_side, connection.terms
+        if side == "client" and terms is not None and message.get("result"):
+            return side if self._responses.likely_method(message, "server", terms.revision) else None
+        return side
+
+    def _response(
+        self, connection: Connection, entry: Entry, message: Json, sender: Side
+    ) -> tuple[Origin, list[Problem]]:
+        request_id, sender = message.get("id"), sender or self._lone_answerer(connection, message)
         asker = OTHER_ROLE.get(sender or "")
         found = find(connection.pending, asker, message["id"]) if is_request_id(request_id) else []
         request = self._responses.best_fit(found, message)

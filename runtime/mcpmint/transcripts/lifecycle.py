@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.client.connecting import DISCOVER
+from mcpmint.context import LOG
 from mcpmint.peer import INITIALIZE
 from mcpmint.server.session import INITIALIZED
 from mcpmint.tables import newest
 from mcpmint.transcripts.connection import Connection, Terms
 from mcpmint.transcripts.nodes import quoted
-from mcpmint.transcripts.streams import LOG
 from mcpmint.wire import meta_of
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
 
@@ -102,7 +102,7 @@ class Lifecycle:
             elif connection.session is None and "server" in connection.heard:
                 self._report.add("too-early", origin, f"it comes before the answer to {INITIALIZE}")
             connection.is_confirmed = True
-        elif not is_request or origin.method in ANY_TIME or connection.is_confirmed:
+        elif not is_request or connection.is_confirmed or origin.method in ANY_TIME or connection.lone_side:
             return
         elif origin.sender == "client" and connection.session is not None:
             self._report.add("lifecycle", origin, f"the client has not sent {INITIALIZED}")
@@ -136,17 +136,16 @@ class Lifecycle:
         if terms is connection.offer:
             connection.offer = None
 
-    def guess_method(self, result: Json) -> str | None:
-        """Where only the server's side was recorded, the answer that opens a connection still tells its terms."""
-        if "protocolVersion" in result:
-            return INITIALIZE
-        return DISCOVER if "supportedVersions" in result else None
-
     def end(self, connection: Connection) -> None:
         if connection.early is None:
             return
-        if self.fallback is None:
-            reason = f"no {INITIALIZE} comes before it and it names no revision; for part of a session, give --revision"
+        if connection.latest is not None and connection.early.sender != "client":
+            self._report.add("unchecked", connection.early, "it belongs to a request from before the transcript")
+        elif self.fallback is None:
+            reason = (
+                f"no {INITIALIZE} comes before it, and params._meta has no {quoted(META_PROTOCOL_VERSION)}; "
+                "for part of a session, give --revision"
+            )
             self._report.add("revision-unknown", connection.early, reason)
         elif self.fallback.handshake:
             reason = "the handshake is not in the transcript, so capabilities are not checked"

@@ -21,7 +21,7 @@ from mcpmint_types import REVISIONS
 from mcpmint_types.lifecycles import FIELDS
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from pydantic.fields import FieldInfo
 
@@ -55,8 +55,11 @@ class Models:
         self.revision = revision
         self.package = import_module(f"mcpmint_types.v{revision.replace('-', '_')}")
         self._nodes: dict[Any, Node] = {}
+        # These two are asked for at every message.
+        self.root: Callable[[Any], Node] = cache(self.node)
+        self.named = cache(self._named)
 
-    def named(self, *names: str) -> Node:
+    def _named(self, *names: str) -> Node:
         """The first of these types that the revision has."""
         return self.node(next(getattr(self.package, name) for name in names if hasattr(self.package, name)))
 
@@ -110,7 +113,7 @@ class Models:
             key, is_required = field.alias or name, field.is_required() or field.default is not None
             hint = _hint(field, model.__module__)
             if is_required:
-                node.required[key] = None
+                node.required.append(key)
             elif _is_union(hint) and not _keeps_null(model, name):
                 hint = typing.Union[tuple(arm for arm in get_args(hint) if arm is not NULL)]  # noqa: UP007
             node.fields[key] = self.node(hint, model.__module__)

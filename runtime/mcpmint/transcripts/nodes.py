@@ -28,6 +28,7 @@ KINDS: dict[type, str] = {
     type(None): "null",
 }
 MAX_QUOTED = 80
+PLAIN_KEY = re.compile(r"[A-Za-z_]\w{0,60}", re.ASCII)
 
 
 class Problem(NamedTuple):
@@ -47,8 +48,7 @@ def quoted(value: Any) -> str:
 
 def spelt(path: Path) -> str:
     """Such as `result.content[0].type`."""
-    plain = re.compile(r"[A-Za-z_]\w{0,60}", re.ASCII).fullmatch
-    steps = (f".{step}" if isinstance(step, str) and plain(step) else f"[{quoted(step)}]" for step in path)
+    steps = (f".{step}" if type(step) is str and PLAIN_KEY.fullmatch(step) else f"[{quoted(step)}]" for step in path)
     return "".join(steps).removeprefix(".")
 
 
@@ -154,8 +154,7 @@ class Object(Node):
     def __init__(self, name: str) -> None:
         self.name = name
         self.fields: dict[str, Node] = {}
-        self.required: dict[str, None] = {}
-        """A set that keeps its order."""
+        self.required: list[str] = []
         self.others: Node | None = Anything()
         """What any other key may hold; None if there may be none."""
         self.is_deprecated = False
@@ -176,8 +175,9 @@ class Object(Node):
             return found.append(self.mismatch(value, path))
         if self.is_deprecated:
             found.append(Problem("deprecated", path, f"{self.name} is deprecated"))
-        if not self.required.keys() <= value.keys():
-            found.extend(self._missing(key, value, path) for key in self.required if key not in value)
+        for key in self.required:
+            if key not in value:
+                found.append(self._missing(key, value, path))
         fields, notes = self.fields, self.notes
         for key, item in value.items():
             node = fields.get(key)
@@ -185,7 +185,7 @@ class Object(Node):
                 found.append(Problem(notes[key][0], (*path, key), notes[key][1]))
             if node is None:
                 self._check_other(key, value, path, found)
-            elif type(item) is not node.plain:
+            elif (kind := type(item)) is not node.plain and not (kind is str and item in node.values):
                 before = len(found)
                 node.check(item, (*path, key), found)
                 if item is None and len(found) > before and key not in self.required:
@@ -227,6 +227,14 @@ class Union(Node):
         alike = {kind: {kind, int} if kind is float else {kind} for kind in KINDS}
         return {kind: [arm for arm in self.arms if alike[kind].intersection(arm.kinds)] for kind in KINDS}
 
+    @cached_property
+    def _by_type(self) -> dict[Any, list[Node]]:
+        """The arms for each value of `type`, if they all have one."""
+        arms = self._by_kind[dict]
+        types = [arm.tags.get("type", ()) if isinstance(arm, Object) else () for arm in arms]
+        names = {name for values in types for name in values} if all(types) else ()
+        return {name: [arm for arm, values in zip(arms, types, strict=True) if name in values] for name in names}
+
     def wanted(self) -> list[str]:
         return [word for arm in self.arms for word in arm.wanted()]
 
@@ -234,6 +242,8 @@ class Union(Node):
         arms = self._by_kind[type(value)]
         if not arms:
             return found.append(self.mismatch(value, path))
+        if type(value) is dict and type(tag := value.get("type")) is str:
+            arms = self._by_type.get(tag, arms)
         if len(arms) > 1 and type(value) is dict:
             fitting = [arm for arm in arms if _has_tags(arm, value)]
             if len(fitting) != 1 and (problem := _wrong_tag(arms, value, path)):

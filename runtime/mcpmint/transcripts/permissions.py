@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.capabilities import has, lacking, owner_of
+from mcpmint.capabilities import has, lacking, mutual, owner_of
 from mcpmint.client.answers import IGNORABLE
 from mcpmint.filters import LISTEN
 from mcpmint.transcripts.models import life_of, span
-from mcpmint.transcripts.nodes import Path, Problem
+from mcpmint.transcripts.nodes import Path, Problem, quoted
 from mcpmint_types import lifecycles
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from mcpmint.transcripts.connection import Side, Terms
     from mcpmint.wire import Json
     from mcpmint_types import Method, Revision
+
+TRIMMINGS = re.compile(r"^notifications?\W|s\b|[\W_]")
+SPELLINGS = {TRIMMINGS.sub("", name.lower()): name for name in lifecycles.METHODS}
+
+
+def misspelt_method(name: str) -> list[Problem]:
+    """A vendor's method that differs from one of the spec's only in case, plurals, punctuation or prefix."""
+    meant = SPELLINGS.get(TRIMMINGS.sub("", name.lower()))
+    return [Problem("misspelt-method", (), f"no revision has this method; is {quoted(meant)} meant?")] if meant else []
 
 
 def foreign_method(name: str, revision: Revision) -> Problem | None:
@@ -42,25 +50,22 @@ def undeclared(row: Method[Any, Any], params: Json, sender: Side, terms: Terms, 
     """Where the sender is not known, the message passes if it would from either side."""
     if row.capability is None and (not row.gates or row.name == LISTEN):
         return []  # a listener may ask for more than the server has: the acknowledgement then leaves it out
-    verdicts = [list(_undeclared(row, params, side, terms, path)) for side in ([sender] if sender else row.senders)]
-    return min(verdicts, key=len)
-
-
-def _undeclared(row: Method[Any, Any], params: Json, sender: str, terms: Terms, path: Path) -> Iterator[Problem]:
+    if sender is None:
+        return min((undeclared(row, params, side, terms, path) for side in sorted(row.senders)), key=len)
     owner = owner_of(row, sender)
     declared = getattr(terms, owner)
     if declared is not None and (capability := lacking(row, params, declared, terms.revision)):
         binding = {key: value for key, value in params.items() if key not in IGNORABLE}
         needed = lacking(row, binding, declared, terms.revision)
-        yield needs(needed or capability, owner, path, "capability" if needed else "ignorable-capability")
-    elif row.kind == "request" and sender == "client" and (row.capability or "").startswith("extensions."):
-        yield from client_lacks(str(row.capability), terms, path)
+        return [needs(needed or capability, owner, path, "capability" if needed else "ignorable-capability")]
+    extension = mutual(row) if row.kind == "request" and sender == "client" else None
+    return client_lacks(extension, terms, path) if extension else []
 
 
-def client_lacks(capability: str, terms: Terms, path: Path) -> Iterator[Problem]:
+def client_lacks(capability: str, terms: Terms, path: Path) -> list[Problem]:
     """An extension holds only if both sides declare it."""
-    if terms.client is not None and not has(terms.client, capability, terms.revision):
-        yield needs(capability, "client", path)
+    is_lacking = terms.client is not None and not has(terms.client, capability, terms.revision)
+    return [needs(capability, "client", path)] if is_lacking else []
 
 
 def needs(capability: str, owner: str, path: Path, rule: str = "capability") -> Problem:

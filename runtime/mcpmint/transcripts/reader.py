@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
+from mcpmint.capabilities import OTHER_ROLE
 from mcpmint.limits import Limits
 from mcpmint.transcripts.recorder import FORMAT
 
@@ -22,12 +23,13 @@ CHUNK = 64 * 1024
 MAX_LENGTH = Limits().message_bytes + CHUNK
 """Characters in one message, with room for the record around it."""
 MESSAGE_KEYS = ("message", "msg", "payload", "data", "frame", "text")
-DIRECTION_KEYS = ("direction", "dir", "from", "sender", "source")
+DIRECTION_KEYS = ("direction", "dir", "from", "sender", "source", "role")
 CONNECTION_KEYS = ("connection", "session", "sessionId", "session_id")
 
 BLANK = re.compile(r"[\s\ufeff]*")
 BETWEEN_ITEMS = re.compile(r"[\s,]*")
 ARRAY_START = re.compile(r"\[\s*(?:[\[\]{]|\Z)")
+PREFIXED = re.compile(r'[^{\n]{1,200}\{"')
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -68,12 +70,15 @@ def read(source: Source) -> Iterator[Entry]:
             if not source.closed:
                 text.detach()  # the file is the caller's to close
     elif isinstance(source, io.TextIOBase):
-        yield from (_entry(line, value) for line, value in _Scanner(source).values())
+        for line, value in _Scanner(source).values():
+            yield from _entries(line, value)
     elif isinstance(source, dict | bytes):
         raise TypeError("A transcript is a path, an open file, or a list of messages")
     else:
-        texts = (item if isinstance(item, str | bytes) else json.dumps(item) for item in source)
-        yield from (_entry(line, _parsed(text)) for line, text in enumerate(texts, 1) if text.strip())
+        for line, item in enumerate(source, 1):
+            frame = item if isinstance(item, str | bytes) else json.dumps(item)
+            if frame.strip():
+                yield from _entries(line, _parsed(frame))
 
 
 def size_of(message: Any) -> int:
@@ -97,21 +102,33 @@ def _why(error: Exception) -> str:
     return f"not JSON: {getattr(error, 'msg', str(error).partition(':')[0]).removesuffix(' at')}"
 
 
-def _entry(line: int, value: Any) -> Entry:
+def _entries(line: int, value: Any) -> list[Entry]:
+    """A record may hold two messages: a request and its response."""
     if type(value) is not dict:
-        return Entry(line, value)
+        return [Entry(line, value)]
     if "jsonrpc" in value:
         # Some loggers add the direction to the message itself.
-        return Entry(line, value, _label(value, DIRECTION_KEYS[:2], pop=True))
+        return [Entry(line, value, _label(value, DIRECTION_KEYS[:2], pop=True))]
     if type(value.get("format")) is int and value["format"] > FORMAT:
         raise TranscriptError(f"line {line}: format {value['format']} is newer than the supported format {FORMAT}")
-    direction = _label(value, DIRECTION_KEYS)
-    for key in MESSAGE_KEYS:
-        message = value.get(key)
-        if type(message) in (dict, list) or (direction is not None and key in value):
-            message = _parsed(message) if type(message) is str else message
-            return Entry(line, message, direction, _label(value, CONNECTION_KEYS))
-    return Entry(line, value)
+    direction, connection = _label(value, DIRECTION_KEYS), _label(value, CONNECTION_KEYS)
+    if direction is None and ("method" in value or "result" in value or "error" in value):
+        keys = [key for key in MESSAGE_KEYS if _says_jsonrpc(value.get(key))]  # or it is a message without "jsonrpc"
+    else:
+        keys = [key for key, item in value.items() if _says_jsonrpc(item)]
+        kinds = (dict, list) if direction is None else (dict, list, str)
+        keys = keys or [key for key in MESSAGE_KEYS if isinstance(value.get(key), kinds)][:1]
+    # A message may be there twice, parsed and as text.
+    keys = [key for key in keys if type(value[key]) is not str] or keys[:1]
+    entries = []
+    for key in keys:
+        message = _parsed(value[key]) if type(value[key]) is str else value[key]
+        entries.append(Entry(line, message, key if key in OTHER_ROLE else direction, connection))
+    return entries or [Entry(line, value)]
+
+
+def _says_jsonrpc(item: Any) -> bool:
+    return "jsonrpc" in item if type(item) is dict else type(item) is str and item[:1] == "{" and '"jsonrpc"' in item
 
 
 def _label(record: dict[str, Any], keys: tuple[str, ...], pop: bool = False) -> str | None:
@@ -150,8 +167,8 @@ class _Scanner:
         is_batch = rest.strip() and type(_parsed(first)) is list
         return not is_batch and ARRAY_START.match(self.text, self.position) is not None
 
-    def _more(self, size: int = CHUNK) -> bool:
-        more = self.file.read(size)
+    def _more(self, size: int = 0) -> bool:
+        more = self.file.read(size or CHUNK)
         self.text, self.position = self.text[self.position :] + more, 0
         return bool(more)
 
@@ -164,11 +181,14 @@ class _Scanner:
         while True:
             skipped = pattern.match(self.text, self.position)
             assert skipped is not None
-            lines, width = skipped[0].count("\n"), len(skipped[0].rpartition("\n")[2])
-            self.line, self.indent = self.line + lines, width if lines else self.indent + width
-            self.position = skipped.end()
-            if self.position < len(self.text) or not self._more():
-                return self.text[self.position : self.position + 1]
+            if (space := skipped[0]) == "\n":
+                self.line, self.indent = self.line + 1, 0
+            else:
+                lines, width = space.count("\n"), len(space.rpartition("\n")[2])
+                self.line, self.indent = self.line + lines, width if lines else self.indent + width
+            at = self.position = skipped.end()
+            if (following := self.text[at : at + 1]) or not self._more():
+                return following
 
     def _value(self) -> Any:
         if self.text[self.position] not in "{[":
@@ -201,6 +221,8 @@ class _Scanner:
         """Skip the rest of the line, and the further lines of a pretty-printed message."""
         if UNDECODED.match(self.text, self.position):
             reason = "not UTF-8"
+        elif PREFIXED.match(self.text, self.position):
+            reason = "not JSON: other text stands before the object"
         indent, is_value = self.indent, self.text[self.position] in "{["
         while True:
             while (end := self.text.find("\n", self.position)) < 0:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import OTHER_ROLE
 from mcpmint.client.connecting import DISCOVER
 from mcpmint.peer import INITIALIZE
-from mcpmint.shaping import shape_error
+from mcpmint.shaping import COMPLETE, shape_error
 from mcpmint.tables import INPUT_REQUIRED
+from mcpmint.tasks.dialects import RESULT as TASK_RESULT
 from mcpmint.transcripts import permissions
-from mcpmint.transcripts.connection import Connection, Request, Terms
+from mcpmint.transcripts.connection import Connection, Request, Side, Terms
+from mcpmint.transcripts.models import models_of
 from mcpmint.transcripts.nodes import Problem, quoted
 from mcpmint.transcripts.rounds import Rounds, questions_in, subject_of
-from mcpmint.transcripts.schemas import COMPLETE, CORE_TASK
+from mcpmint.transcripts.schemas import CORE_TASK
 from mcpmint.wire import is_request_id
+from mcpmint_types import METHOD_NOT_FOUND
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -24,11 +28,14 @@ if TYPE_CHECKING:
     from mcpmint.transcripts.report import Origin
     from mcpmint.transcripts.schemas import Schemas
     from mcpmint.wire import Json
-    from mcpmint_types import Method
+    from mcpmint_types import Method, Revision
 
-TASK_RESULT = "tasks/result"
 RESULT_TYPE = ("result", "resultType")
 MAX_TASKS = 20_000
+RESERVED_CODES = range(-32099, -32019)
+"""A stateless revision keeps these for the codes that it defines."""
+OPENING_KEYS = {"protocolVersion": INITIALIZE, "supportedVersions": DISCOVER}
+"""Where only the server's side was recorded, the answer that opens a connection still tells its terms."""
 
 
 class Expectation(NamedTuple):
@@ -58,7 +65,7 @@ class Responses:
         if type(result) is not dict:
             return False
         wants_task = isinstance(request.extra, Expectation) and request.extra.wants_task
-        return "task" in result if wants_task else str(result.get("resultType")) in self._schemas.result_owners
+        return "task" in result if wants_task else str(result.get("resultType")) in self._schemas.table.result_needs
 
     def best_fit(self, requests: list[Request], message: Json) -> Request | None:
         """Both sides may wait on one id. The result's shape tells, and else the later: it was asked for the earlier."""
@@ -110,17 +117,19 @@ class Responses:
                     self._tasks.popitem(last=False)
             elif name == TASK_RESULT and subject is not None:
                 name = self._tasks.get(subject, name)
+            elif name == "ping" and (key := next((key for key in result if key not in ("_meta", "resultType")), None)):
+                yield Problem("stray-key", ("result", key), "does not belong there: the answer to a ping is empty")
         elif kind == INPUT_REQUIRED:
             yield from self._asking(row, result, terms)
-        elif type(kind) is str and kind in self._schemas.result_owners:
-            yield from permissions.client_lacks(f"extensions.{self._schemas.result_owners[kind]}", terms, RESULT_TYPE)
+        elif type(kind) is str and (capability := self._schemas.table.result_needs.get(kind)):
+            yield from permissions.client_lacks(capability, terms, RESULT_TYPE)
         elif kind != COMPLETE:
             if type(kind) is str:
                 reason = f"{quoted(kind)} is defined neither by {revision.name} nor by a known extension"
                 yield Problem("result-type", RESULT_TYPE, reason)
             kind = None
         if subject is not None and not revision.handshake and (kind == INPUT_REQUIRED or "inputRequests" in result):
-            self.rounds.asked(subject, result, revision)
+            self.rounds.asked(subject, result, revision, (request.origin.connection, message["id"]))
         yield from self._schemas.of_result(message, name, kind if row or kind != COMPLETE else None, revision)
 
     def _asking(self, row: Method[Any, Any] | None, result: Json, terms: Terms) -> Iterator[Problem]:
@@ -146,28 +155,61 @@ class Responses:
                 rule = "foreign-code" if revision.handshake else "other-revision"
                 reason = f"{code} is a code of another revision; {revision.name} has {own} for it"
                 problems.append(Problem(rule, ("error", "code"), reason))
+            elif not revision.handshake and code in RESERVED_CODES and code not in models_of(revision.name).errors:
+                reason = f"{code} is in the range that {revision.name} keeps for its own codes"
+                problems.append(Problem("reserved-code", ("error", "code"), reason))
         return problems
 
     def unpaired(self, connection: Connection, origin: Origin, message: Json) -> tuple[Origin, list[Problem]]:
-        request_id, asker, result = message.get("id"), OTHER_ROLE.get(origin.sender or ""), message.get("result")
-        if not connection.ids.get("client") and type(result) is dict and (name := self._lifecycle.guess_method(result)):
-            origin = origin._replace(sender="server", method=name)
-            terms = Terms(self._lifecycle.likeliest(handshake=name == INITIALIZE))
+        result = message["result"] if type(message.get("result")) is dict else {}
+        opening = next((name for key, name in OPENING_KEYS.items() if key in result), None)
+        if opening and "client" not in connection.ids:
+            origin = origin._replace(sender="server", method=opening)
+            terms = Terms(self._lifecycle.likeliest(handshake=opening == INITIALIZE))
             return self.paired(connection, origin, message, Request(origin, terms))
-
-        problems = []
-        if is_request_id(request_id):
-            if connection.has_used(asker, message["id"]) and not connection.is_lossy:
-                problems.append(Problem("answered-twice", ("id",), f"{quoted(request_id)} was answered before"))
-            elif connection.shows(asker) and "client" in connection.ids:
-                problems.append(Problem("unknown-id", ("id",), f"{quoted(request_id)} belongs to no request"))
-            else:
-                problems.append(Problem("unchecked", (), "its request is not here, so only its envelope is checked"))
-        agreed = connection.latest or connection.session
+        if connection.latest is not None:
+            origin = origin._replace(sender=origin.sender or "server")  # a stateless client answers nothing
+        asker = OTHER_ROLE.get(origin.sender or "")
+        problems = _unasked(connection, asker, message)
         if "error" in message:
+            agreed = connection.latest or connection.session
             terms = agreed or Terms(self._lifecycle.likeliest(handshake=True))
-            return origin, problems + self._error(message, terms, is_agreed=agreed is not None)
-        if known := connection.terms or self._lifecycle.termless(connection, origin):
-            origin = origin._replace(revision=known.revision.name)
-            problems += self._schemas.of_result(message, None, None, known.revision)
-        return origin, problems
+            found = self._error(message, terms, is_agreed=agreed is not None)
+            return origin, problems + [problem for problem in found if not problems or problem.path != ("id",)]
+        if (known := connection.terms or self._lifecycle.termless(connection, origin)) is None:
+            return origin, problems
+        is_missed = bool(problems) and problems[0].rule == "unchecked"
+        name = self.likely_method(message, asker, known.revision) if is_missed else None
+        origin = origin._replace(method=name, revision=known.revision.name)
+        if not result or not is_missed:
+            return origin, problems + self._schemas.of_result(message, None, None, known.revision)
+        return origin, [*problems, *self._result(message, Request(origin, known), known)]
+
+    def likely_method(self, message: Json, asker: Side, revision: Revision) -> str | None:
+        """For a result whose request was not recorded: of the methods whose required keys it has, the best fit."""
+        keys = message["result"].keys() if type(message["result"]) is dict else set()
+        rows = [row for row in revision.methods.values() if asker in (None, *row.senders) and not row.embedded]
+        names = [row.name for row in rows if (required := _required_keys(row)) and required <= keys]
+        if len(names) < 2:
+            return names[0] if names else None
+        return min(names, key=lambda name: len(self._schemas.of_result(message, name, COMPLETE, revision)))
+
+
+@cache
+def _required_keys(row: Method[Any, Any]) -> set[str]:
+    fields = row.result.model_fields if row.result else {}
+    return {field.alias or name for name, field in fields.items() if field.is_required()} - {"_meta"}
+
+
+def _unasked(connection: Connection, asker: Side, message: Json) -> list[Problem]:
+    """What is wrong with the id of a response that no request waits for."""
+    request_id, error = message.get("id"), message.get("error")
+    if not is_request_id(request_id):
+        # Having no id is for what could not be read, and here the method was.
+        is_answer = connection.session is not None and type(error) is dict and error.get("code") == METHOD_NOT_FOUND
+        return [Problem("unknown-id", (), "it has no id; a notification may not be answered")] if is_answer else []
+    if connection.has_used(asker, message["id"]) and not connection.is_lossy and not connection.lone_side:
+        return [Problem("answered-twice", ("id",), f"{quoted(request_id)} was answered before")]
+    if connection.shows(asker, request_id):
+        return [Problem("unknown-id", ("id",), f"{quoted(request_id)} belongs to no request")]
+    return [Problem("unchecked", (), "its request is not here, so it is judged by its shape alone")]

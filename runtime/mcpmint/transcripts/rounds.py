@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
     from mcpmint_types import Method, Revision
 
+Call = tuple[str | None, Any]
+"""The connection and the id of a request."""
+
 MAX_ROUNDS = 20_000
 ANSWERS = ("params", "inputResponses")
 
@@ -34,30 +37,35 @@ def questions_in(body: Json, revision: Revision) -> Iterator[tuple[str, Method[A
 class Rounds:
     def __init__(self, schemas: Schemas) -> None:
         self._schemas = schemas
-        self._asked: OrderedDict[tuple[int, int], dict[str, str]] = OrderedDict()
-        """By subject and state, the method of each question."""
+        self._asked: OrderedDict[tuple[int, int], tuple[dict[str, str], int]] = OrderedDict()
+        """By subject and state: the method of each question, and a digest of the request that got them."""
         self._open: dict[int, int] = {}
         """By subject, the rounds that no retry has followed yet."""
         self._has_forgotten = False
 
-    def asked(self, subject: int, body: Json, revision: Revision) -> None:
+    def asked(self, subject: int, body: Json, revision: Revision, call: Call | None = None) -> None:
         key = (subject, hash(str(body.get("requestState"))))
-        self._asked[key] = {name: row.name for name, row, _ in questions_in(body, revision)}
+        self._asked[key] = {name: row.name for name, row, _ in questions_in(body, revision)}, hash(str(call))
         self._open[subject] = self._open.get(subject, 0) + 1
         if len(self._asked) > MAX_ROUNDS:
             self._open.pop(self._asked.popitem(last=False)[0][0], None)
             self._has_forgotten = True
 
-    def answered(self, row: Method[Any, Any], params: Json, revision: Revision, found: list[Problem]) -> list[Problem]:
+    def answered(
+        self, row: Method[Any, Any], params: Json, revision: Revision, call: Call, found: list[Problem]
+    ) -> list[Problem]:
         """`found`, with each answer held to its own question's result in place of the union of all."""
         subject = subject_of(row, params)
-        questions = self._asked.get((subject, hash(str(params.get("requestState")))))
-        if questions is None:
+        asked = self._asked.get((subject, hash(str(params.get("requestState")))))
+        if asked is None:
             if row.asks and self._open.get(subject) and not self._has_forgotten:
                 reason = "is not what the server gave" if "requestState" in params else "is missing from the retry"
                 return [*found, Problem("input-round", ("params", "requestState"), reason)]
             return found
         self._open[subject] = max(self._open.get(subject, 0) - 1, 0)
+        questions, first_call = asked
+        if row.asks and first_call == hash(str(call)):
+            found = [*found, Problem("input-round", ("id",), "must differ from that of the request that is retried")]
         answers = params.get("inputResponses", {})
         if type(answers) is not dict:
             return found

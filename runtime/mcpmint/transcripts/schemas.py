@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import mcpmint_types
+from mcpmint.shaping import COMPLETE
 from mcpmint.tables import INPUT_REQUIRED, Table
 from mcpmint.transcripts.models import Models, models_of, span
 from mcpmint.transcripts.nodes import Node, Object, Path, Problem
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
     from mcpmint_types import Extension, Method, Revision
 
-COMPLETE = "complete"
 CORE_TASK = "CreateTaskResult"
 RESPONSE_KEYS = frozenset({"jsonrpc", "id", "result", "error"})
 REQUEST_KEYS = frozenset({"jsonrpc", "id", "method", "params"})
@@ -34,10 +34,7 @@ def pinned_extensions() -> list[Extension]:
 
 class Schemas:
     def __init__(self, extensions: Iterable[Extension]) -> None:
-        known = [*pinned_extensions(), *extensions]
-        self.table = Table(known)
-        self.result_owners = {kind: extension.id for extension in known for kind in extension.results}
-        """The extension that adds each `resultType`."""
+        self.table = Table([*pinned_extensions(), *extensions])
         self._elsewhere: dict[tuple[Any, ...], list[str]] = {}
 
     def row(self, name: str, revision: Revision) -> Method[Any, Any] | None:
@@ -60,30 +57,28 @@ class Schemas:
         return problems
 
     def of_error(self, message: Json, revision: Revision, *, by_code: bool) -> list[Problem]:
-        models, code = (
-            models_of(revision.name),
-            message["error"].get("code") if type(message["error"]) is dict else None,
-        )
+        models, error = models_of(revision.name), message["error"]
+        code = error.get("code") if type(error) is dict else None
         special = models.errors.get(code) if by_code and type(code) is int else None
-        node = models.node(special) if special else models.named("JSONRPCErrorResponse", "JSONRPCError")
+        node = models.root(special) if special else models.named("JSONRPCErrorResponse", "JSONRPCError")
         problems = _run(node, message, ())
         return problems + _strays(message, RESPONSE_KEYS, "error", problems)
 
     def of_answer(self, answer: Any, name: str, path: Path, revision: Revision) -> list[Problem]:
         """The answer to an embedded request."""
         models = models_of(revision.name)
-        return _run(models.node(models.package.METHODS[name].result), answer, path)
+        return _run(models.root(models.package.METHODS[name].result), answer, path)
 
     def _request(self, models: Models, message: Json, name: str) -> list[Problem] | None:
         model, row = models.messages.get(name), self.table.methods.get(name)
         if model is not None:
-            return _run(models.node(model), message, ())
+            return _run(models.root(model), message, ())
         if row is None and name in METHODS:
             return None
         kind = "Request" if (row.kind == "request" if row else "id" in message) else "Notification"
         problems, params = _run(models.named(f"JSONRPC{kind}"), message, ()), message.get("params", {})
         if type(params) is dict:
-            for node in (models.named(f"{kind}Params"), *([models.node(row.params)] if row else [])):
+            for node in (models.named(f"{kind}Params"), *([models.root(row.params)] if row else [])):
                 problems += _run(node, params, ("params",))
         return _distinct(problems)
 
@@ -100,10 +95,10 @@ class Schemas:
             return None
         envelope = models.named("JSONRPCResultResponse", "JSONRPCResponse")
         if is_core and model is not None:
-            return _run(_holding(envelope, models.node(model)), message, ())
+            return _run(_holding(envelope, models.root(model)), message, ())
         problems = _run(envelope, message, ())
         if model is not None:
-            problems += _run(models.node(model), message["result"], ("result",))
+            problems += _run(models.root(model), message["result"], ("result",))
         return _distinct(problems)
 
     def _judged(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import OTHER_ROLE
+from mcpmint.context import LOG
 from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN
 from mcpmint.peer import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.transcripts.connection import Connection, Request, Side, find
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
     from mcpmint_types import Revision
 
-LOG = "notifications/message"
 FILTER_OF = {wanted.method: key for key, wanted in FILTERS.items()}
 
 
@@ -57,7 +57,7 @@ def stream_problems(
         yield from _progress(connection, params, sender, parent)
     elif name == CANCELLED:
         yield from _cancellation(connection, params.get("requestId"), sender, parent, revision)
-    elif revision.handshake or not connection.shows("client"):
+    elif revision.handshake or not connection.shows("client", meta_of(params).get(META_SUBSCRIPTION_ID)):
         return
     elif name == LOG:
         if not connection.listeners:
@@ -69,7 +69,8 @@ def stream_problems(
 def _progress(connection: Connection, params: Json, sender: Side, parent: Request | None) -> Iterator[Problem]:
     token, progress = params.get("progressToken"), params.get("progress")
     if parent is None:
-        if is_request_id(token) and connection.shows(OTHER_ROLE.get(sender or "")):
+        # Most SDKs take the id of a request for its token.
+        if is_request_id(token) and connection.shows(OTHER_ROLE.get(sender or ""), token):
             yield Problem("progress", ("params", "progressToken"), f"{quoted(token)} belongs to no request in flight")
     elif isinstance(progress, int | float):
         if parent.progress is not None and progress <= parent.progress:
@@ -84,10 +85,10 @@ def _cancellation(
     if parent is None:
         # One that was answered already is no fault: the two may have crossed.
         side = sender if revision.handshake else "client"
-        if is_request_id(request_id) and connection.shows(side) and not connection.has_used(side, request_id):
-            yield Problem(
-                "cancellation", ("params", "requestId"), f"{quoted(request_id)} names no request of its sender"
-            )
+        is_shown = is_request_id(request_id) and connection.shows(side, request_id)
+        if is_shown and not connection.has_used(side, request_id):
+            reason = f"{quoted(request_id)} names no request of its sender"
+            yield Problem("cancellation", ("params", "requestId"), reason)
     elif parent.origin.method == INITIALIZE:
         yield Problem("cancellation", (), f"{INITIALIZE} may not be cancelled")
     elif sender == "server" and not revision.handshake and parent.origin.method != LISTEN:
