@@ -57,6 +57,7 @@ def fail() -> str:
 
 @server.tool
 async def hang() -> str:
+    print("hanging in", os.getpid(), file=sys.stderr, flush=True)
     await asyncio.Event().wait()
 
 

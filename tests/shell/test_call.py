@@ -1,4 +1,8 @@
+import asyncio
 import json
+import os
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -6,10 +10,16 @@ from click.testing import CliRunner
 
 import mcpmint
 from mcpmint.cli import main
-from tests.shell.programs import SHOP, at_terminal, run
+from tests.auth.issuer import Issuer
+from tests.auth.shop import open_shop
+from tests.shell.programs import MCPMINT, SHOP, at_terminal, environment, run
 
 ERAS = ["2025-11-25", "2026-07-28"]
 PARCEL = ["ship", "code=007", "count=2", "to.zip=01234"]
+BROWSER = f"""#!{sys.executable}
+import sys, urllib.request as web
+web.build_opener(web.ProxyHandler({{}})).open(sys.argv[1])
+"""
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 
 
@@ -42,6 +52,7 @@ def test_arguments_come_from_a_file_or_stdin(url, tmp_path):
         ([*PARCEL, "count=3"], 2, "given twice"),
         ([*PARCEL, "rush:=yes"], 2, "rush: not JSON"),
         (["ship", "code"], 2, "is not KEY=VALUE"),
+        (["ship", "--code", "a"], 2, "A tool's argument is KEY=VALUE"),
         (["ship", "-a", "[]"], 2, "must be a JSON object"),
         (["ship", "-a", "missing.json"], 2, "Cannot read missing.json"),
         (["order", "--revision", "2024-11-05"], 3, "The server answered with error"),
@@ -108,6 +119,42 @@ def test_a_server_cannot_control_the_terminal(arguments):
     screen = at_terminal(arguments, [])[1]
     assert screen.count("\\u001b]0;title") >= (4 if "noisy" in arguments else 2)
     assert not set(screen.replace("\x1b[K", "")) & set("\x1b\x07\x9b\u202e")
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_ends_the_server_too(name):
+    number, command = getattr(signal, name), [*MCPMINT, "call", SHOP, "hang"]
+    heed = lambda: signal.signal(number, signal.SIG_DFL)  # noqa: E731  (a shell may have had it ignored)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment(), preexec_fn=heed) as process:
+        server = next(int(line.split()[-1]) for line in process.stderr if b"hanging in" in line)
+        process.send_signal(number)
+        assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode == 128 + number
+    with pytest.raises(ProcessLookupError):
+        os.kill(server, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_output_that_cannot_be_written(url):
+    closed, pipe = os.pipe()
+    os.close(closed)
+    with open(pipe, "wb") as broken, open("/dev/full", "wb") as full:
+        options = {"stderr": subprocess.PIPE, "env": environment(), "preexec_fn": lambda: os.close(0)}
+        runs = [subprocess.run([*MCPMINT, "call", url, "picture"], stdout=file, **options) for file in (broken, full)]
+    assert [ran.returncode for ran in runs] == [141, 2]
+    assert [ran.stderr for ran in runs] == [b"", b"Error: [Errno 28] No space left on device\n"]
+
+
+@posix
+async def test_a_browser_login_is_kept_for_the_next_call(tmp_path):
+    browser = tmp_path / "browser"
+    browser.write_text(BROWSER)
+    browser.chmod(0o755)
+    variables = {"BROWSER": str(browser), "MCPMINT_TOKEN_FILE": str(tmp_path / "tokens.json")}
+    async with Issuer() as issuer, open_shop(issuer) as shop:
+        runs = [await asyncio.to_thread(run, "call", shop.url, "whoami", **variables) for _ in range(2)]
+    assert ([ran.stdout for ran in runs], len(issuer.logins)) == (["alice\n"] * 2, 1)
 
 
 def test_json_loses_nothing_and_the_traffic_is_valid(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -94,6 +95,13 @@ def test_a_server_that_cannot_start_says_why(tmp_path):
     assert (ran.exit_code, "line 2: missing()" in ran.stderr) == (4, True)
 
 
+def test_a_broken_settings_file_does_not_stop_a_command(tmp_path, monkeypatch):
+    (tmp_path / ".mcp.json").write_text("{")
+    monkeypatch.chdir(tmp_path)
+    assert "exited with status 0" in inspect(f"{sys.executable} -c pass").stderr
+    assert ".mcp.json is not JSON" in inspect("shop").stderr
+
+
 def test_a_closed_port():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -106,6 +114,8 @@ def test_a_closed_port():
     [
         ([], "Which server?"),
         (["no-such-program --flag"], "no program named 'no-such-program'"),
+        (["npx", "-y", "server"], "goes after --"),
+        ([Path(__file__).parents[2] / "pyproject.toml"], "is not executable"),
         (["missing.py"], "Cannot read missing.py"),
         (["missing.json:a"], "Cannot read missing.json"),
         (["localhost:8000/mcp"], "must start with http"),

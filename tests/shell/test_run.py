@@ -61,6 +61,7 @@ def test_a_file_in_a_package_that_runs_itself(tmp_path):
     [
         (TWO, ["s.py"], 2, "choose s.py:a or s.py:b"),
         (TWO, ["s.py:Server"], 2, "not an mcpmint Server"),
+        ("async def make(): ...", ["s.py:make"], 2, "(async function)"),
         (TWO, ["other.py"], 2, "no file other.py"),
         ("x = 1", ["s.py"], 2, "defines no mcpmint Server"),
         ("def (", ["s.py"], 2, "SyntaxError"),

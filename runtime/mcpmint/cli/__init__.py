@@ -1,6 +1,7 @@
 """The `mcpmint` command. Each subcommand is a module here, imported only when it runs."""
 
 import io
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -10,7 +11,8 @@ import click
 from mcpmint.cli.terminal import safe
 from mcpmint_codegen.errors import CodegenError
 
-INTERRUPTED = 130
+INTERRUPTED, PIPE_CLOSED = 130, 141
+"""As a shell reports them. click would exit with 1, which here says that faults were found or that a tool failed."""
 COMMANDS = {
     "generate": "Generate a standalone package of models from a revision or a schema.ts.",
     "diff": "Show what changed between two revisions, and whom it breaks.",
@@ -23,6 +25,12 @@ COMMANDS = {
     "bridge": "Present any server as a server of every revision.",
     "logout": "Forget stored access tokens.",
 }
+AFTER_DASHES = "A command with options of its own goes after --, or in quotes."
+STRAY_OPTION_HINTS = {
+    "inspect": AFTER_DASHES,
+    "bridge": AFTER_DASHES,
+    "call": "A tool's argument is KEY=VALUE, and a command goes in quotes.",
+}
 
 
 class BadCall(click.ClickException):
@@ -32,6 +40,14 @@ class BadCall(click.ClickException):
 
     def format_message(self) -> str:
         return safe(self.message)
+
+
+def _drop_stuck_output() -> None:
+    """What could not be written would fail again as Python exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class LazyGroup(click.Group):
@@ -53,8 +69,16 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except CodegenError as error:
             raise BadCall(str(error)) from error
+        except click.NoSuchOption as error:
+            if hint := STRAY_OPTION_HINTS.get(ctx.invoked_subcommand or ""):
+                raise click.UsageError(f"{error.format_message()}\n{hint}", error.ctx) from None
+            raise
+        except OSError as error:
+            _drop_stuck_output()
+            if isinstance(error, BrokenPipeError):
+                raise SystemExit(PIPE_CLOSED) from None
+            raise BadCall(str(error)) from None
         except KeyboardInterrupt:
-            # click would exit with 1, which here says that faults were found or that a tool failed.
             click.echo("\nInterrupted", err=True)
             raise SystemExit(INTERRUPTED) from None
 
@@ -68,5 +92,7 @@ def main() -> None:
     Example:
       mcpmint diff --role server
     """
+    if sys.stdin is None:  # it was closed
+        sys.stdin = open(os.devnull)  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a server's text need not fit the terminal's encoding

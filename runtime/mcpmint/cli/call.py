@@ -143,10 +143,10 @@ def _ignore(_: object) -> None:
 
 def _progress(params: ProgressNotificationParams) -> None:
     done, total = params.progress, params.total
-    text = f"{done:g}"
+    text = f"{done:,.12g}"
     if total:
         filled = round(BAR_WIDTH * min(max(done / total, 0), 1))
-        text = f"[{'#' * filled:.<{BAR_WIDTH}}] {done:g}/{total:g}"
+        text = f"[{'#' * filled:.<{BAR_WIDTH}}] {text}/{total:,.12g}"
     show_status(f"{text} {params.message or ''}".rstrip())
 
 

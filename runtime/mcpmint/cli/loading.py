@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 USUAL_NAMES = ("server", "mcp", "app")
+OTHER_SDKS = "A server of another SDK is started by its own command, such as `python FILE`."
 WORKER_VARIABLE = "MCPMINT_WORKER"
 
 
@@ -33,7 +34,7 @@ def load_server(word: str) -> Server:
     run, Server.run = Server.run, lambda *_, **__: None  # type: ignore[method-assign]
     try:
         found = _choose(vars(_import(path.resolve())), path, name)
-        server = found() if inspect.isfunction(found) else found
+        server = found() if inspect.isfunction(found) and not inspect.iscoroutinefunction(found) else found
     except BadCall:
         raise
     except (Exception, SystemExit) as error:
@@ -41,7 +42,8 @@ def load_server(word: str) -> Server:
     finally:
         Server.run = run  # type: ignore[method-assign]
     if not isinstance(server, Server):
-        raise BadCall(f"{word} is not an mcpmint Server, but a {type(server).__name__}")
+        kind = "async function" if inspect.iscoroutinefunction(server) else type(server).__name__
+        raise BadCall(f"{word} is not an mcpmint Server ({kind}). {OTHER_SDKS}")
     return server
 
 
@@ -83,7 +85,7 @@ def _choose(names: dict[str, Any], path: Path, name: str | None) -> Any:
         return names[name]
     if not servers:
         problem = f"has nothing named {name!r}" if name else "defines no mcpmint Server at its top level"
-        raise BadCall(f"{path} {problem}; {path}:NAME may also name a function that returns one")
+        raise BadCall(f"{path} {problem}; {path}:NAME may also name a function that returns one. {OTHER_SDKS}")
     problem = f"has nothing named {name!r}" if name else "has several servers"
     raise BadCall(f"{path} {problem}; choose {' or '.join(f'{path}:{key}' for key in servers)}")
 

@@ -8,7 +8,9 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -103,7 +105,8 @@ class Reach:
             return config.entry_in(path, name)
         if path.suffix == ".py" and (is_file or " " not in word):
             return _python_file(path, name)
-        if found := config.file_with(word):
+        is_command_line = " " in word and shutil.which(word.split()[0])
+        if not is_command_line and (found := config.file_with(word)):
             if shutil.which(word):
                 raise BadCall(f"{word} is both a program and a server in {found}; write its path, or {found}:{word}")
             return config.entry_in(found, word)
@@ -132,6 +135,8 @@ def _command(words: Sequence[str]) -> dict[str, Any]:
     program, *arguments = words
     if found := shutil.which(program):
         return {"command": os.path.abspath(found), "args": arguments}
+    if os.path.isfile(program):
+        raise BadCall(f'{program} is not executable; name the program that runs it, as in "node {program}"')
     raise BadCall(f"There is no program named {program_name(program)!r}. {TARGET_HELP}")
 
 
@@ -279,8 +284,26 @@ def talk(work: Coroutine[Any, Any, T]) -> T:
     """Run a conversation. Its failure becomes one message and an exit status."""
     import asyncio
 
+    signals: list[int] = []
+
+    async def until_stopped() -> T:
+        """A server that was started here has a process group of its own, so only this program can end it."""
+        task = asyncio.ensure_future(work)
+
+        def stop(number: int) -> None:
+            signals.append(number)
+            task.cancel()
+
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        return await task
+
     show_warnings()
     try:
-        return asyncio.run(work)
+        return asyncio.run(until_stopped())
+    except asyncio.CancelledError:
+        raise SystemExit(128 + signals[0]) from None
     except Exception as error:
         raise failure_of(error) or error from None
