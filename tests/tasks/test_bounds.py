@@ -7,7 +7,7 @@ import pytest
 
 from mcpmint import Client, Context, HttpError, Limits, McpError, Principal, RemoteError
 from tests.http.listening import listening
-from tests.http.serving import Wire, request
+from tests.http.serving import Wire, initialize, request
 from tests.replicas.support import eventually
 from tests.tasks.jobs import CORE, EXTENSION, Jobs, echo, raw, reaches, text
 
@@ -98,6 +98,35 @@ async def test_one_principal_cannot_open_all_the_streams():
                 await listens(alice)
             assert await listens(bob)
         await eventually(lambda: listens(alice))
+
+
+async def test_one_principal_cannot_make_all_the_calls():
+    async with guarded(EXTENSION, limits=Limits(calls=4)) as (server, alice, _, bob):
+
+        @server.tool
+        async def slow(ctx: Context) -> int:
+            return await server.hold(ctx, "")
+
+        calls = asyncio.gather(alice.call_tool("slow"), alice.call_tool("slow"))
+        await eventually(lambda: len(server.runs) == 2)
+        with pytest.raises(RemoteError, match="too many requests"):
+            await alice.call_tool("slow")
+        assert text(await bob.call_tool("plain")) == "plain"
+        server.events["go"].set()
+        await calls
+        for _ in range(5):
+            assert text(await alice.call_tool("slow")) == "7"
+
+
+async def test_one_principal_cannot_keep_all_the_sessions_busy():
+    server = Jobs(auth=Principal, limits=Limits(sessions=4))
+    async with listening(server.http_app()) as origin, Wire(f"{origin}/mcp") as wire:
+        alice, bob = (wire.but(authorization=f"Bearer {name}") for name in ("alice", "bob"))
+        streams = [await (await alice.session()).get() for _ in range(2)]
+        assert (await alice.post(initialize())).status == 503
+        assert (await bob.post(initialize())).status == 200
+        for stream in streams:
+            stream.close()
 
 
 async def test_without_auth_no_one_is_shown_another_s_tasks():

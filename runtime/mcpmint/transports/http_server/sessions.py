@@ -114,7 +114,9 @@ class Sessions:
         """Be in reach of the other replicas, and have room for one more session."""
         if self.server.store.shared:
             await self.server.changes.join()
-        if len(self.local) >= self.server.limits.sessions:
+        # Busy sessions never make room, so a principal must leave as many places free as it holds.
+        held = len(self._by_opener.get(opener, ())) if self.server.auth is not None else 0
+        if len(self.local) + held >= self.server.limits.sessions:
             await self._let_go(self._least_missed(opener))
 
     def _least_missed(self, opener: str | None) -> HttpSession:

@@ -8,12 +8,14 @@ from mcpmint.errors import InvalidParams, McpError
 from mcpmint.filters import LISTEN
 from mcpmint.inbound import Jobs
 from mcpmint.server.session import ServerSession
+from mcpmint.server.shares import Shares
 from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
 from mcpmint.transports.http_server.exchange import Exchange
 from mcpmint.transports.http_server.request import Refused, is_request, params_of
 from mcpmint.wire import meta_of
 from mcpmint_types import (
     HEADER_MISMATCH,
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
     META_CLIENT_CAPABILITIES,
@@ -25,6 +27,7 @@ from mcpmint_types import (
 
 if TYPE_CHECKING:
     from mcpmint.inbound import Incoming
+    from mcpmint.limits import Limits
     from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.request import Request
@@ -48,6 +51,22 @@ class StatelessExchange(Exchange):
 class SharedJobs(Jobs):
     """One bound for the requests of all clients, none of which waits for another."""
 
+    def __init__(self, limits: Limits, runner: Runner) -> None:
+        super().__init__(limits._replace(in_flight=limits.calls, queued=0), runner)
+        self._shares = Shares(limits.calls)
+
+    def admit(self, incoming: Incoming) -> None:
+        if (principal := incoming.channel.principal) is not None:
+            if not self._shares.has_room(principal.key):
+                return incoming.fail(McpError(INTERNAL_ERROR, "You have too many requests in flight; this did not run"))
+            self._shares.take(principal.key)
+        super().admit(incoming)
+
+    def release(self, incoming: Incoming) -> None:
+        if (principal := incoming.channel.principal) is not None and incoming in self.active:
+            self._shares.give_back(principal.key)
+        super().release(incoming)
+
     def hold_for(self, incoming: Incoming) -> None:
         return
 
@@ -57,7 +76,7 @@ class Stateless:
         self.server = server
         self.peers: set[ServerSession] = set()
         self._runner = runner
-        self._jobs = SharedJobs(server.limits._replace(in_flight=server.limits.calls, queued=0), runner)
+        self._jobs = SharedJobs(server.limits, runner)
 
     async def post(self, request: Request) -> None:
         message = request.message
