@@ -15,7 +15,7 @@ from tests.http.serving import serving
 EVERYTHING = Path(__file__).with_name("node_modules") / "@modelcontextprotocol/server-everything/dist/index.js"
 NODE = shutil.which("node")
 
-eras = pytest.mark.parametrize(("mode", "revision"), [("legacy", OLD), ("auto", NEW)])
+eras = pytest.mark.parametrize(("mode", "revision"), [("legacy", OLD), ("auto", types.LATEST_PROTOCOL_VERSION)])
 needs_node = pytest.mark.skipif(
     not (NODE and EVERYTHING.exists()), reason="needs Node, and: npm install --no-package-lock --prefix tests/bridge"
 )

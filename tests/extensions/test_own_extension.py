@@ -126,7 +126,7 @@ async def test_a_result_type_of_its_own_exists_only_where_results_have_types(tmp
         with pytest.raises(RemoteError) as refused:
             await client.call_tool("t")
         assert refused.value.code == -32021
-    async with Client(server, revision=REVISIONS[-2], extensions=[gears.EXTENSION]) as client:
+    async with Client(server, revision="2025-11-25", extensions=[gears.EXTENSION]) as client:
         assert client.extension(ID) is None
         with pytest.raises(McpError, match="has no client request gears/shift"):
             await client.request(gears.METHODS[SHIFT], {"targetGear": 3})

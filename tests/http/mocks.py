@@ -7,8 +7,9 @@ from typing import NamedTuple
 from aiohttp import web
 
 from mcpmint.transports.sse import event
+from mcpmint_types import LATEST
 
-STATELESS, HANDSHAKE = "2026-07-28", "2025-11-25"
+STATELESS, HANDSHAKE = LATEST, "2025-11-25"
 SSE = {"content-type": "text/event-stream"}
 CAPABILITIES = {"tools": {"listChanged": True}, "resources": {}, "prompts": {}}
 

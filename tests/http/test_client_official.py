@@ -6,10 +6,11 @@ import contextlib
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.streamable_http import EventMessage, EventStore
+from mcp.types import LATEST_PROTOCOL_VERSION
 from pydantic import BaseModel, Field
 
 from mcpmint import Client, Http, RemoteError
-from mcpmint_types import LATEST, REVISIONS, ElicitResult, revision
+from mcpmint_types import REVISIONS, ElicitResult, revision
 from tests.http.listening import listening
 from tests.http.mocks import HANDSHAKE, text_of
 
@@ -65,7 +66,9 @@ class Official:
         @server.tool()
         async def change(ctx: Context) -> str:
             await (
-                ctx.notify_tools_changed() if ctx.protocol_version == LATEST else ctx.session.send_tool_list_changed()
+                ctx.notify_tools_changed()
+                if ctx.protocol_version == LATEST_PROTOCOL_VERSION
+                else ctx.session.send_tool_list_changed()
             )
             return "changed"
 
@@ -97,9 +100,9 @@ async def agree(params):
 @pytest.mark.parametrize("kind", ["streams", "json", "sessionless", "old"])
 async def test_every_revision(kind):
     async with Official().serving(kind) as url:
-        for name in (None, *(HANDSHAKES if kind == "old" else REVISIONS)):
+        for name in (None, *(HANDSHAKES if kind == "old" else [*HANDSHAKES, LATEST_PROTOCOL_VERSION])):
             async with Client(url, revision=name) as client:
-                assert client.revision == (name or (HANDSHAKE if kind == "old" else LATEST))
+                assert client.revision == (name or (HANDSHAKE if kind == "old" else LATEST_PROTOCOL_VERSION))
                 assert client.server_info.name == "official"
                 assert text_of(await client.call_tool("route", {"zone": " é "})) == " é "
                 assert "echo" in [tool.name async for tool in client.iter_tools()]
@@ -113,7 +116,9 @@ async def test_every_revision(kind):
                 await client.ping()
 
 
-@pytest.mark.parametrize(("kind", "name"), [("streams", LATEST), ("streams", HANDSHAKE), ("old", HANDSHAKE)])
+@pytest.mark.parametrize(
+    ("kind", "name"), [("streams", LATEST_PROTOCOL_VERSION), ("streams", HANDSHAKE), ("old", HANDSHAKE)]
+)
 async def test_cancellations_and_changes(kind, name):
     official = Official()
     async with official.serving(kind) as url, Client(url, revision=name, check_capabilities=False) as client:

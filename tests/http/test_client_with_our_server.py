@@ -7,6 +7,7 @@ from typing import Annotated
 import mcp
 import pytest
 from mcp.client.sse import sse_client
+from mcp.types import LATEST_PROTOCOL_VERSION
 from pydantic import BaseModel
 
 from mcpmint import Client, Context, Header, Http, HttpError, Principal, Server
@@ -123,7 +124,9 @@ async def test_a_saved_session_then_restarts_in_each_era():
                 assert client.revision == name
 
 
-@pytest.mark.parametrize(("way", "expected"), [("auto", LATEST), ("legacy", HANDSHAKE), ("old", HANDSHAKE)])
+@pytest.mark.parametrize(
+    ("way", "expected"), [("auto", LATEST_PROTOCOL_VERSION), ("legacy", HANDSHAKE), ("old", HANDSHAKE)]
+)
 async def test_the_official_client(way, expected):
     ours, steps = Ours(), []
 

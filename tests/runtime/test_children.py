@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from mcpmint import Client, ConnectionClosed, Limits, ProtocolError, Stdio, TransportError
+from mcpmint_types import LATEST
 from tests.runtime.link import SHOP, text
-from tests.runtime.wires import NEW, OLD, program, until
+from tests.runtime.wires import OLD, program, until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses signals and process groups")
 
@@ -120,7 +121,7 @@ async def test_an_old_server_that_the_probe_wedges_is_started_again(tmp_path):
     assert old.diary()[:3] == ["server/discover", "SIGTERM", "initialize"]
 
 
-@pytest.mark.parametrize(("served", "agreed"), [([], NEW), ([NEW], NEW), ([OLD], OLD)])
+@pytest.mark.parametrize(("served", "agreed"), [([], LATEST), ([LATEST], LATEST), ([OLD], OLD)])
 async def test_a_server_that_is_slow_to_start_is_not_taken_for_an_old_one(tmp_path, served, agreed):
     async with Client(Stdio(program(tmp_path, SERVER, 0.1, *served), probe_timeout=0.01)) as client:
         assert client.revision == agreed
