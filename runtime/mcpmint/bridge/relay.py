@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import time
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.bridge.carrying import client_capabilities
@@ -19,6 +20,8 @@ from mcpmint.wire import encode, parse
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from mcpmint.bridge.link import Link
     from mcpmint.client.session import ClientSession
     from mcpmint.context import Context
@@ -35,7 +38,7 @@ LASTING = "lasting:"
 HOLD = 2.0
 """Seconds after which a call that cannot carry a held question is taken to be waiting for its answer."""
 DOUBT = 0.5
-"""Seconds for which a call must go on after a question, before one that could be an earlier call's is put to it."""
+"""Seconds for which a question is held if it could be another call's. A call that ends meanwhile did not ask it."""
 
 
 def lasting_token(token: RequestId) -> str:
@@ -89,7 +92,7 @@ class Relay(Answers):
     async def _ask(self, method: str, decoded: Any) -> Json:
         link = self._link
         await link.tenant.ready.wait()
-        carrier = self._carrier()
+        carrier = await self._likeliest_carrier()
         # An old server may ask after its call has ended. Asking for the roots tells the client nothing.
         telling = link.tenant.crowd and method != ROOTS and self.table.row(method, "request").embedded
         link.muddled |= telling and carrier is None and link.used
@@ -119,10 +122,20 @@ class Relay(Answers):
             raise McpError(INTERNAL_ERROR, "The call that carried this question to the client was given up")
         return asking.result()
 
-    def _carrier(self) -> Context | None:
-        link = self._link
-        able = (ctx for ctx in link.audience(question=True) if ctx.terms.revision.handshake or ctx.route.method.asks)
-        return min(able, key=lambda ctx: len(link.calls[ctx]), default=None)
+    def _able(self) -> list[Context]:
+        calls = self._link.audience(question=True)
+        return [ctx for ctx in calls if ctx.terms.revision.handshake or ctx.route.method.asks]
+
+    def _carrier(self, among: Sequence[Context] = ()) -> Context | None:
+        return min(among or self._able(), key=lambda ctx: len(self._link.calls[ctx]), default=None)
+
+    async def _likeliest_carrier(self) -> Context | None:
+        """A stateless call that carries a question waits for its answer, so the quick ones get to end first."""
+        able, deadline = self._able(), time.monotonic() + DOUBT
+        while len(able) > 1 and self._link.tenant.standing is None and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+            able = [ctx for ctx in able if ctx in self._link.calls]
+        return self._carrier(able)
 
     async def _hold(self, method: str) -> Context:
         """Old servers ask for the roots as they start, but a stateless client can be asked only during some calls."""

@@ -54,7 +54,7 @@ class Watch:
 
     async def follow(self, link: Link) -> None:
         """Hear of this link's changes too. Failing to is no reason to fail a call, or the stream."""
-        if link not in self._feeds:
+        if link not in self._feeds and link in link.tenant.links:  # it may have been closed meanwhile
             try:
                 await self._attach(link)
             except FAILURES as error:
