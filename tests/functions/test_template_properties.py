@@ -47,7 +47,7 @@ def written(parts):
 
 
 def some_parts(rng):
-    """A path, a query and a fragment, in that order."""
+    """A path with at most one run of `;name=value` pairs, a query and a fragment."""
     names = iter(string.ascii_uppercase)
 
     def some(operator):
@@ -55,8 +55,8 @@ def some_parts(rng):
         return operator, [(next(names), modifier) for modifier in modifiers]
 
     parts = ["x://"]
-    for _ in range(rng.randint(0, 3)):
-        parts += [some(rng.choice(["", "", "+", ".", "/", ";"])), rng.choice(["", "/", "/v/", "-", ".txt", "é", "v"])]
+    for operator in rng.sample(["", "", "", "+", "+", ".", ".", "/", "/", ";"], rng.randint(0, 3)):
+        parts += [some(operator), rng.choice(["", "/", "/v/", "-", ".txt", "é", "v"])]
     parts += rng.choice([[], [], [some("?")], ["?k=v", some("&")], [some("?"), some("&")]])
     return parts + rng.choice([[], [], [some("#")]])
 

@@ -157,18 +157,20 @@ async def test_each_request_is_answered_once_and_the_connection_lives_on(caplog)
         for rng in generators(100):
             name = rng.choice(REVISIONS)
             hello = {"protocolVersion": name, "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}}
-            first = {"method": "initialize", "params": hello}
+            first = {"id": "first", "method": "initialize", "params": hello}
             if not revision(name).handshake:
-                first = {"method": "server/discover", "params": {"_meta": TERMS}}
-            last = {"method": "tools/list", "params": {} if revision(name).handshake else {"_meta": TERMS}}
-            first, last = (
-                json.dumps({"jsonrpc": "2.0", "id": each["method"], **each}).encode() for each in (first, last)
-            )
+                first = {"id": "first", "method": "server/discover", "params": {"_meta": TERMS}}
+            last = {
+                "id": "last",
+                "method": "tools/list",
+                "params": {} if revision(name).handshake else {"_meta": TERMS},
+            }
+            first, last = (json.dumps({"jsonrpc": "2.0", **each}).encode() for each in (first, last))
             lines = [first, *conversation(rng, name), last]
             replies = await answers(chopped(rng, b"".join(line + rng.choice([b"\n", b"\r\n"]) for line in lines)))
 
             assert all(("result" in reply) != ("error" in reply) for reply in replies)
-            assert ["result" in reply for reply in replies if reply.get("id") == "tools/list"] == [True]
+            assert ["result" in reply for reply in replies if reply.get("id") == "last"] == [True]
             # What is too large, or JSON past our parser, gets one answer, with its id where that can be found.
             readable = [line for line in lines if len(line) <= LIMIT and not re.search(rb"\\ud800|\[{200}|1e999", line)]
             expected = Counter(each for line in readable for each in owed(line, revision(name).batches))
