@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help regen test lint drift conformance bench history install-check
+.PHONY: help regen test lint drift conformance bench soak history install-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -26,6 +26,9 @@ drift: $(READY) ## Pull the pinned files, then run the drift test with no skip a
 
 bench: $(READY) ## Measure against the official SDKs and FastMCP, and write the figures into the docs
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(READY) ## Make 500,000 mixed calls, and fail if memory or tasks grow (Linux; ARGS=--help for options)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 conformance: $(READY) ## Run the official conformance suite (needs Node 22+; ARGS=--help for options)
 	$(BIN)/python tests/conformance/run.py $(ARGS)
