@@ -20,8 +20,7 @@ from mcpmint_codegen.standalone import MANIFEST, write_package
 from tests.auth.issuer import Issuer, visit
 from tests.auth.resource import Caller, Resource
 from tests.formats.archive import SECRET, V1, archive
-from tests.http.listening import listening
-from tests.http.serving import SESSIONS, STATELESS, Wire, call, request, text
+from tests.http.serving import SESSIONS, STATELESS, Wire, call, hosted, request, text
 
 URL = "https://mcp.example/mcp"
 
@@ -47,7 +46,7 @@ async def restored(secret=None, later=None):
         for member in members:
             await backend.enlist(key, member, 3600)
     server = archive(backend, secret)
-    async with listening(server.http_app()) as origin, Wire(f"{origin}/mcp") as wire:
+    async with hosted(server.http_app()) as origin, Wire(f"{origin}/mcp") as wire:
         yield server, wire.but(authorization="Bearer alice")
     for key, value in written.items():
         assert value.startswith(b"1") or await backend.get(key) == value

@@ -41,10 +41,12 @@ class Clock:
         self._ahead += seconds
 
     async def run(self, seconds, step=0.5):
-        """In steps, between which timers fire."""
+        """In steps, between which timers fire and what they began gets done, however slow the machine."""
         for _ in range(round(seconds / step)):
             self.skip(step)
-            await asyncio.sleep(0.002)
+            for _ in range(30):
+                await asyncio.sleep(0)
+            await asyncio.sleep(0.001)
 
 
 @pytest.fixture

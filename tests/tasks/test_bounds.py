@@ -6,8 +6,7 @@ import contextlib
 import pytest
 
 from mcpmint import Client, Context, HttpError, Limits, McpError, Principal, RemoteError
-from tests.http.listening import listening
-from tests.http.serving import Wire, initialize, request
+from tests.http.serving import Wire, hosted, initialize, request
 from tests.replicas.support import eventually
 from tests.tasks.jobs import CORE, EXTENSION, Jobs, echo, raw, reaches, text
 
@@ -23,7 +22,7 @@ async def guarded(era, **options):
     """Yields the server, and a client for each token."""
     tokens = {f"token{number}": principal for number, principal in enumerate(TOKENS.values())}
     server = Jobs(auth=tokens.get, **options)
-    async with listening(server.http_app()) as origin, contextlib.AsyncExitStack() as stack:
+    async with hosted(server.http_app()) as origin, contextlib.AsyncExitStack() as stack:
         clients = [Client(f"{origin}/mcp", revision=era, auth=token, on_elicit=echo) for token in tokens]
         yield server, *[await stack.enter_async_context(client) for client in clients]
 
@@ -120,7 +119,7 @@ async def test_one_principal_cannot_make_all_the_calls():
 
 async def test_one_principal_cannot_keep_all_the_sessions_busy():
     server = Jobs(auth=Principal, limits=Limits(sessions=4))
-    async with listening(server.http_app()) as origin, Wire(f"{origin}/mcp") as wire:
+    async with hosted(server.http_app()) as origin, Wire(f"{origin}/mcp") as wire:
         alice, bob = (wire.but(authorization=f"Bearer {name}") for name in ("alice", "bob"))
         streams = [await (await alice.session()).get() for _ in range(2)]
         assert (await alice.post(initialize())).status == 503
@@ -130,7 +129,7 @@ async def test_one_principal_cannot_keep_all_the_sessions_busy():
 
 
 async def test_without_auth_no_one_is_shown_another_s_tasks():
-    async with listening(Jobs().http_app()) as origin, Wire(f"{origin}/mcp") as wire:
+    async with hosted(Jobs().http_app()) as origin, Wire(f"{origin}/mcp") as wire:
         owner, stranger = await wire.session(CORE), await wire.session(CORE)
         task_id = (await owner.result(request("tools/call", name="hold", task={})))["result"]["task"]["taskId"]
         async with Client(f"{origin}/mcp", revision=EXTENSION) as stateless:

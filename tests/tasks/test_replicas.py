@@ -7,8 +7,7 @@ import pytest
 
 from mcpmint import Client, Context, Limits, RemoteError, TaskCancelled
 from mcpmint.store import MemoryBackend
-from tests.http.listening import listening
-from tests.http.serving import Wire, request
+from tests.http.serving import Wire, hosted, request
 from tests.replicas.programs import Redis
 from tests.replicas.support import eventually, installed
 from tests.tasks import frames
@@ -154,7 +153,7 @@ async def test_a_task_whose_record_is_lost_is_stopped(own_redis, name):
 
 async def test_a_session_s_list_is_the_same_on_every_replica(shared, name):
     apps = [Jobs(name, store=shared).http_app() for _ in range(2)]
-    async with listening(apps[0]) as one, listening(apps[1]) as two, Wire(f"{one}/mcp") as wire:
+    async with hosted(apps[0]) as one, hosted(apps[1]) as two, Wire(f"{one}/mcp") as wire:
         here, stranger = await wire.session(CORE), await wire.session(CORE)
         both = [here, here.but(f"{two}/mcp")]
         replies = [await end.result(request("tools/call", name="quick", task={})) for end in both]
