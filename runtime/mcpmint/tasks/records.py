@@ -28,7 +28,7 @@ log = logging.getLogger("mcpmint.tasks")
 CHANGE = "task"
 ID = re.compile(r"[0-9a-f]{40}")
 CURSOR = re.compile(rf"[0-9]{{16}}-({ID.pattern})")
-PAGE = 100
+PAGE, MAX_PAGES = 100, 20
 READS_PER_LEASE = 4
 LOST = {"code": INTERNAL_ERROR, "message": "The server that ran this task is gone; the task is not run again"}
 
@@ -145,9 +145,11 @@ class Records:
             raise InvalidParams("Invalid cursor")
         members = await self._store.members(_index(lister))
         start = bisect_right(members, cursor or "")
-        chosen = members[start : start + PAGE]
+        # Each page reads the whole index, so a long list gets longer pages rather than more.
+        end = start + max(PAGE, len(members) // MAX_PAGES + 1)
+        chosen = members[start:end]
         records = await asyncio.gather(*(self.read(member.partition("-")[2]) for member in chosen))
-        return [record for record in records if record], chosen[-1] if start + PAGE < len(members) else None
+        return [record for record in records if record], chosen[-1] if end < len(members) else None
 
     # Waiting for changes
 
