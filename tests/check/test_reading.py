@@ -114,6 +114,11 @@ def test_a_newer_format_is_refused():
         mcpmint.check([{"format": 2, "message": {}}])
 
 
+def test_lines_that_were_read_already():
+    text = "\ufeff" + lines(TALK)
+    assert [mcpmint.check(split).messages for split in (text.split("\n"), text.encode().split(b"\n"))] == [5, 5]
+
+
 def test_the_callers_file_stays_open():
     file = io.BytesIO(lines(TALK).encode())
     mcpmint.check(file)

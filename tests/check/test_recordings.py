@@ -141,8 +141,9 @@ async def test_a_file_is_private_and_runs_add_to_it(tmp_path):
     assert (report.connections, report.messages, report.findings) == (2, 10, [])
 
 
-async def test_output_that_is_not_json_is_recorded():
-    code = "print('hello', flush=True); import mcpmint; mcpmint.Server('s').run()"
+@pytest.mark.parametrize("line", [b"hello\n", b'{"jsonrpc":"2.0","method":"caf\xe9"}\n'])
+async def test_output_that_is_not_json_is_recorded(line):
+    code = f"import os; os.write(1, {line!r}); import mcpmint; mcpmint.Server('s').run()"
     client = Client([sys.executable, "-c", code])
     client.recorder = Recorder()
     async with client:

@@ -2,7 +2,7 @@
 import pytest
 
 import mcpmint
-from mcpmint.transcripts import judge
+from mcpmint.transcripts import connection, judge, nodes
 from mcpmint.transcripts.report import RULES
 from mcpmint_types import META_LOG_LEVEL, META_PROTOCOL_VERSION, META_SUBSCRIPTION_ID
 from tests.check.talk import (
@@ -66,6 +66,7 @@ TRIPS = [
     ("not-a-message", 4, "must be a string", [*H, {"jsonrpc": "2.0", "method": 1}]),
     ("schema", 4, 'result.resultType is missing: it stands beside "result"', [*D, NEW_CALL, result(1, TEXT, **DONE)]),
     ("schema", 2, 'result.supportedVersions is missing; is "supportedRevisions" meant', [D[0], result(0, DONE | HINT | {"supportedRevisions": [], "capabilities": {}})]),
+    ("schema", 1, 'is "supportedRevisions" meant', [result(0, DONE | HINT | {"supportedRevisions": [], "capabilities": {}})]),
     ("schema", 4, "params.cursor should be left out, not null", [*H, request(1, "tools/list", cursor=None), result(1, {"tools": []})]),
     ("schema", 5, "jsonrpc is missing", [*H, CALL, {"id": 1, "result": TEXT}]),
     ("schema", 5, "result.tools[0].inputSchema.type is missing", [*H, request(1, "tools/list"), result(1, {"tools": [{"name": "t", "inputSchema": {}}]})]),
@@ -215,6 +216,10 @@ def test_revision_settles_a_fragment_but_does_not_overrule():
         found(revision="1999")
 
 
+def test_answers_that_follow_all_the_requests_are_still_the_servers():
+    assert (3, "unknown-id", 'id "0" belongs to no request') in found(H[0], H[2], H[1] | {"id": "0"})
+
+
 def test_a_part_may_be_followed_by_a_whole_session():
     assert [f[:2] for f in found(CALL, ANSWER, *H, CALL, ANSWER, revision=TASKED)] == [(1, "unchecked")]
 
@@ -249,6 +254,18 @@ def test_a_session_that_is_forgotten_keeps_its_revision(monkeypatch):
     opened = [{"connection": n, "message": message} for n in range(9) for message in handshake(OLD)]
     findings = found(*opened, client(CALL, connection=0), server(result(1, AUDIO), connection=0))
     assert [finding[:2] for finding in findings] == [(28, "unchecked"), (29, "other-revision")]
+
+
+def test_only_the_latest_ids_are_remembered(monkeypatch):
+    monkeypatch.setattr(connection, "MAX_IDS", 2)
+    calls = [message for name in "abcdeca" for message in (CALL | {"id": name}, result(name, TEXT))]
+    assert found(*H, *calls) == [(14, "id-reused", 'id "c" was used before in this session')]
+
+
+def test_a_message_has_only_so_many_findings(monkeypatch):
+    monkeypatch.setattr(nodes, "MAX_PROBLEMS", 5)
+    report = mcpmint.check([*H, request(1, "tools/list"), result(1, {"tools": [1] * 99})])
+    assert [(finding.rule, finding.count) for finding in report.findings] == [("schema", 5), ("unchecked", 1)]
 
 
 def test_one_slip_in_many_items_is_one_finding():

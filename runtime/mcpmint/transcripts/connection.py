@@ -5,9 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from mcpmint.transcripts.report import Origin
     from mcpmint.wire import Json, RequestId
     from mcpmint_types import Revision
+
+MAX_IDS = 250_000
+"""Of those that do not count upwards, at least the latest so many are remembered."""
 
 Side = str | None
 """Who sent a message. None where it could have been either."""
@@ -46,23 +51,26 @@ class Request:
 class Ids:
     """The ids that one side has used. Most count upwards, and those take no room."""
 
-    __slots__ = ("_first", "_next", "_others")
+    __slots__ = ("_first", "_next", "_older", "_others")
 
     def __init__(self) -> None:
         self._first = self._next = 0
         self._others: set[int] = set()
+        self._older: Collection[int] = ()
 
     def add(self, request_id: RequestId) -> None:
         if type(request_id) is int and self._first == self._next:
             self._first = self._next = request_id
         if request_id == self._next:
             self._next += 1
-        else:
-            self._others.add(_digest(request_id))
+            return
+        if len(self._others) >= MAX_IDS:
+            self._older, self._others = self._others, set()
+        self._others.add(_digest(request_id))
 
     def __contains__(self, request_id: RequestId) -> bool:
         in_run = not isinstance(request_id, str) and self._first <= request_id < self._next
-        return in_run or _digest(request_id) in self._others
+        return in_run or (digest := _digest(request_id)) in self._others or digest in self._older
 
     def start_after(self, request_id: object) -> bool:
         return type(request_id) is int and request_id < self._first < self._next

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 Use: TypeAlias = tuple[str, str, Literal["params", "result", "error", "batch"], Any]
 
-MAX_PENDING = 50_000
+MAX_PENDING = 20_000
 MAX_IDLE = 10_000
 NO_REQUEST = "(no request)"
 
@@ -313,7 +313,7 @@ class Judge:
         """A client that is alone so far may just have written all its requests first, so the shape must fit too."""
         side, terms = connection.lone_side, connection.terms
         if side == "client" and terms is not None and message.get("result"):
-            return side if self._responses.likely_method(message, "server", terms.revision) else None
+            return side if self._responses.likely_method(message, "server", terms.revision) else "server"
         return side
 
     def _response(

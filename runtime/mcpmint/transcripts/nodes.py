@@ -28,6 +28,8 @@ KINDS: dict[type, str] = {
     type(None): "null",
 }
 MAX_QUOTED = 80
+MAX_PROBLEMS = 20_000
+"""In one message, since each is held until the whole is judged."""
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w{0,60}", re.ASCII)
 
 
@@ -125,6 +127,8 @@ class Container(Node):
         node = self.item
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if type(item) is not node.plain:
+                if len(found) >= MAX_PROBLEMS:
+                    return found.append(Problem("unchecked", path, "has too many findings to be checked to its end"))
                 node.check(item, (*path, key), found)
 
 

@@ -90,8 +90,12 @@ def size_of(message: Any) -> int:
 
 
 def _parsed(text: str | bytes) -> Any:
+    if isinstance(text, bytes):
+        text = text.decode(errors="surrogateescape")
+    if not text.isascii() and UNDECODED.search(text):
+        return Unreadable("not UTF-8")
     try:
-        return json.loads(text, parse_constant=_no_constant)
+        return json.loads(text.removeprefix("\ufeff"), parse_constant=_no_constant)
     except (ValueError, RecursionError) as error:
         return Unreadable(_why(error))
 
@@ -112,6 +116,8 @@ def _entries(line: int, value: Any) -> list[Entry]:
     if type(value.get("format")) is int and value["format"] > FORMAT:
         raise TranscriptError(f"line {line}: format {value['format']} is newer than the supported format {FORMAT}")
     direction, connection = _label(value, DIRECTION_KEYS), _label(value, CONNECTION_KEYS)
+    if type(message := value.get("message")) is dict and "jsonrpc" in message:
+        return [Entry(line, message, direction, connection)]
     if direction is None and ("method" in value or "result" in value or "error" in value):
         keys = [key for key in MESSAGE_KEYS if _says_jsonrpc(value.get(key))]  # or it is a message without "jsonrpc"
     else:

@@ -6,6 +6,7 @@ Only messages are recorded, so no HTTP header, URL or environment variable ever 
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 import os
 import stat
@@ -119,7 +120,9 @@ class Tap:
         return self._tapped(channel)
 
     def unreadable(self, frame: bytes, channel: Channel) -> Channel:
-        self._add(self._connection, OTHER_ROLE[self._role], b"text", to_json(frame.decode(errors="replace")))
+        # Were bad bytes replaced, the text might read as valid JSON.
+        text = json.dumps(frame.decode(errors="surrogateescape"))
+        self._add(self._connection, OTHER_ROLE[self._role], b"text", text.encode())
         return self._tapped(channel)
 
     def _tapped(self, channel: Channel) -> Channel:

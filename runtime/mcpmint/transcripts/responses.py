@@ -34,8 +34,6 @@ RESULT_TYPE = ("result", "resultType")
 MAX_TASKS = 20_000
 RESERVED_CODES = range(-32099, -32019)
 """A stateless revision keeps these for the codes that it defines."""
-OPENING_KEYS = {"protocolVersion": INITIALIZE, "supportedVersions": DISCOVER}
-"""Where only the server's side was recorded, the answer that opens a connection still tells its terms."""
 
 
 class Expectation(NamedTuple):
@@ -162,8 +160,7 @@ class Responses:
 
     def unpaired(self, connection: Connection, origin: Origin, message: Json) -> tuple[Origin, list[Problem]]:
         result = message["result"] if type(message.get("result")) is dict else {}
-        opening = next((name for key, name in OPENING_KEYS.items() if key in result), None)
-        if opening and "client" not in connection.ids:
+        if "client" not in connection.ids and (opening := _opening(result)):
             origin = origin._replace(sender="server", method=opening)
             terms = Terms(self._lifecycle.likeliest(handshake=opening == INITIALIZE))
             return self.paired(connection, origin, message, Request(origin, terms))
@@ -193,6 +190,14 @@ class Responses:
         if len(names) < 2:
             return names[0] if names else None
         return min(names, key=lambda name: len(self._schemas.of_result(message, name, COMPLETE, revision)))
+
+
+def _opening(result: Json) -> str | None:
+    """Where only the server's side was recorded, the answer that opens a connection still tells its terms."""
+    if "protocolVersion" in result:
+        return INITIALIZE
+    is_discovery = "capabilities" in result and any(key.startswith("supported") for key in result)
+    return DISCOVER if is_discovery or "supportedVersions" in result else None
 
 
 @cache
