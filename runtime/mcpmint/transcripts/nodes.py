@@ -281,9 +281,10 @@ def _wrong_tag(arms: list[Node], value: dict[str, Any], path: Path) -> Problem |
     for key in objects[0].tags if len(objects) == len(arms) else ():
         if all(key in arm.tags for arm in objects):
             allowed = [tag for arm in objects for tag in arm.tags[key]]
-            wanted = f"should be {either(map(quoted, allowed))}"
             if key in value and value[key] not in allowed:
-                return Problem("schema", (*path, key), f"{wanted}, not {quoted(value[key])}")
+                reason = f"should be {either(map(quoted, allowed))}, not {quoted(value[key])}"
+                return Problem("schema", (*path, key), reason)
             if key not in value and all(key in arm.required for arm in objects):
-                return Problem("schema", (*path, key), f"is missing; it {wanted}", is_missing=True)
+                reason = f"is missing; it should be {either(map(quoted, allowed))}"
+                return Problem("schema", (*path, key), reason, is_missing=True)
     return None
