@@ -57,14 +57,9 @@ class Entry(Generic[F]):
             log.exception("Left %s out of the list", self.function.name)
             return None
 
-    def allows(self, ctx: Context) -> bool:
-        """Scopes are a token's. On stdio and in memory none is asked for; over HTTP, a caller without one has none."""
-        if ctx.principal is None:
-            return not (self.scopes and ctx.headers)
-        return self.scopes <= ctx.principal.scopes
-
     def admit(self, ctx: Context) -> None:
-        if self.scopes and not self.allows(ctx):
+        """Scopes are a token's. On stdio and in memory none is asked for; over HTTP, a caller without one has none."""
+        if self.scopes and (ctx.headers if ctx.principal is None else not self.scopes <= ctx.principal.scopes):
             raise InsufficientScope(self.scopes)
 
 
@@ -176,7 +171,8 @@ class Catalog:
 
     def _call_tool(self, ctx: Context) -> Awaitable[Json]:
         tool = self.tools.find(ctx.params.name, ctx).function
-        ctx.shape = tool_shaper(ctx.terms.revision, tool.listing.get("outputSchema"))
+        if "outputSchema" in tool.listing:
+            ctx.shape = tool_shaper(ctx.terms.revision, tool.listing["outputSchema"])
         return tool.call(ctx.params.arguments or {}, ctx)
 
     def _get_prompt(self, ctx: Context) -> Awaitable[Json]:

@@ -37,6 +37,8 @@ class Terms:
 
 def terms_for(method: str, params: Json, session: Terms | None, served: list[str]) -> Terms:
     """Raises the error that tells the client how to ask instead. `served` is newest first."""
+    if session is not None and "_meta" not in params:
+        return session
     meta = meta_of(params)
     version = meta.get(META_PROTOCOL_VERSION)
     if version in served and not (asked := revision(version)).handshake:

@@ -14,6 +14,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from mcpmint.server.session import ServerSession
+from mcpmint.transports.collector import collecting_less_often
 from mcpmint.transports.lines import LineChannel, Reading, Writing
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None
     """Serve until input ends or SIGTERM comes, let calls in flight finish, and return. SIGTERM cuts that short."""
     source, sink = descriptors or claim_stdio()
     hurry = asyncio.Event()
-    with contextlib.ExitStack() as signals:
+    with collecting_less_often(), contextlib.ExitStack() as signals:
         async with server.running():
             channel = LineChannel(reads_when_congested=False)
             session = ServerSession(server, channel)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
+from mcpmint.transports.collector import collecting_less_often
 from mcpmint.transports.http_server.app import HttpApp
 from mcpmint.transports.http_server.connection import Connection
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 IDLE_CONNECTION_SECONDS = 75
 """Longer than clients and proxies keep one: a POST sent just as the server closes the connection cannot be retried."""
-YOUNG_OBJECTS = 10_000
 
 
 def uvicorn_options(server: Server) -> dict[str, Any]:
@@ -68,7 +67,7 @@ async def serve_http(
     app = HttpApp(server, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
     hosting = Host(app, uvicorn.Config(app, host=host, port=port, **{**uvicorn_options(server), **options}))
     try:
-        with _surviving_sigterm(), _collecting_less_often():
+        with _surviving_sigterm(), collecting_less_often():
             await hosting.serve()
     finally:
         await app.stop()
@@ -87,14 +86,3 @@ def _surviving_sigterm() -> Iterator[None]:
     finally:
         if fatal:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-@contextlib.contextmanager
-def _collecting_less_often() -> Iterator[None]:
-    """A few dozen requests in flight pass Python's own threshold, so it would scan them over and over for nothing."""
-    young, *older = gc.get_threshold()
-    gc.set_threshold(young and max(young, YOUNG_OBJECTS), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, *older)
