@@ -1,13 +1,15 @@
 import asyncio
+import itertools
 import json
 import os
 import socket
+import subprocess
 
 import pytest
 
 from mcpmint import Client, TransportError
 from tests.check.talk import handshake
-from tests.shell.programs import SHOP, run, serving
+from tests.shell.programs import MCPMINT, SHOP, environment, run, serving
 
 OPENING = json.dumps(handshake()[0]) + "\n"
 TWO = "from mcpmint import Server\na, b = Server('a'), Server('b')\ndef make(): return Server('made')\n"
@@ -101,3 +103,20 @@ def test_a_file_of_another_sdk_starts_itself(tmp_path):
     source = "from mcp.server.mcpserver import MCPServer\nif __name__ == '__main__':\n    MCPServer('theirs').run()"
     (tmp_path / "s.py").write_text(source)
     assert run("inspect", tmp_path / "s.py").stdout.startswith("theirs")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_store_that_is_out_of_reach_is_reported_before_any_request(tmp_path, workers):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        store = f"redis://127.0.0.1:{closed.getsockname()[1]}"
+        (tmp_path / "s.py").write_text(f"from mcpmint import Server\nserver = Server('s', store={store!r})")
+        command = [*MCPMINT, "run", str(tmp_path / "s.py"), "--port", "0", "--workers", str(workers)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as process:
+            try:
+                reports = (line for line in process.stderr if f"The store at {store} is unavailable" in line)
+                assert len(list(itertools.islice(reports, workers))) == workers
+            finally:
+                process.terminate()
+                process.communicate()
+    assert process.returncode == 0

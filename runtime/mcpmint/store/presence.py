@@ -26,7 +26,7 @@ RETRY_SECONDS = 0.25
 
 
 class Presence:
-    """Nothing runs, and the store is not touched, before `start` or `join`."""
+    """Nothing runs, and the store is not touched, before `start`, `join` or `try_store`."""
 
     def __init__(self, store: Store, lease: float, receive: Callable[[bytes], None]) -> None:
         self.store = store
@@ -60,6 +60,11 @@ class Presence:
             if self._joined_at is None:
                 raise StoreError
         return self.id
+
+    async def try_store(self) -> None:
+        """One read, so that the backend logs a wrong address or password before a client runs into it."""
+        with contextlib.suppress(StoreError):
+            await self.store.get(f"replica:{self.id}")
 
     async def settle(self) -> None:
         """After an outage, give the others the time to subscribe again: until then they would miss a message."""

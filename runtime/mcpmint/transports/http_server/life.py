@@ -48,6 +48,8 @@ class Life:
         self.serving = True
         self.started.set_result(None)
         self.server.replica.on_join.append(self.sessions.rejoined)
+        if self.server.replicated:
+            self.server.replica.spawn(self.server.replica.try_store())
         sweeper = asyncio.create_task(self._sweep())
         try:
             with _told_of_shutdown(self.stopping.set):
