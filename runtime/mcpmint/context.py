@@ -10,7 +10,7 @@ from pydantic_core import ValidationError
 
 import mcpmint_types
 from mcpmint.capabilities import extension_settings, has, missing, mutual, owner_of, prepare
-from mcpmint.errors import ConnectionClosed, InvalidParams, MissingCapability, explain
+from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, explain
 from mcpmint.peer import PROGRESS
 from mcpmint.server.parking import ParkedCall
 from mcpmint.tables import params_to_wire, to_wire
@@ -253,7 +253,7 @@ class Context:
         try:
             return method.read_result(answer)
         except ValidationError as error:
-            raise InvalidParams(f"The client's answer to {method.name} is invalid: {explain(error)}") from None
+            raise InvalidAnswer(method.name, explain(error)) from None
 
     def question(self, method: str, params: Json) -> Json:
         """A request that this client can answer, as `inputRequests` holds it."""
@@ -267,9 +267,7 @@ class Context:
         if request.settled and self.parked is None:
             raise ConnectionClosed(f"{self.method} has ended, so it can ask nothing more")
         if self.terms.revision.handshake:
-            limit = self.server.limits.question
-            method, params = question["method"], question["params"]
-            return await self.session.call(method, params, timeout=None, max_timeout=limit, channel=request.channel)
+            return await self.session.ask(question, request.channel, self.server.limits.question)
         if not (self.route.method.asks and self._row(question["method"], "request").embedded):
             raise RuntimeError(
                 f"In revision {self.revision}, {self.method} cannot ask the client for {question['method']}"

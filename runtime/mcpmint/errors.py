@@ -59,6 +59,13 @@ class ResourceNotFound(InvalidParams):
         super().__init__("Resource not found", {"uri": uri})
 
 
+class InvalidAnswer(InvalidParams):
+    """What the client sent in answer to a question cannot be used."""
+
+    def __init__(self, method: str, reason: object) -> None:
+        super().__init__(f"The client's answer to {method} is invalid: {reason}")
+
+
 class MissingCapability(McpError):
     """A message needs a capability that was not declared. Nothing was sent."""
 

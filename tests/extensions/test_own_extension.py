@@ -91,6 +91,20 @@ async def test_a_client_that_did_not_declare_it_is_refused_and_hears_nothing_of_
     assert not frames.messages(server.recorder, SLIPPED)
 
 
+async def test_an_http_session_that_did_not_declare_it_hears_no_announcement(server):
+    heard = asyncio.Queue()
+    server.recorder, kept = None, server.recorder
+    async with listening(server.http_app()) as origin:
+        client = Client(f"{origin}/mcp", revision=REVISIONS[2])
+        client.recorder = kept
+        client.on("*")(lambda method, params: heard.put_nowait(method))
+        async with client:
+            server.announce(SLIPPED, {"fromGear": 2})
+            server.remove_tool("rattle")
+            assert await heard.get() == "notifications/tools/list_changed"
+    server.recorder = kept
+
+
 async def test_a_session_that_declared_it_hears_announcements(server, gears):
     heard = asyncio.Queue()
     async with Client(server, revision=REVISIONS[0], extensions=[gears.EXTENSION]) as client:

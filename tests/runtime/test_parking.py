@@ -9,7 +9,7 @@ from mcpmint import Client, ConnectionClosed, Context, Limits, Principal, Remote
 from mcpmint.transports.lines import LineChannel
 from mcpmint_types import InputRequiredResult
 from tests.runtime.link import text
-from tests.runtime.wires import OLD, call, code, note, raw, request, said, terms, until
+from tests.runtime.wires import OLD, call, code, note, raw, request, said, session_call, terms, until
 
 YES, NO = {"action": "accept"}, {"action": "decline"}
 SECRET, OTHER_SECRET = "a" * 32, "b" * 32
@@ -240,3 +240,30 @@ async def test_cancelling_a_call_takes_its_question_off_the_screen(era):
         calling.cancel()
         await withdrawn.wait()
     assert server.trail == ["began", "cancelled"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '"result": {"action": "maybe"}',
+        '"result": {"action": "accept", "content": 7}',
+        '"result": "yes"',
+        '"result": null',
+        '"error": "no"',
+        '"result": {"action": "accept"]',
+    ],
+)
+async def test_a_malformed_answer_is_the_clients_fault_and_not_the_tools(answer, caplog):
+    server = Server("x")
+
+    @server.tool
+    async def confirm(ctx: Context) -> str:
+        return (await ctx.elicit("Sure?")).action
+
+    async with raw(server) as wire:
+        await wire.handshake()
+        question = await wire.ask(session_call(7, "confirm"))
+        reply = await wire.ask(f'{{"jsonrpc": "2.0", "id": {question["id"]}, {answer}}}\n'.encode())
+    assert (reply["id"], code(reply)) == (7, -32602)
+    assert reply["error"]["message"].startswith("The client's answer to elicitation/create is invalid")
+    assert not caplog.records

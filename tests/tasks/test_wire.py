@@ -7,6 +7,7 @@ import pytest
 from mcpmint import Client, Context, McpError, ProtocolError, RemoteError, Server
 from mcpmint_types import ext_tasks
 from tests.replicas.support import eventually
+from tests.runtime import wires
 from tests.tasks.frames import messages
 from tests.tasks.jobs import BEFORE_TASKS, CORE, EXTENSION, TASKS, Jobs, echo, raw, reaches, text
 
@@ -260,3 +261,21 @@ async def test_a_task_takes_no_place_among_the_calls_in_flight(server, era):
         await calls
         await client.call_tool("hold")
     assert len(messages(server.recorder, "tools/list")) <= 1
+
+
+async def test_a_malformed_answer_fails_a_core_task_as_the_clients_fault(caplog):
+    server = Server("x")
+
+    @server.tool(task=True)
+    async def confirm(ctx: Context) -> str:
+        return (await ctx.elicit("Sure?")).action
+
+    async with wires.raw(server) as wire:
+        await wire.handshake(CORE)
+        task = (await wire.ask(wires.request(1, "tools/call", name="confirm", task={})))["result"]["task"]
+        wire.send(wires.request(2, "tasks/result", taskId=task["taskId"]))
+        while "error" not in (message := await wire.read()):
+            if message["method"] == "elicitation/create":
+                wire.send({"jsonrpc": "2.0", "id": message["id"], "result": "yes"})
+    assert (message["id"], wires.code(message)) == (2, -32602)
+    assert not caplog.records

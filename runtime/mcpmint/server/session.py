@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, mutual
 from mcpmint.context import Context
-from mcpmint.errors import ConnectionClosed, McpError, MethodNotFound
+from mcpmint.errors import ConnectionClosed, InvalidAnswer, McpError, MethodNotFound, ProtocolError
 from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
 from mcpmint.server.changes import Listener
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.wire import Json
+    from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
@@ -103,17 +104,27 @@ class ServerSession(Peer):
             return log.debug("No handler for %r", incoming.method)
         await route.serve(Context(self, incoming, terms, route, decode(route.method, incoming.params)))
 
-    def begin(self, terms: Terms) -> Listener:
+    async def ask(self, question: Json, channel: Channel, patience: float | None) -> Json:
+        """Send a question as a request. An answer that cannot be read is the client's fault, not the handler's."""
+        method, params = question["method"], question["params"]
+        try:
+            return await self.call(method, params, timeout=None, max_timeout=patience, channel=channel)
+        except ProtocolError as error:
+            raise InvalidAnswer(method, error) from None
+
+    def begin(self, terms: Terms) -> None:
         """Take on the terms of a handshake."""
         self.terms, self.revision = terms, terms.revision
-        self.listener = Listener(self.server.changes, self.channel, terms.revision)
+        self.listener = self._new_listener(terms.revision)
         self.listener.declared = self.server.offer(terms.revision).declared
         self.listener.muted = tuple(
             name
             for name, row in self.server.table.methods.items()
             if (capability := mutual(row)) and not has(terms.capabilities, capability, terms.revision)
         )
-        return self.listener
+
+    def _new_listener(self, revision: Revision) -> Listener:
+        return Listener(self.server.changes, self.channel, revision)
 
     def confirm(self) -> None:
         """The client is ready: from now on it hears of changes to the lists."""

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING
 
 from pydantic_core import ValidationError
 
-from mcpmint.errors import InsufficientScope, InvalidParams, McpError, MethodNotFound, RemoteError, explain
+from mcpmint.errors import (
+    InsufficientScope,
+    InvalidAnswer,
+    InvalidParams,
+    McpError,
+    MethodNotFound,
+    RemoteError,
+    explain,
+)
 from mcpmint.filters import Filter
 from mcpmint.store import StoreError
 from mcpmint.tasks import dialects
@@ -150,9 +158,8 @@ class Methods:
             question = ctx.question(question["method"], related(question["params"], task_id))
             try:
                 # Unlike an ordinary call's question, this one may stay open for as long as the task may run.
-                asking = ctx.session.call(**question, timeout=None, channel=ctx.request.channel)
-                reply = {"result": await asking}
-            except RemoteError as error:
+                reply = {"result": await ctx.session.ask(question, ctx.request.channel, None)}
+            except (RemoteError, InvalidAnswer) as error:
                 reply = {"error": error.to_wire()}
             await records.answer(task_id, {key: reply})
 

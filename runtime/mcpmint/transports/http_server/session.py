@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.streams import Call, Resumed
     from mcpmint.wire import Json, RequestId
+    from mcpmint_types import Revision
 
 NEWS = "session"
 """The kind of the messages by which replicas keep their parts of a session in step."""
@@ -114,13 +115,12 @@ class HttpSession(ServerSession):
         number = super().new_id()
         return f"{self.server.replica.id}-{number}" if self.server.store.shared else number
 
-    # The state that replicas share
-
-    def begin(self, terms: Terms) -> Listener:
-        declared = super().begin(terms).declared
-        listener = self.listener = HolderListener(self.server.changes, self.channel, terms.revision)
-        listener.declared, listener.standalone = declared, self.standalone
+    def _new_listener(self, revision: Revision) -> Listener:
+        listener = HolderListener(self.server.changes, self.channel, revision)
+        listener.standalone = self.standalone
         return listener
+
+    # The state that replicas share
 
     def stored_terms(self) -> Json:
         assert self.terms is not None
