@@ -11,7 +11,7 @@ from pydantic_core import ValidationError
 import mcpmint_types
 from mcpmint.capabilities import extension_settings, has, missing, mutual, owner_of, prepare
 from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, explain
-from mcpmint.peer import PROGRESS
+from mcpmint.names import ELICIT, LOG, PROGRESS, ROOTS, SAMPLE
 from mcpmint.server.parking import ParkedCall
 from mcpmint.tables import params_to_wire, to_wire
 from mcpmint.wire import meta_of, with_meta
@@ -33,9 +33,6 @@ if TYPE_CHECKING:
 P = TypeVar("P")
 R = TypeVar("R")
 T = TypeVar("T")
-
-ELICIT = "elicitation/create"
-LOG = "notifications/message"
 
 
 class Answer(Generic[T]):
@@ -240,11 +237,11 @@ class Context:
         turns: Any = [{"role": "user", "content": {"type": "text", "text": messages}}]
         turns = turns if isinstance(messages, str) else list(messages)
         params = mcpmint_types.CreateMessageRequestParams(messages=turns, max_tokens=max_tokens, **options)
-        result: CreateMessageResult = await self.ask(METHODS["sampling/createMessage"], params)
+        result: CreateMessageResult = await self.ask(METHODS[SAMPLE], params)
         return result
 
     async def roots(self) -> list[Root]:
-        roots: list[Root] = (await self.ask(METHODS["roots/list"])).roots
+        roots: list[Root] = (await self.ask(METHODS[ROOTS])).roots
         return roots
 
     async def ask(self, method: Method[P, R], params: P | Mapping[str, Any] | None = None) -> R:

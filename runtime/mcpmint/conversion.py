@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 import mcpmint_types as types
+from mcpmint.names import CALL_TOOL, INITIALIZE, READ_RESOURCE
 from mcpmint_types import METHODS, REVISIONS, Method, Model, Revision
 from mcpmint_types.shaping import table
 
@@ -146,7 +147,7 @@ class _Conversion:
 
     def with_target_version(self, method: str, body: Object) -> Object:
         """A handshake names the revision that it is in. An offer of some other revision stays."""
-        if method == "initialize" and body.get("protocolVersion") == self.source.name:
+        if method == INITIALIZE and body.get("protocolVersion") == self.source.name:
             return {**body, "protocolVersion": self.target.name}
         return body
 
@@ -159,7 +160,7 @@ class _Conversion:
         other = other_result_type(METHODS.get(method), given) if isinstance(given, dict) else None
         reader = row.read_result if row and not other else getattr(types, other or "Result").model_validate
         before = _read(reader, given, "result")
-        if method == "tools/call" and self.output_schema is not None:
+        if method == CALL_TOOL and self.output_schema is not None:
             shape = tool_shaper(self.target, dict(self.output_schema))
         else:
             shape = shaper(self.target, method, "result")
@@ -173,7 +174,7 @@ class _Conversion:
 
     def error(self, error: Object, at: Place) -> Object:
         code = error["code"]
-        if code == self.source.resource_not_found and self.method == "resources/read":
+        if code == self.source.resource_not_found and self.method == READ_RESOURCE:
             return {**error, "code": self.target.resource_not_found}
         if code == types.INVALID_PARAMS != self.source.resource_not_found:
             return error

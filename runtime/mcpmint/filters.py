@@ -1,12 +1,9 @@
 """The filters of `subscriptions/listen`, and the notification that each one asks for."""
 
-from typing import Final, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from mcpmint.names import LISTEN
 from mcpmint_types import METHODS
-
-LISTEN: Final = "subscriptions/listen"
-ACKNOWLEDGED: Final = "notifications/subscriptions/acknowledged"
-RESOURCE_UPDATED: Final = "notifications/resources/updated"
 
 Topic: TypeAlias = tuple[str, str | None]
 """A notification's method, and the thing it is about (a URI, say) if listeners choose by that."""

@@ -18,6 +18,7 @@ except ImportError as error:
 
 from mcpmint.client.call import Call
 from mcpmint.errors import McpError
+from mcpmint.names import CALL_TOOL, GET_PROMPT
 from mcpmint.wire import TRACE_KEYS, encode, with_meta
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
 
@@ -29,8 +30,7 @@ if TYPE_CHECKING:
 
 # The spec fixes the format in `_meta`, whichever propagators the process uses for HTTP.
 W3C = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
-CALL_TOOL = "tools/call"
-TARGETS = {CALL_TOOL: "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+TARGETS = {CALL_TOOL: "gen_ai.tool.name", GET_PROMPT: "gen_ai.prompt.name"}
 BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 MAX_NAME, MAX_PAYLOAD = 256, 8192
 # The parts of a URI that are most likely to hold a secret.

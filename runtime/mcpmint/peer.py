@@ -19,6 +19,7 @@ from mcpmint.errors import (
     ResourceNotFound,
 )
 from mcpmint.inbound import Batch, Incoming, Jobs, public_error
+from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.outbound import Pending
 from mcpmint.runner import Runner
 from mcpmint.shaping import shape_error
@@ -35,10 +36,6 @@ if TYPE_CHECKING:
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
-
-CANCELLED = "notifications/cancelled"
-PROGRESS = "notifications/progress"
-INITIALIZE = "initialize"
 
 
 class Peer(ABC):

@@ -18,16 +18,12 @@ from mcpmint.bridge.watching import Watch
 from mcpmint.capabilities import has
 from mcpmint.channel import Transport
 from mcpmint.client.app import Client
-from mcpmint.client.connecting import DISCOVER
-from mcpmint.client.requests import SET_LEVEL
 from mcpmint.context import Context
 from mcpmint.errors import McpError, MethodNotFound, MissingCapability, ProtocolError, RequestTimeout, TransportError
-from mcpmint.filters import LISTEN
 from mcpmint.inbound import Incoming
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, LISTEN, PING, SET_LEVEL
 from mcpmint.server import lifecycle
 from mcpmint.server.app import Server
-from mcpmint.server.session import INITIALIZED
 from mcpmint.server.terms import Terms
 from mcpmint.tables import to_wire
 from mcpmint.wire import encode
@@ -80,7 +76,7 @@ class Bridge(Server):
         """What the upstream last agreed to on a connection for stateless clients."""
         know_tasks(self.table)
         steps = {INITIALIZE: self._initialize, DISCOVER: self._discover, LISTEN: self._listen, SET_LEVEL: self._level}
-        self.steps = {"ping": lifecycle.ping, **{name: partial(_reporting, step) for name, step in steps.items()}}
+        self.steps = {PING: lifecycle.ping, **{name: partial(_reporting, step) for name, step in steps.items()}}
         self.fallback = partial(_reporting, self._pass_on)
 
     def _list_changed(self, list_method: str, first: bool) -> NoReturn:

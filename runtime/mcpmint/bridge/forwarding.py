@@ -13,13 +13,13 @@ from mcpmint.bridge.carrying import carries_tasks, checked
 from mcpmint.bridge.relay import lasting_token
 from mcpmint.capabilities import declare, extension_settings
 from mcpmint.client.call import Call
-from mcpmint.client.requests import SET_LEVEL
-from mcpmint.context import ELICIT, severity
+from mcpmint.context import severity
 from mcpmint.errors import McpError, RemoteError, TaskCancelled, explain
+from mcpmint.names import CALL_TOOL, ELICIT, LIST_TOOLS, SET_LEVEL
 from mcpmint.outbound import gather_answers
 from mcpmint.shaping import tool_shaper
 from mcpmint.tables import INPUT_REQUIRED, params_to_wire, to_wire
-from mcpmint.tasks.dialects import CALL, CAPABILITY, CORE_CAPABILITY, ENDED, is_core
+from mcpmint.tasks.dialects import CAPABILITY, CORE_CAPABILITY, ENDED, is_core
 from mcpmint.transports.headers import agrees, mirrored, mismatch
 from mcpmint.wire import encode, meta_of, parse, with_meta
 from mcpmint_types import (
@@ -63,7 +63,7 @@ class Forwarding:
         self._ctx = ctx
         self._link = link
         self._upstream, self._downstream = link.revision, ctx.terms.revision
-        self._calls_tool = ctx.method == CALL
+        self._calls_tool = ctx.method == CALL_TOOL
 
     async def run(self) -> Json:
         """The upstream's result, valid for the merged type."""
@@ -83,7 +83,7 @@ class Forwarding:
         except ValidationError as error:
             problem = f"The upstream's result for {ctx.method} is invalid: {explain(error)}"
             raise McpError(INTERNAL_ERROR, problem) from None
-        if ctx.method == "tools/list":
+        if ctx.method == LIST_TOOLS:
             link.tools.learn(result["tools"])
         elif not self._upstream.handshake:
             await self._note(result)
@@ -162,17 +162,17 @@ class Forwarding:
         client = self._link.client
         if self._offers_tasks() and (await self._tool()).needs_task:
             return await client.tasks.call(
-                Call(client, CALL, {**params, "task": {}}, options), await client.connected()
+                Call(client, CALL_TOOL, {**params, "task": {}}, options), await client.connected()
             )
         try:
-            return await client.send(CALL, params, **options)
+            return await client.send(CALL_TOOL, params, **options)
         except RemoteError as error:
             if self._upstream.handshake or not _wants_tasks(error):
                 raise
         declared = declare(copy.deepcopy(meta_of(params)[META_CLIENT_CAPABILITIES]), CAPABILITY, self._upstream)
-        params = params_to_wire(METHODS[CALL], with_meta(params, {META_CLIENT_CAPABILITIES: declared}))
+        params = params_to_wire(METHODS[CALL_TOOL], with_meta(params, {META_CLIENT_CAPABILITIES: declared}))
         return await client.tasks.follow(
-            Call(client, CALL, params, options), await client.send(CALL, params, **options)
+            Call(client, CALL_TOOL, params, options), await client.send(CALL_TOOL, params, **options)
         )
 
     # An old server and a stateless client

@@ -14,7 +14,7 @@ from mcpmint.client.answers import IGNORABLE, Answers
 from mcpmint.context import severity
 from mcpmint.errors import McpError, MethodNotFound, MissingCapability
 from mcpmint.filters import FILTERS
-from mcpmint.peer import PROGRESS
+from mcpmint.names import LOG, PROGRESS, ROOTS, TOOLS_CHANGED
 from mcpmint.tables import decode, to_wire
 from mcpmint.wire import encode, parse
 from mcpmint_types import INTERNAL_ERROR
@@ -30,9 +30,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-ROOTS = "roots/list"
-LOG = "notifications/message"
-TOOLS_CHANGED = "notifications/tools/list_changed"
 CHANGES = frozenset(wanted.method for wanted in FILTERS.values())
 LASTING = "lasting:"
 HOLD = 2.0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import applies, declare, has, keys_of, owner_of
 from mcpmint.errors import InvalidParams, MethodNotFound
+from mcpmint.names import ELICIT, PING
 from mcpmint.outbound import call_back
 from mcpmint.shaping import shaper
 from mcpmint.tables import Table, decode
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-ELICIT = "elicitation/create"
 # The spec lets a receiver that lacks their capabilities ignore these params, so they are no reason to refuse.
 IGNORABLE = ("task", "includeContext")
 
@@ -79,7 +79,7 @@ class Answers:
             handler = self.modes.get(params.get("mode") or "form", handler)
         if handler is not None:
             return await call_back(handler, decoded)
-        if method.name == "ping":
+        if method.name == PING:
             return None
         if self.fallback is not None:
             return await call_back(self.fallback, method.name, decoded)

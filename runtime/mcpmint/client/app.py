@@ -20,7 +20,9 @@ from mcpmint.client.subscriptions import Subscription, Subscriptions
 from mcpmint.client.targets import transport_for
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired, explain
 from mcpmint.limits import Limits
+from mcpmint.names import LOG, ROOTS, ROOTS_CHANGED, SAMPLE, SET_LEVEL
 from mcpmint.reading import read_result
+from mcpmint.shaping import COMPLETE
 from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, newest, params_to_wire, to_wire
 from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls
@@ -116,7 +118,7 @@ class Client(Calls):
         self.table.extend(extensions)
         self.answers = Answers(self.table, to_wire(capabilities or {}))
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
-        callbacks = {"sampling/createMessage": on_sample, "roots/list": on_roots, "notifications/message": on_log}
+        callbacks = {SAMPLE: on_sample, ROOTS: on_roots, LOG: on_log}
         self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
         self.expect_handshake = False
         """Whether to offer the handshake first, and probe only if it is refused."""
@@ -206,7 +208,7 @@ class Client(Calls):
         """The model of a result that `send` gave."""
         try:
             kind = result.get("resultType")
-            if kind is None or kind == "complete":
+            if kind is None or kind == COMPLETE:
                 return read_result(method, result)
             known = {INPUT_REQUIRED: mcpmint_types.InputRequiredResult, **self.table.results}
             if type(kind) is not str or kind not in known:
@@ -228,9 +230,8 @@ class Client(Calls):
 
     async def roots_changed(self) -> None:
         """Tell the server to ask for the roots again. A stateless one always asks afresh, so nothing is sent."""
-        name = "notifications/roots/list_changed"
-        if name in (await self.connected()).revision.methods:
-            await self.notify(name)
+        if ROOTS_CHANGED in (await self.connected()).revision.methods:
+            await self.notify(ROOTS_CHANGED)
 
     def listen(self, **wanted: bool | Sequence[str]) -> Subscription:
         """Changes, in either era, chosen by the fields of `SubscriptionFilter`: `tools_list_changed=True` and so on."""
@@ -343,9 +344,9 @@ class Client(Calls):
         assert session.agreement is not None
         logs = has(session.agreement.capabilities, "logging", session.revision)
         try:
-            if self.log_level is not None and logs and requests.SET_LEVEL in session.revision.methods:
+            if self.log_level is not None and logs and SET_LEVEL in session.revision.methods:
                 with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
-                    await session.call(requests.SET_LEVEL, {"level": self.log_level}, timeout=self.timeout)
+                    await session.call(SET_LEVEL, {"level": self.log_level}, timeout=self.timeout)
         except BaseException:
             session.close()
             raise

@@ -19,7 +19,7 @@ from mcpmint.errors import (
     SessionExpired,
     explain,
 )
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED
 from mcpmint.reading import read_result
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
-
-DISCOVER = "server/discover"
 
 
 class NotStateless(Exception):
@@ -198,7 +196,7 @@ class Negotiation:
         if not revision(answered).handshake:
             raise ProtocolError(f"The server answered initialize with {answered}, which has no handshake")
         session.speak(revision(answered))
-        session.notify("notifications/initialized")
+        session.notify(INITIALIZED)
         log.debug("Handshake confirmed")
         log.debug("Handshake open")
         session.introduction = result

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.capabilities import lacking
 from mcpmint.client.cache import Key
 from mcpmint.client.call import Call
-from mcpmint.client.connecting import DISCOVER
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError
+from mcpmint.names import DISCOVER, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.outbound import gather_answers
 from mcpmint.tables import INPUT_REQUIRED
 from mcpmint.wire import TRACE_KEYS, encode, meta_of
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from mcpmint.limits import Limits
     from mcpmint.wire import Json
     from mcpmint_types import Method
-
-SET_LEVEL = "logging/setLevel"
 
 
 async def serve(call: Call) -> Json:
@@ -135,8 +133,8 @@ async def _set_level(call: Call, session: ClientSession) -> Json:
 
 
 EITHER_ERA: dict[str, Callable[[Call, ClientSession], Awaitable[Json]]] = {
-    "ping": _ping,
+    PING: _ping,
     SET_LEVEL: _set_level,
-    "resources/subscribe": lambda call, _: call.client.subscriptions.subscribe(call),
-    "resources/unsubscribe": lambda call, _: call.client.subscriptions.unsubscribe(call),
+    SUBSCRIBE: lambda call, _: call.client.subscriptions.subscribe(call),
+    UNSUBSCRIBE: lambda call, _: call.client.subscriptions.unsubscribe(call),
 }

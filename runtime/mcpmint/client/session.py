@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import has, missing, mutual, owner_of, prepare, shape_capabilities
 from mcpmint.errors import McpError, MethodNotFound
-from mcpmint.peer import CANCELLED, Peer
+from mcpmint.names import CANCELLED, PING, TOOLS_CHANGED
+from mcpmint.peer import Peer
 from mcpmint.shaping import shape_type
 from mcpmint.wire import META_RELATED, meta_of, with_meta
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL, META_PROTOCOL_VERSION
@@ -91,7 +92,7 @@ class ClientSession(Peer):
 
     def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
         self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
-        self.tool_changes += method == "notifications/tools/list_changed"
+        self.tool_changes += method == TOOLS_CHANGED
         super()._receive_notification(method, params, channel)
 
     async def handle(self, incoming: Incoming) -> Json | None:
@@ -102,7 +103,7 @@ class ClientSession(Peer):
             return None
         if not self.revision.handshake:
             raise MethodNotFound(f"A {self.revision.name} server may not send requests")
-        if name == "ping":
+        if name == PING:
             return await client.answers.answer(name, params, self)
         clock = asyncio.get_running_loop().time
         self._questions[incoming] = clock()

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from mcpmint.capabilities import has, lacking, missing
 from mcpmint.client.call import Call
 from mcpmint.errors import ConnectionClosed, McpError, ProtocolError, RequestTimeout, TransportError
-from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED, Topic
+from mcpmint.filters import FILTERS, Topic
+from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.tables import decode
 from mcpmint.wire import is_request_id, meta_of
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
@@ -76,7 +77,7 @@ class Subscription:
             for method, uri in self.topics:
                 if uri is not None and not client.subscriptions.is_watched((method, uri)):
                     with contextlib.suppress(TransportError):
-                        await client.exchange(Call(client, "resources/unsubscribe", {"uri": uri}, {}))
+                        await client.exchange(Call(client, UNSUBSCRIBE, {"uri": uri}, {}))
 
     def __aiter__(self) -> Self:
         return self
@@ -171,7 +172,7 @@ class Subscription:
         if client.check_capabilities and (capability := lacking(METHODS[LISTEN], params, declared, session.revision)):
             raise missing("Listening", capability, "server", session.revision)
         for uri in self.wanted.get(URIS, ()):
-            await client.exchange(Call(client, "resources/subscribe", {"uri": uri}, {}))
+            await client.exchange(Call(client, SUBSCRIBE, {"uri": uri}, {}))
         self.acknowledge({key: value for key, value in self.wanted.items() if key in FILTERS})
         await session.ended.wait()
 

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, over
 
 import mcpmint_types
 from mcpmint.capabilities import keys_of
-from mcpmint.filters import FILTERS, RESOURCE_UPDATED
+from mcpmint.filters import FILTERS
 from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, as_async
 from mcpmint.limits import Limits
+from mcpmint.names import RESOURCE_UPDATED
 from mcpmint.server import lifecycle
 from mcpmint.server.catalog import CacheHint, Catalog, Entry
 from mcpmint.server.changes import Changes

@@ -6,6 +6,7 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.names import LIST_RESOURCES, LIST_TEMPLATES, LIST_TOOLS, READ_RESOURCE
 from mcpmint.shaping import shape_type
 from mcpmint.wire import meta_of
 
@@ -42,9 +43,9 @@ class Apps:
         self._catalog, steps = server.catalog, server.steps
         self._checked: set[str] = set()
         server.table.add(EXTENSION_ID, server.table.settings.get(EXTENSION_ID))
-        for method in ("tools/list", "resources/list", "resources/templates/list"):
+        for method in (LIST_TOOLS, LIST_RESOURCES, LIST_TEMPLATES):
             steps[method] = partial(self._list, steps[method])
-        steps["resources/read"] = partial(self._read, steps["resources/read"])
+        steps[READ_RESOURCE] = partial(self._read, steps[READ_RESOURCE])
         server.offers = {}
 
     @staticmethod

@@ -11,6 +11,16 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound
 from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, TemplateIndex, as_async
+from mcpmint.names import (
+    CALL_TOOL,
+    COMPLETION,
+    GET_PROMPT,
+    LIST_PROMPTS,
+    LIST_RESOURCES,
+    LIST_TEMPLATES,
+    LIST_TOOLS,
+    READ_RESOURCE,
+)
 from mcpmint.shaping import tool_shaper
 from mcpmint.tables import INPUT_REQUIRED
 
@@ -114,26 +124,26 @@ class Catalog:
             raise ValueError("page_size must be at least 1")
         self.page_size = page_size
         self.hint = cache.to_wire() if cache else {}
-        self.tools = Shelf[FunctionTool]("tool", "tools/list", changed)
-        self.prompts = Shelf[FunctionPrompt]("prompt", "prompts/list", changed)
-        self.resources = Shelf[FunctionResource]("resource", "resources/list", changed)
-        self.templates = Shelf[FunctionResource]("resource template", "resources/templates/list", changed)
+        self.tools = Shelf[FunctionTool]("tool", LIST_TOOLS, changed)
+        self.prompts = Shelf[FunctionPrompt]("prompt", LIST_PROMPTS, changed)
+        self.resources = Shelf[FunctionResource]("resource", LIST_RESOURCES, changed)
+        self.templates = Shelf[FunctionResource]("resource template", LIST_TEMPLATES, changed)
         self.completers: dict[tuple[str, str], Callable[[str, Json], Awaitable[Any]]] = {}
         self._index: TemplateIndex[Entry[FunctionResource]] = TemplateIndex()
         self._shelves: tuple[Shelf[Any], ...] = (self.tools, self.prompts, self.resources, self.templates)
         self.steps: dict[str, Step] = {
             **{shelf.method: partial(self._list, shelf) for shelf in self._shelves},
-            "tools/call": self._call_tool,
-            "prompts/get": self._get_prompt,
-            "resources/read": self._read_resource,
-            "completion/complete": self._complete,
+            CALL_TOOL: self._call_tool,
+            GET_PROMPT: self._get_prompt,
+            READ_RESOURCE: self._read_resource,
+            COMPLETION: self._complete,
         }
 
     def offered(self) -> Iterator[str]:
         """Methods that have something to serve."""
         yield from (shelf.method for shelf in self._shelves if shelf.used)
         if self.completers or self.prompts.used or self.templates.used:
-            yield "completion/complete"
+            yield COMPLETION
 
     def add_resource(self, entry: Entry[FunctionResource]) -> None:
         resource = entry.function

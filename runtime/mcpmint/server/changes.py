@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, lacking
 from mcpmint.errors import McpError
-from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN, RESOURCE_UPDATED
+from mcpmint.filters import FILTERS
+from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.server.shares import Shares
 from mcpmint.shaping import shaper
 from mcpmint.wire import Json, RequestId, encode, notification, with_meta
@@ -125,8 +126,8 @@ class Changes:
         self._due_lock = threading.Lock()
         self.steps: dict[str, Step] = {
             LISTEN: self._listen,
-            "resources/subscribe": self._subscribe,
-            "resources/unsubscribe": self._unsubscribe,
+            SUBSCRIBE: self._subscribe,
+            UNSUBSCRIBE: self._unsubscribe,
         }
 
     def announce(self, topic: Topic, params: Json) -> None:

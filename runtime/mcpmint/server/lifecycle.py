@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mcpmint.capabilities import shape_capabilities
 from mcpmint.errors import InvalidRequest
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import DISCOVER, INITIALIZE, PING, SET_LEVEL
 from mcpmint.server.catalog import CacheHint
 from mcpmint.server.terms import Terms
 
@@ -61,7 +61,7 @@ async def set_level(ctx: Context) -> Json:
 
 STEPS: dict[str, Step] = {
     INITIALIZE: initialize,
-    "server/discover": discover,
-    "ping": ping,
-    "logging/setLevel": set_level,
+    DISCOVER: discover,
+    PING: ping,
+    SET_LEVEL: set_level,
 }

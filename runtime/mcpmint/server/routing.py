@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from mcpmint.capabilities import declare, has, keys_of, mutual, owner_of, shape_capabilities
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
+from mcpmint.names import CALL_TOOL
 from mcpmint.shaping import shaper
 from mcpmint.wire import encode, parse
 
@@ -95,7 +96,7 @@ class Offer:
             step = partial(_require, capability, step)
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
-        if name == "tools/call" and step is not server.steps.get(name):
+        if name == CALL_TOOL and step is not server.steps.get(name):
             step = partial(_tell_tool_errors, step)
         route = Route(method, self.revision, step)
         if known:  # names that a client makes up must not fill the cache

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.capabilities import has, mutual
 from mcpmint.context import Context
 from mcpmint.errors import ConnectionClosed, InvalidAnswer, McpError, MethodNotFound, ProtocolError
+from mcpmint.names import INITIALIZED
 from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
 from mcpmint.server.changes import Listener
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
-
-INITIALIZED = "notifications/initialized"
 
 
 class ServerSession(Peer):

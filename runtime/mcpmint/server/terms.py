@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mcpmint.errors import InvalidParams, InvalidRequest, McpError, MethodNotFound
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import INITIALIZE, PING
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
 from mcpmint_types import (
@@ -62,7 +62,7 @@ def terms_for(method: str, params: Json, session: Terms | None, served: list[str
         if handshake is None:
             raise unsupported(str(offer), served)
         return Terms(revision(offer) if offer in served and revision(offer).handshake else handshake, {})
-    if handshake is not None and method == "ping":
+    if handshake is not None and method == PING:
         return Terms(handshake, {})
     if stateless is not None:
         hint = ", or send initialize first" if handshake is not None else ""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from functools import cache, lru_cache
 from typing import Any, Literal, Protocol
 
+from mcpmint.names import CALL_TOOL
 from mcpmint_types import INVALID_PARAMS, METHODS, Method, Revision
 from mcpmint_types.shaping import Fields, table
 
@@ -39,7 +40,7 @@ def tool_shaper(revision: Revision, output_schema: Object | None) -> Shaper:
     """Shapes the results of one tool. Where its schema is listed wrapped, so is every value, even an object."""
     if output_schema is not None and needs_wrapping(output_schema):
         return _wrapping_shaper(revision.name)
-    return _shaper(revision.name, "tools/call", "result")
+    return _shaper(revision.name, CALL_TOOL, "result")
 
 
 def shape_type(revision: Revision, type_name: str, value: Any, losses: Place = None) -> Any:
@@ -115,7 +116,7 @@ def other_result_type(method: Method[Any, Any] | None, result: Object) -> str | 
 
 @cache
 def _wrapping_shaper(revision: str) -> Shaper:
-    shape, result = _shaper(revision, "tools/call", "result"), table(revision).rules["CallToolResult"]
+    shape, result = _shaper(revision, CALL_TOOL, "result"), table(revision).rules["CallToolResult"]
     if not (isinstance(result, Fields) and STRUCTURED in result.fields):
         return shape
     return lambda value, losses=None: shape(wrap(value, losses) if STRUCTURED in value else value, losses)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 from mcpmint.capabilities import declare
 from mcpmint.client.call import Call
 from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
+from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.outbound import Pending
 from mcpmint.shaping import other_result_type
-from mcpmint.tasks.dialects import CALL, CANCEL, CAPABILITY, ENDED, GET
+from mcpmint.tasks.dialects import CANCEL, CAPABILITY, ENDED, GET
 from mcpmint.tasks.following import Follower, read_status, rising
 from mcpmint.tasks.handle import TaskHandle
 from mcpmint.wire import meta_of, with_meta
@@ -43,7 +44,7 @@ class ClientTasks:
 
     async def start(self, params: Json, options: CallOptions) -> TaskHandle:
         marked: Any = {**options, HAND_BACK: True}
-        result = await self._client.send(CALL, params, **marked)
+        result = await self._client.send(CALL_TOOL, params, **marked)
         task_id = _task_id(result)
         return TaskHandle(self._client, task_id, result if task_id is None else None)
 
@@ -78,7 +79,7 @@ class ClientTasks:
             options: Any = {key: value for key, value in call.options.items() if key != "on_progress"}
             on_progress = rising(call.options.get("on_progress"))
             with _lasting_progress(session, {"task": {}, **call.params}, on_progress) as params:
-                result = await client.exchange(Call(client, CALL, params, options))
+                result = await client.exchange(Call(client, CALL_TOOL, params, options))
                 return await self._follow(call, result, on_progress)
         except RemoteError as error:
             if error.code == METHOD_NOT_FOUND:  # the listing may be out of date
@@ -87,7 +88,7 @@ class ClientTasks:
 
     async def follow(self, call: Call, result: Json) -> Json:
         """The outcome of a task that the server chose to answer with."""
-        if call.method != CALL:
+        if call.method != CALL_TOOL:
             raise ProtocolError(f"The server answered {call.method} with a task")
         session = await self._client.connected()
         if result.get("resultType") == "task" and session.agreement is not None:
@@ -157,8 +158,8 @@ class ClientTasks:
         with contextlib.suppress(RemoteError, ProtocolError):  # a server may fail to list and still take the call
             while True:
                 limits: Any = {key: value for key, value in call.options.items() if key == "timeout"}
-                result = await self._request(meta_of(call.params), "tools/list", params, **limits)
-                page = self._client.read(METHODS["tools/list"], result)
+                result = await self._request(meta_of(call.params), LIST_TOOLS, params, **limits)
+                page = self._client.read(METHODS[LIST_TOOLS], result)
                 for tool in page.tools:
                     support = tool.execution and tool.execution.task_support
                     supported[tool.name] = support in ("optional", "required")
@@ -173,7 +174,7 @@ def _task_id(result: Json) -> str | None:
     """None for a result that is the tool's own."""
     if result.get("resultType") == "task":
         task = result
-    elif other_result_type(METHODS[CALL], result) == "CreateTaskResult":
+    elif other_result_type(METHODS[CALL_TOOL], result) == "CreateTaskResult":
         task = result["task"]
     else:
         return None
@@ -192,7 +193,7 @@ def _lasting_progress(
         yield params
         return
     token = session.new_id()
-    pending = session.pending[token] = Pending(session, CALL, None, None, on_progress)
+    pending = session.pending[token] = Pending(session, CALL_TOOL, None, None, on_progress)
     pending.future.cancel()  # no answer is awaited
     try:
         yield with_meta(params, {"progressToken": token})

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from mcpmint_types import Revision
 
 CAPABILITY: Final = f"extensions.{EXTENSION.id}"
-CALL: Final = "tools/call"
 GET: Final = "tasks/get"
 CANCEL: Final = "tasks/cancel"
 UPDATE: Final = "tasks/update"

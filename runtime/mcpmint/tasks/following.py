@@ -22,8 +22,8 @@ from mcpmint.errors import (
     TransportError,
     explain,
 )
+from mcpmint.names import PROGRESS
 from mcpmint.outbound import call_back
-from mcpmint.peer import PROGRESS
 from mcpmint.tasks.dialects import ENDED, FILTER, GET, META_PROGRESS, RENAMED, RESULT, UPDATE, is_core
 from mcpmint.tasks.questions import Questions
 from mcpmint.wire import meta_of

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from mcpmint.tasks.dialects import CALL, GET, timestamp
+from mcpmint.names import CALL_TOOL
+from mcpmint.tasks.dialects import GET, timestamp
 from mcpmint.tasks.following import Follower, rising
 from mcpmint_types import METHODS
 
@@ -51,7 +52,7 @@ class TaskHandle:
         if answer is None:
             assert self.id is not None
             answer = await Follower(client, self.id, client.send, rising(on_progress), on_status).run(None, timeout)
-        return client.read(METHODS[CALL], answer)
+        return client.read(METHODS[CALL_TOOL], answer)
 
     async def cancel(self) -> None:
         """Stop the task. One that has ended stays as it is."""

@@ -20,9 +20,10 @@ from mcpmint.errors import (
     explain,
 )
 from mcpmint.filters import Filter
+from mcpmint.names import CALL_TOOL
 from mcpmint.store import StoreError
 from mcpmint.tasks import dialects
-from mcpmint.tasks.dialects import CALL, CANCEL, CHANGED, ENDED, GET, LIST, RESULT, UPDATE, is_core, related, summary
+from mcpmint.tasks.dialects import CANCEL, CHANGED, ENDED, GET, LIST, RESULT, UPDATE, is_core, related, summary
 from mcpmint.tasks.questions import Questions
 from mcpmint.tasks.records import audit, ending, not_found
 from mcpmint.tasks.tools import TaskTool
@@ -60,7 +61,7 @@ class Methods:
         server = self._server
         server.table.add(dialects.TOLERANT, server.table.settings.get(EXTENSION.id))
         server.steps |= {GET: self._get, CANCEL: self._cancel, UPDATE: self._update, RESULT: self._result}
-        server.steps |= {LIST: self._list, CALL: partial(self._call_tool, server.steps[CALL])}
+        server.steps |= {LIST: self._list, CALL_TOOL: partial(self._call_tool, server.steps[CALL_TOOL])}
         server.changes.filters[dialects.FILTER] = Filter(CHANGED, dialects.CAPABILITY)
         server.changes.guards[CHANGED] = self._may_watch
         server.changes.feeds[CHANGED] = self._feed

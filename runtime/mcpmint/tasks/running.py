@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import ConnectionClosed, McpError, RemoteError
 from mcpmint.inbound import public_error
+from mcpmint.names import CALL_TOOL
 from mcpmint.store import StoreError
-from mcpmint.tasks.dialects import CALL, ENDED, STATUS, is_core, related, summary
+from mcpmint.tasks.dialects import ENDED, STATUS, is_core, related, summary
 from mcpmint.tasks.records import asking, ending, failure
 from mcpmint.wire import encode
 from mcpmint_types import INTERNAL_ERROR
@@ -79,7 +80,7 @@ class RunningTask:
             return
         try:
             if isinstance(outcome, BaseException):
-                error = public_error(outcome, CALL).to_wire()
+                error = public_error(outcome, CALL_TOOL).to_wire()
                 self.outcome_bytes = len(encode(error))
                 self._ending = failure(error)
             else:

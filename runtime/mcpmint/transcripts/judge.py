@@ -6,9 +6,7 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from mcpmint.capabilities import OTHER_ROLE
-from mcpmint.client.connecting import DISCOVER
-from mcpmint.filters import LISTEN
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import DISCOVER, INITIALIZE, LISTEN, PING
 from mcpmint.tables import chosen_revisions
 from mcpmint.transcripts import permissions
 from mcpmint.transcripts.connection import Connection, Ids, Request, Side, Terms, find
@@ -206,7 +204,7 @@ class Judge:
         if is_request and is_request_id(message["id"]):
             problems += self._remember(connection, message["id"], Request(origin, terms), params)
         if name != DISCOVER:
-            self._use(origin, "params", message.get("params"), is_spoken=name not in (INITIALIZE, "ping"))
+            self._use(origin, "params", message.get("params"), is_spoken=name not in (INITIALIZE, PING))
         return origin, problems
 
     def _connection_for(self, entry: Entry, message: Json) -> Connection:
@@ -334,7 +332,7 @@ class Judge:
             if request.repeats < 0:
                 self._release(request, goes_on=self._responses.starts_task(request, message))
         if "result" in message:
-            self._use(origin, "result", message["result"], is_spoken=origin.method != "ping")
+            self._use(origin, "result", message["result"], is_spoken=origin.method != PING)
         elif origin.method != DISCOVER:
             self._use(origin, "error", message["error"], is_spoken=False)
         return origin, problems

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.client.connecting import DISCOVER
-from mcpmint.context import LOG
-from mcpmint.peer import INITIALIZE
-from mcpmint.server.session import INITIALIZED
+from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, LOG, PING
 from mcpmint.tables import newest
 from mcpmint.transcripts.connection import Connection, Terms
 from mcpmint.transcripts.nodes import quoted
@@ -19,7 +16,7 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
     from mcpmint_types import Revision
 
-ANY_TIME = ("ping", LOG)
+ANY_TIME = (PING, LOG)
 
 
 def _declared(value: Any) -> Json | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, lacking, mutual, owner_of
 from mcpmint.client.answers import IGNORABLE
-from mcpmint.filters import LISTEN
+from mcpmint.names import LISTEN
 from mcpmint.transcripts.models import life_of, span
 from mcpmint.transcripts.nodes import Path, Problem, quoted
 from mcpmint_types import lifecycles

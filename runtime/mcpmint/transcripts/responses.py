@@ -7,8 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import OTHER_ROLE
-from mcpmint.client.connecting import DISCOVER
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import DISCOVER, INITIALIZE, PING
 from mcpmint.shaping import COMPLETE, shape_error
 from mcpmint.tables import INPUT_REQUIRED
 from mcpmint.tasks.dialects import RESULT as TASK_RESULT
@@ -77,7 +76,7 @@ class Responses:
             kind = CORE_TASK if self.starts_task(request, message) else COMPLETE
             problems = self._schemas.of_result(message, name, kind, revision)
             # A ping's result allows any key, but has none.
-            return len(problems) + (name == "ping" and bool(message["result"])), -request.origin.line
+            return len(problems) + (name == PING and bool(message["result"])), -request.origin.line
 
         return min(requests, key=misfit)
 
@@ -115,7 +114,7 @@ class Responses:
                     self._tasks.popitem(last=False)
             elif name == TASK_RESULT and subject is not None:
                 name = self._tasks.get(subject, name)
-            elif name == "ping" and (key := next((key for key in result if key not in ("_meta", "resultType")), None)):
+            elif name == PING and (key := next((key for key in result if key not in ("_meta", "resultType")), None)):
                 yield Problem("stray-key", ("result", key), "does not belong there: the answer to a ping is empty")
         elif kind == INPUT_REQUIRED:
             yield from self._asking(row, result, terms)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import OTHER_ROLE
-from mcpmint.context import LOG
-from mcpmint.filters import ACKNOWLEDGED, FILTERS, LISTEN
-from mcpmint.peer import CANCELLED, INITIALIZE, PROGRESS
+from mcpmint.filters import FILTERS
+from mcpmint.names import ACKNOWLEDGED, CANCELLED, INITIALIZE, LISTEN, LOG, PROGRESS
 from mcpmint.transcripts.connection import Connection, Request, Side, find
 from mcpmint.transcripts.nodes import Problem, quoted
 from mcpmint.wire import is_request_id, meta_of

@@ -8,10 +8,9 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.channel import Channel
-from mcpmint.client.connecting import DISCOVER
 from mcpmint.errors import ConnectionClosed, HttpError, McpError, ProtocolError, SessionExpired, TransportError
 from mcpmint.inbound import HOP_ERRORS
-from mcpmint.peer import CANCELLED, INITIALIZE
+from mcpmint.names import CANCELLED, DISCOVER, INITIALIZE, INITIALIZED, PING
 from mcpmint.transports import headers as names
 from mcpmint.transports.http_client.failures import REJECTIONS
 from mcpmint.transports.http_client.settings import http_url
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-INITIALIZED = "notifications/initialized"
 STATELESS_ERRORS = (*HOP_ERRORS, METHOD_NOT_FOUND)
 WRONG_ERA_ERRORS = (*HOP_ERRORS, INVALID_PARAMS)
 """What a stateless server may say to a request of the handshake era."""
@@ -286,7 +284,7 @@ class Link(Channel):
         A harmless request tells that from a fault in one message.
         """
         peer, request_id = self.peer, self.peer.new_id()
-        method = "ping" if peer.revision.handshake else DISCOVER
+        method = PING if peer.revision.handshake else DISCOVER
         message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method, "params": peer.outgoing(method, {})}
         async with await self.web.send(self._post(message, encode(message)), call=call) as response:
             if response.status < 400:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.client.call import Call
 from mcpmint.errors import McpError, RemoteError
 from mcpmint.mirrors import header_params
+from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.transports.headers import encode_value, mirrored
 from mcpmint_types import HEADER_MISMATCH
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-LIST_TOOLS, CALL_TOOL = "tools/list", "tools/call"
 MAX_PAGES = 1000
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from mcpmint.errors import InvalidParams, McpError
-from mcpmint.peer import INITIALIZE
+from mcpmint.names import INITIALIZE
 from mcpmint.principal import Principal
 from mcpmint.store import StoreError
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
 from mcpmint.errors import McpError
-from mcpmint.peer import CANCELLED
+from mcpmint.names import CANCELLED
 from mcpmint.store import StoreError
 from mcpmint.transports import sse
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION

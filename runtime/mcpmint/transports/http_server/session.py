@@ -9,8 +9,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams
-from mcpmint.filters import RESOURCE_UPDATED
-from mcpmint.peer import CANCELLED, INITIALIZE, PROGRESS
+from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS, RESOURCE_UPDATED, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.server.changes import Listener
 from mcpmint.server.session import ServerSession
 from mcpmint.server.terms import Terms
@@ -150,11 +149,11 @@ class HttpSession(ServerSession):
         result = await super().handle(incoming)
         if result is None or self.terms is None:
             return result
-        if method in (INITIALIZE, "logging/setLevel"):
+        if method in (INITIALIZE, SET_LEVEL):
             terms = self.stored_terms()
             await self.server.store.update(record_key(self.id), lambda record: {**record, "terms": terms})
             await self.share("terms", terms=terms, ready=False)
-        elif method in ("resources/subscribe", "resources/unsubscribe") and self.server.store.shared:
+        elif method in (SUBSCRIBE, UNSUBSCRIBE) and self.server.store.shared:
             uri = incoming.params["uri"]
             await self.share("watch", uri=uri, on=await self.store_watch(uri))
         return result

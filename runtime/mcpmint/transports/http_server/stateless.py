@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams, McpError
-from mcpmint.filters import LISTEN
 from mcpmint.inbound import Jobs
+from mcpmint.names import CALL_TOOL, LISTEN, PING
 from mcpmint.server.session import ServerSession
 from mcpmint.server.shares import Shares
 from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
@@ -109,14 +109,14 @@ class Stateless:
         headers, method, params = request.headers, message["method"], params_of(message)
         version = meta_of(params).get(META_PROTOCOL_VERSION)
         # What is malformed or has no terms gets its error from the pipeline, but for ping, which it would serve.
-        if type(method) is not str or (version is None and method != "ping"):
+        if type(method) is not str or (version is None and method != PING):
             return
         if type(version) is not str:
             raise Refused(400, InvalidParams(f"_meta needs a string at {META_PROTOCOL_VERSION}"))
         if headers.get(VERSION, "").strip() != version:
             raise Refused(400, mismatch(VERSION, headers))
         if version in self.server.revisions:
-            tool = params.get("name") if method == "tools/call" else None
+            tool = params.get("name") if method == CALL_TOOL else None
             header_params = self.server.header_params(tool) if type(tool) is str else {}
             for name, value in mirrored(self.server.table, method, params, header_params):
                 # The method has no base64 form, behind which it could pass a gateway unseen.
