@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import time
 from typing import TYPE_CHECKING
 
 from mcpmint.bridge.link import Link, Need, Tenant
 from mcpmint.errors import McpError
+from mcpmint.waiting import wait_for
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
@@ -50,9 +50,7 @@ class Pool:
                     message = f"All {self._size} of the bridge's connections to its server are held; try again later"
                     raise McpError(INTERNAL_ERROR, message)
                 self._changed.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(TICK):
-                        await self._changed.wait()
+                await wait_for(self._changed, TICK)
             return link
 
     @property

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import time
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from mcpmint.errors import McpError, MethodNotFound, MissingCapability
 from mcpmint.filters import FILTERS
 from mcpmint.names import LOG, PROGRESS, ROOTS, TOOLS_CHANGED
 from mcpmint.tables import decode, to_wire
+from mcpmint.waiting import wait_for
 from mcpmint.wire import encode, parse
 from mcpmint_types import INTERNAL_ERROR
 
@@ -144,8 +144,7 @@ class Relay(Answers):
             while waiting.isdisjoint(link.calls):
                 waiting = set(link.calls)
                 self._arrived.clear()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._arrived.wait(), HOLD)
+                await wait_for(self._arrived, HOLD)
                 if (ctx := self._carrier()) is not None:
                     return ctx
         raise McpError(INTERNAL_ERROR, f"The client is stateless, and has no call in flight that can carry {method}")

@@ -14,6 +14,7 @@ from mcpmint.errors import ConnectionClosed, McpError, ProtocolError, RequestTim
 from mcpmint.filters import FILTERS, Topic
 from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.tables import decode
+from mcpmint.waiting import wait_for
 from mcpmint.wire import is_request_id, meta_of
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
 
@@ -147,9 +148,7 @@ class Subscription:
             except Exception as error:
                 if not self._ready.done() or not isinstance(error, TransportError | RequestTimeout):
                     return self._end(error)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._delay):
-                    await self._wake.wait()
+            await wait_for(self._wake, self._delay)
             self._delay = min(self._delay * 2, LAST_RETRY)
 
     async def _listen(self, session: ClientSession) -> None:

@@ -17,6 +17,7 @@ from mcpmint.errors import InsufficientScope, McpError
 from mcpmint.server.sealing import Sealer
 from mcpmint.server.session import ServerSession
 from mcpmint.store.backend import StoreError
+from mcpmint.waiting import wait_for
 from mcpmint.wire import encode, parse
 from mcpmint_types import JSONRPC_VERSION
 
@@ -60,8 +61,7 @@ class Relay(Channel):
             self._lacking = sorted(error.scopes)
 
     async def take(self, patience: float) -> Json:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._filled.wait(), patience)
+        await wait_for(self._filled, patience)
         messages, self._messages, self._size, self.congested = self._messages, [], 0, False
         self._filled.clear()
         self._emptied.set()

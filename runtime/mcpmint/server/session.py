@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import os
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from mcpmint.server.asking import conclude
 from mcpmint.server.changes import Listener
 from mcpmint.server.terms import Terms, terms_for
 from mcpmint.tables import INPUT_REQUIRED, decode, newest
+from mcpmint.waiting import at_most
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
@@ -134,13 +134,12 @@ class ServerSession(Peer):
 
     async def finish(self, hurry: asyncio.Event | None = None) -> None:
         """No more input will come: end the streams, and let handlers finish for a bounded time, or until `hurry`."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.limits.drain):
-                while (self.running or self.jobs.active) and not (hurry and hurry.is_set()):
-                    for request_id in list(self.pending):
-                        self.fail(request_id, ConnectionClosed("The connection is closing, so no answer will come"))
-                    self.server.changes.end_streams(self)
-                    await asyncio.sleep(0.002)
+        async with at_most(self.limits.drain):
+            while (self.running or self.jobs.active) and not (hurry and hurry.is_set()):
+                for request_id in list(self.pending):
+                    self.fail(request_id, ConnectionClosed("The connection is closing, so no answer will come"))
+                self.server.changes.end_streams(self)
+                await asyncio.sleep(0.002)
         self.interrupt()
 
     def interrupt(self, reason: str = "The server stopped before this call ended") -> list[asyncio.Task[Any]]:

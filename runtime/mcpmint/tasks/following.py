@@ -26,6 +26,7 @@ from mcpmint.names import PROGRESS
 from mcpmint.outbound import call_back
 from mcpmint.tasks.dialects import ENDED, FILTER, GET, META_PROGRESS, RENAMED, RESULT, UPDATE, is_core
 from mcpmint.tasks.questions import Questions
+from mcpmint.waiting import wait_for
 from mcpmint.wire import meta_of
 from mcpmint_types import INTERNAL_ERROR, METHODS, ext_tasks, revision
 
@@ -199,9 +200,7 @@ class Follower:
 
     async def _pause(self, status: GetTaskResult) -> None:
         suggested = DEFAULT_POLL if status.poll_interval is None else min(status.poll_interval, 10**9) / 1000
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(max(suggested, MIN_POLL)):
-                await self._changed.wait()
+        await wait_for(self._changed, max(suggested, MIN_POLL))
 
     async def _insist(self, method: str, params: Json) -> Json:
         """A task outlasts a lost connection or a store that is down, so these are tried again for `client.timeout`."""

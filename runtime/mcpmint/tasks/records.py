@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from mcpmint.errors import InvalidParams
 from mcpmint.store import StoreError
 from mcpmint.tasks.dialects import ENDED
+from mcpmint.waiting import wait_for
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
@@ -168,9 +169,7 @@ class Records:
             changed.set()
 
     async def pause(self, changed: asyncio.Event) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.patience if self._store.shared else None):
-                await changed.wait()
+        await wait_for(changed, self.patience if self._store.shared else None)
         changed.clear()
 
     async def follow(self, task_id: str, seen: Callable[[Json], object]) -> Json:

@@ -14,9 +14,10 @@ from mcpmint.channel import Transport
 from mcpmint.errors import ConnectionClosed, TransportError
 from mcpmint.transports.groups import ProcessGroup
 from mcpmint.transports.lines import LineChannel, Writing
+from mcpmint.waiting import at_most, wait_for
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from mcpmint.peer import Peer
 
@@ -161,9 +162,9 @@ class Child(Writing, asyncio.SubprocessProtocol):
     async def end(self, exit_wait: float, kill_wait: float) -> None:
         try:
             self.channel.close_output()
-            await _within(self._gone, exit_wait)
+            await wait_for(self._gone, exit_wait)
             if self._group.terminate():
-                async with _patience(kill_wait):
+                async with at_most(kill_wait):
                     await self._gone.wait()
                     # Members that share no pipe with us give no sign when they end.
                     while self._group.alive():
@@ -171,18 +172,6 @@ class Child(Writing, asyncio.SubprocessProtocol):
         finally:
             self._group.kill()
             try:
-                await _within(self._exited, LAST_WORDS)
+                await wait_for(self._exited, LAST_WORDS)
             finally:
                 self._process.close()
-
-
-@contextlib.asynccontextmanager
-async def _patience(seconds: float) -> AsyncIterator[None]:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            yield
-
-
-async def _within(event: asyncio.Event, seconds: float) -> None:
-    async with _patience(seconds):
-        await event.wait()

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from mcpmint.server.session import ServerSession
 from mcpmint.transports.collector import collecting_less_often
 from mcpmint.transports.lines import LineChannel, Reading, Writing
+from mcpmint.waiting import wait_for
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -85,9 +86,7 @@ async def _written(channel: LineChannel, patience: float) -> None:
     while not channel.output_ended.is_set():
         if left == (left := channel.writer.get_write_buffer_size()):
             return channel.writer.abort()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                await channel.output_ended.wait()
+        await wait_for(channel.output_ended, patience)
 
 
 async def _connect(channel: LineChannel, source: int, sink: int) -> threading.Thread | None:

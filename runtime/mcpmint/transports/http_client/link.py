@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from mcpmint.transports.http_client.settings import http_url
 from mcpmint.transports.http_client.streams import Listener, OldStream, Reply, backoff, is_passing
 from mcpmint.transports.http_client.web import Request, Web, read_body
 from mcpmint.urls import same_origin
+from mcpmint.waiting import at_most, wait_for
 from mcpmint.wire import encode, parse
 from mcpmint_types import INVALID_PARAMS, INVALID_REQUEST, JSONRPC_VERSION, METHOD_NOT_FOUND
 
@@ -136,8 +136,7 @@ class Link(Channel):
                 if tries == MAX_REPEATS or not is_passing(error) or self.peer.closed is not None:
                     level, what = (logging.DEBUG, CANCELLED) if cancels else (logging.WARNING, "an answer")
                     return log.log(level, "Could not send %s: %s", what, error)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.peer.ended.wait(), backoff(tries))
+            await wait_for(self.peer.ended, backoff(tries))
 
     async def _hand_over(self, message: Json, frame: bytes) -> None:
         async with await self.web.send(self._post(message, frame), timeout=self.peer.client.timeout) as response:
@@ -256,8 +255,7 @@ class Link(Channel):
         """The stream opens before the handshake is confirmed, since a server may speak as soon as it is."""
         if self.peer.revision.handshake and self.endpoint is None and self._listen:
             self._start(self.listener.run())
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.listener.tried.wait(), LISTEN_WAIT)
+            await wait_for(self.listener.tried, LISTEN_WAIT)
         if self._confirmation is not None:
             await self._hand_over(*self._confirmation)
         if self._expiry is not None:
@@ -299,10 +297,9 @@ class Link(Channel):
     async def _end_expired(self) -> None:
         """Calls on their way get time to learn that they did not run. Only those that know it are sent again."""
         peer = self.peer
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(peer.limits.drain):
-                while self._calls:
-                    await asyncio.wait(self._calls.values())
+        async with at_most(peer.limits.drain):
+            while self._calls:
+                await asyncio.wait(self._calls.values())
         for request_id in peer.pending.keys() - self._not_run:
             peer.fail(request_id, ConnectionClosed("The session ended before the answer came; the call may have run"))
         peer.close(SessionExpired("The server no longer knows the session"))

@@ -12,6 +12,7 @@ from mcpmint.transports import headers as names
 from mcpmint.transports import sse
 from mcpmint.transports.http_client.failures import too_large
 from mcpmint.transports.http_client.web import read_chunk
+from mcpmint.waiting import at_most
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -112,7 +113,7 @@ class Reply(Stream):
                     return
                 self.deliver(events, request_id)
             if not response.content.at_eof():
-                with contextlib.suppress(TimeoutError):
+                with contextlib.suppress(TimeoutError):  # cheaper than `at_most`, and any streamed call may come here
                     async with asyncio.timeout(LINGER):
                         while (events := await self.read(response)) is not None:
                             self.deliver(events)
@@ -186,10 +187,9 @@ class OldStream(Stream):
         response = await self.open(call, timeout)
         try:
             events: list[sse.Event] | None = []
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    while events == []:
-                        events = await self.read(response)
+            async with at_most(timeout):
+                while events == []:
+                    events = await self.read(response)
             if not events or events[0].name != sse.ENDPOINT:
                 raise HttpError("The stream does not begin with an endpoint", response.status)
             return response, events

@@ -14,6 +14,7 @@ from mcpmint.runner import Runner
 from mcpmint.transports.http_server.handshake import Handshake
 from mcpmint.transports.http_server.sessions import Sessions
 from mcpmint.transports.http_server.stateless import Stateless
+from mcpmint.waiting import at_most
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -76,14 +77,13 @@ class Life:
             await self.sessions.sweep()
 
     async def _drain(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self.server.limits.drain):
-                while True:
-                    self.server.changes.end_streams()
-                    self.sessions.end_streams()
-                    if not any(peer.running for peer in (*self.stateless.peers, *self.sessions.local.values())):
-                        return
-                    await asyncio.sleep(POLL_SECONDS)
+        async with at_most(self.server.limits.drain):
+            while True:
+                self.server.changes.end_streams()
+                self.sessions.end_streams()
+                if not any(peer.running for peer in (*self.stateless.peers, *self.sessions.local.values())):
+                    return
+                await asyncio.sleep(POLL_SECONDS)
 
     async def _close(self) -> None:
         peers = (*self.stateless.peers, *self.sessions.local.values())

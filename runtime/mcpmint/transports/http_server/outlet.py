@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from mcpmint.transports.headers import EVENT_STREAM
 from mcpmint.transports.sse import KEEP_ALIVE
+from mcpmint.waiting import wait_for
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Awaitable, Callable
 
     from mcpmint.transports.http_server.request import Request
 
@@ -88,12 +89,9 @@ class Outlet:
             self._abandon()
             watcher.cancel()
 
-    async def _wait(self, expiry: float) -> bool:
+    def _wait(self, expiry: float) -> Awaitable[bool]:
         self._news.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(self._request.limits.keep_alive, expiry - time.time())):
-                await self._news.wait()
-        return self._news.is_set()
+        return wait_for(self._news, min(self._request.limits.keep_alive, expiry - time.time()))
 
     async def _send_piece(self) -> None:
         piece = bytes(self._queued[:PIECE])

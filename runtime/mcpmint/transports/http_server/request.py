@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from codecs import BOM_UTF8
 from contextvars import copy_context
 from functools import lru_cache
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from mcpmint.errors import InvalidRequest, McpError
 from mcpmint.runner import finish
 from mcpmint.transports.headers import EVENT_STREAM, JSON, media_type
+from mcpmint.waiting import at_most
 from mcpmint.wire import encode, is_request_id, parse
 from mcpmint_types import JSONRPC_VERSION
 
@@ -116,10 +116,9 @@ class Request:
 
     async def _linger(self) -> None:
         """Closing a connection with input unread resets it, and a client that is still sending loses the response."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(LINGER_SECONDS):
-                while (await self.receive()).get("more_body"):
-                    pass
+        async with at_most(LINGER_SECONDS):
+            while (await self.receive()).get("more_body"):
+                pass
 
     async def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
         await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *self.added]})
