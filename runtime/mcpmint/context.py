@@ -6,13 +6,15 @@ import asyncio
 import math
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, overload
 
-from pydantic_core import ValidationError
+from pydantic_core import ValidationError, to_jsonable_python
 
 import mcpmint_types
 from mcpmint.capabilities import extension_settings, has, missing, mutual, owner_of, prepare
 from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, explain
+from mcpmint.functions.threads import in_worker
 from mcpmint.names import ELICIT, LOG, PROGRESS, ROOTS, SAMPLE
 from mcpmint.server.parking import ParkedCall
+from mcpmint.slips import never_true_unasked
 from mcpmint.tables import params_to_wire, to_wire
 from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import METHODS
@@ -176,6 +178,7 @@ class Context:
         """Send a log message, if the client wants that level."""
         rank, wanted = severity(level), self.terms.log_level
         if wanted is not None and rank >= severity(wanted) and LOG in self.terms.revision.methods:
+            data = to_jsonable_python(data, fallback=str)  # such as an exception
             await self.notify(LOG, {"level": level, "data": data, "logger": logger})
             await asyncio.sleep(0)
 
@@ -215,6 +218,7 @@ class Context:
     async def elicit(self, message: str, schema: type[T]) -> Answer[T]: ...
     @overload
     async def elicit(self, message: str, schema: Json | None = None) -> Answer[Json]: ...
+    @never_true_unasked
     async def elicit(self, message: str, schema: Any = None) -> Answer[Any]:
         """Ask the user to fill in a form: a flat model, a dataclass or a JSON Schema. With none, just to confirm."""
         from mcpmint.functions import Form
@@ -223,6 +227,7 @@ class Context:
         result = await self.ask(METHODS[ELICIT], {"message": message, "requestedSchema": form.schema})
         return Answer(result.action, form.read(result.content or {}) if result.action == "accept" else None)
 
+    @never_true_unasked
     async def elicit_url(self, message: str, url: str, elicitation_id: str | None = None) -> Answer[None]:
         """Ask the user to open a page. Acceptance means that they agreed to go, not that they are done there."""
         params = {"mode": "url", "message": message, "url": url}
@@ -274,6 +279,8 @@ class Context:
         return await self.parked.ask(question)
 
     def _row(self, name: str, kind: Literal["request", "notification"]) -> Method[Any, Any]:
+        if in_worker() and self.server.changes.loop is not asyncio.get_running_loop():
+            raise RuntimeError("In a sync function, run ctx's async methods with from_thread(), not in a new loop")
         revision = self.terms.revision
         row = self.server.table.find(name, revision, "server", kind)
         if row is not None:

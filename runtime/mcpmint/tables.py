@@ -128,12 +128,24 @@ def vendor_method(name: str, kind: Literal["request", "notification"]) -> Method
 
 def to_wire(value: Any) -> Json:
     """A model of any generated package, or a mapping by wire key."""
-    return value if type(value) is dict else value.to_wire() if hasattr(value, "to_wire") else dict(value)
+    if type(value) is dict:
+        return value
+    if hasattr(value, "to_wire"):
+        wire: Json = value.to_wire()
+        return wire
+    if isinstance(value, str | bytes | list | int | float):
+        raise TypeError(f"Expected a model of mcpmint_types or a dict, not a value of type {type(value).__name__}")
+    return dict(value)
 
 
 def params_to_wire(method: Method[Any, Any], params: Any) -> Json:
     """The caller's params as JSON. Raises ValidationError before anything is sent."""
-    wire: Json = method.read_params({} if params is None else to_wire(params)).to_wire()
+    try:
+        wire: Json = method.read_params({} if params is None else to_wire(params)).to_wire()
+    except AttributeError:
+        if isinstance(method, str):
+            raise TypeError(f"Give a row of a method table, such as METHODS[{method!r}], not its name") from None
+        raise
     return wire
 
 

@@ -110,10 +110,10 @@ class Bridge(Server):
         if probed:
             self._probed = agreement
         # Each client is introduced by its own link. These only allow what any link may send.
-        self.extra_capabilities, self.offers = self.extra_capabilities | agreement.capabilities, {}
-        self._identity = agreement.server_info or self._identity
-        for cached in ("info", "signature"):
-            vars(self).pop(cached, None)
+        self.extra_capabilities = self.extra_capabilities | agreement.capabilities
+        self.forget_offers()
+        if agreement.server_info:
+            self._identify(agreement.server_info)
 
     # Which link
 

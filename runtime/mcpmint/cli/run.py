@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import logging
 import os
@@ -66,17 +65,14 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
 
 
 def _serve(server: Server, serve: Callable[[], Awaitable[None]]) -> None:
-    import asyncio
-
-    from mcpmint.server.app import new_loop
+    from mcpmint.server.app import run_until_interrupted
 
     async def live() -> None:
         # Started here, so that a lifespan that fails is reported in the same way on both transports.
         async with server.running():
             await serve()
 
-    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
-        runner.run(live())
+    run_until_interrupted(live())
 
 
 def _serve_http(server: Server, file: str, host: str, port: int, workers: int, **options: Any) -> None:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from pydantic_core import ValidationError
@@ -14,16 +13,17 @@ from mcpmint.capabilities import extension_settings, has
 from mcpmint.client import requests
 from mcpmint.client.answers import Answers
 from mcpmint.client.cache import Cache
-from mcpmint.client.call import Call
-from mcpmint.client.connecting import Negotiation, supported_by
+from mcpmint.client.call import Call, wrap
+from mcpmint.client.connecting import negotiate
 from mcpmint.client.subscriptions import Subscription, Subscriptions
 from mcpmint.client.targets import transport_for
-from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired, explain
+from mcpmint.errors import ConnectionClosed, ProtocolError, explain
 from mcpmint.limits import Limits
-from mcpmint.names import LOG, ROOTS, ROOTS_CHANGED, SAMPLE, SET_LEVEL
+from mcpmint.names import LOG, ROOTS, ROOTS_CHANGED, SAMPLE
 from mcpmint.reading import read_result
 from mcpmint.shaping import COMPLETE
-from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, newest, params_to_wire, to_wire
+from mcpmint.slips import expect, expect_method
+from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls
 
@@ -62,6 +62,8 @@ P = TypeVar("P")
 R = TypeVar("R")
 F = TypeVar("F", bound="Callable[..., Any]")
 
+NOT_CONNECTED = "The client is not connected; use `async with Client(...) as client`"
+
 
 class Client(Calls):
     """Use it with `async with`. The typed calls, such as `call_tool` and `iter_tools`, are generated.
@@ -71,7 +73,8 @@ class Client(Calls):
     `capabilities` adds to them. `timeout` bounds a call's silence, and `max_timeout` a call that keeps reporting
     progress: by default ten minutes, or for a task, as long as the server lets it run. With
     `answer_questions=False`, `send` hands back `input_required` results as they are. With that or with
-    `tasks=False`, the client neither declares, asks for nor follows tasks.
+    `tasks=False`, the client neither declares, asks for nor follows tasks. With `check_output=True`, a tool's result
+    that does not fit its `outputSchema` is a ProtocolError.
     """
 
     protocol_error = ProtocolError
@@ -92,6 +95,7 @@ class Client(Calls):
         capabilities: ClientCapabilities | Mapping[str, Any] | None = None,
         extensions: Extensions = (),
         check_capabilities: bool = True,
+        check_output: bool = False,
         answer_questions: bool = True,
         tasks: bool = True,
         timeout: float | None = 60.0,
@@ -102,6 +106,7 @@ class Client(Calls):
         headers: Mapping[str, str] | None = None,
         auth: str | ClientAuth | None = None,
     ) -> None:
+        expect("limits", limits, Limits)
         self.transport = transport_for(target, env=env, cwd=cwd, headers=headers, auth=auth)
         self.revisions = chosen_revisions(revision)
         self.info: Json = {"name": name, "version": version}
@@ -128,12 +133,20 @@ class Client(Calls):
         self.session: ClientSession | None = None
         self.closing = asyncio.Event()
         self.closing.set()
+        self.on_close: list[Callable[[], Awaitable[None]]] = []
+        """Awaited as closing begins, while requests can still be sent."""
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._connecting: asyncio.Task[ClientSession] | None = None
         self._ending: asyncio.Task[None] | None = None
         self._chores: set[asyncio.Task[None]] = set()
         self._middlewares: list[ClientMiddleware] = []
-        self._send: Send = requests.serve
-        self.exchange = _wrap(self.transport.middleware, self._exchange)
+        self._serve: Send = requests.serve
+        if check_output:
+            from mcpmint.client.outputs import OutputCheck
+
+            self._serve = wrap([OutputCheck()], requests.serve)
+        self._send = self._serve
+        self.exchange = wrap(self.transport.middleware, requests.exchange)
         """Sends one request as it is, and returns its result: no middleware of the user's, cache or further round."""
 
     # What connecting found out
@@ -141,7 +154,7 @@ class Client(Calls):
     @property
     def agreement(self) -> Agreement:
         if self.session is None or self.session.agreement is None:
-            raise ConnectionClosed("The client is not connected; use `async with Client(...) as client`")
+            raise ConnectionClosed(NOT_CONNECTED)
         return self.session.agreement
 
     @property
@@ -173,6 +186,7 @@ class Client(Calls):
 
     def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
         """Register `handler(params)` for a server's request or notification; for "*", `handler(method, params)`."""
+        expect_method(method)
 
         def register(function: F) -> F:
             if method == "*":
@@ -192,7 +206,7 @@ class Client(Calls):
     def middleware(self, function: F) -> F:
         """Register `async def middleware(call, call_next)` around every call. The first registered is outermost."""
         self._middlewares.append(function)
-        self._send = _wrap(self._middlewares, requests.serve)
+        self._send = wrap(self._middlewares, self._serve)
         return function
 
     # Calling
@@ -274,34 +288,6 @@ class Client(Calls):
         """Stop a task, and return its state. One that has ended stays as it is."""
         return await self.tasks.cancel(task_id, to_wire(meta) if meta else None, options)
 
-    async def _exchange(self, call: Call) -> Json:
-        options = call.options
-        timeout = options.get("timeout", self.timeout)
-        max_timeout = self.max_timeout and timeout and max(timeout, self.max_timeout)
-        for retry in (True, False):
-            session = self.session
-            if session is None or session.closed is not None:
-                session = await self.connected()
-            try:
-                return await session.call(
-                    call.method,
-                    session.outgoing(call.method, call.params),
-                    timeout=timeout,
-                    max_timeout=options.get("max_timeout", max_timeout),
-                    on_progress=options.get("on_progress"),
-                )
-            # Both mean that the call did not run, so it may be sent again.
-            except SessionExpired:
-                if not retry:
-                    raise
-            except RemoteError as error:
-                supported = supported_by(error) or ()
-                if not retry or session.revision.handshake or not any(name in supported for name in self.revisions):
-                    raise
-                if session.revision.name not in supported:
-                    session.close(ConnectionClosed("The server no longer supports this connection's revision"))
-        raise AssertionError("The second try returns or raises")
-
     # Connecting and closing
 
     async def __aenter__(self) -> Self:
@@ -315,12 +301,17 @@ class Client(Calls):
         while self._ending is not None and not self._ending.done():
             await asyncio.wait([self._ending])
         if self.closing.is_set():
-            self.closing = asyncio.Event()
+            self.closing, self._loop = asyncio.Event(), asyncio.get_running_loop()
+        self.check_loop()
         try:
             await self.subscriptions.watch_lists(await self.connected())
         except BaseException:
             await self.close()
             raise
+
+    def check_loop(self) -> None:
+        if not self.closing.is_set() and self._loop is not asyncio.get_running_loop():
+            raise RuntimeError("This client is connected in another event loop; connect, call and close it in one")
 
     async def connected(self) -> ClientSession:
         """The open session. If the last was lost, all callers share one attempt at another."""
@@ -334,32 +325,21 @@ class Client(Calls):
             await asyncio.wait([attempt])
             if not attempt.cancelled():
                 return attempt.result()
-        raise ConnectionClosed("The client is not connected; use `async with Client(...) as client`")
+        raise ConnectionClosed(NOT_CONNECTED)
 
     async def _negotiate(self) -> ClientSession:
-        handshake = self.expect_handshake if self.session is None else self.session.revision.handshake
-        handshake = handshake and newest(self.revisions, handshake=True) is not None
-        session = await Negotiation(self, self.revisions).run(handshake)
-        self.cache.clear()
-        assert session.agreement is not None
-        logs = has(session.agreement.capabilities, "logging", session.revision)
-        try:
-            if self.log_level is not None and logs and SET_LEVEL in session.revision.methods:
-                with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
-                    await session.call(SET_LEVEL, {"level": self.log_level}, timeout=self.timeout)
-        except BaseException:
-            session.close()
-            raise
-        self.session = session
+        session = self.session = await negotiate(self)
         for subscription in self.subscriptions.open:
             subscription.wake()
         return session
 
     async def close(self) -> None:
         """Fail every pending call, cancel the callbacks, and end the connection. From any task, any number of times."""
+        self.check_loop()
         try:
-            if "tasks" in vars(self) and not self.closing.is_set():
-                await self.tasks.abandon_all()
+            if not self.closing.is_set():
+                for finish in self.on_close:
+                    await finish()
         finally:
             await self._close()
 
@@ -384,11 +364,3 @@ class Client(Calls):
                 await asyncio.wait(cancelled, timeout=self.limits.drain)
         finally:
             await self.transport.close()
-
-
-def _wrap(middlewares: Sequence[ClientMiddleware], innermost: Send) -> Send:
-    return reduce(lambda inner, middleware: partial(_enter, middleware, inner), reversed(middlewares), innermost)
-
-
-def _enter(middleware: ClientMiddleware, call_next: Send, call: Call) -> Awaitable[Json]:
-    return middleware(call, call_next)

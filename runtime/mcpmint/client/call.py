@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial, reduce
 from typing import TYPE_CHECKING, TypeAlias
 
 from mcpmint.wire import Json
+from mcpmint_types.calls import CallOptions
 
 if TYPE_CHECKING:
     from mcpmint.client.app import Client
-    from mcpmint_types.calls import CallOptions
+
+HAND_BACK = "hand_back"
+"""The option by which `start_tool` asks for a task itself, and not its outcome."""
+OPTIONS = CallOptions.__optional_keys__ | {HAND_BACK}
 
 
 class Call:
@@ -18,6 +23,9 @@ class Call:
     __slots__ = ("client", "method", "options", "params")
 
     def __init__(self, client: Client, method: str, params: Json, options: CallOptions) -> None:
+        if options and not OPTIONS.issuperset(options):
+            advice = "; arguments go in one dict, after the name" if "name" in params else ""
+            raise TypeError(f"{method} takes no option {min(options.keys() - OPTIONS)!r}{advice}")
         self.client = client
         self.method = method
         self.params = params
@@ -26,3 +34,12 @@ class Call:
 
 Send: TypeAlias = Callable[[Call], Awaitable[Json]]
 ClientMiddleware: TypeAlias = Callable[[Call, Send], Awaitable[Json]]
+
+
+def wrap(middlewares: Sequence[ClientMiddleware], innermost: Send) -> Send:
+    """The first is outermost."""
+    return reduce(lambda inner, middleware: partial(_enter, middleware, inner), reversed(middlewares), innermost)
+
+
+def _enter(middleware: ClientMiddleware, call_next: Send, call: Call) -> Awaitable[Json]:
+    return middleware(call, call_next)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import random
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
+from mcpmint.capabilities import has
 from mcpmint.client.session import Agreement, ClientSession
 from mcpmint.errors import (
     ConnectionClosed,
@@ -19,7 +21,7 @@ from mcpmint.errors import (
     SessionExpired,
     explain,
 )
-from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED
+from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, SET_LEVEL
 from mcpmint.reading import read_result
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
@@ -50,6 +52,24 @@ def supported_by(error: BaseException) -> list[Any] | None:
         supported = error.data.get("supported")
         return supported if isinstance(supported, list) else None
     return None
+
+
+async def negotiate(client: Client) -> ClientSession:
+    """A new session that is ready for calls. The era of the client's last one is tried first."""
+    handshake = client.expect_handshake if client.session is None else client.session.revision.handshake
+    handshake = handshake and newest(client.revisions, handshake=True) is not None
+    session = await Negotiation(client, client.revisions).run(handshake)
+    client.cache.clear()
+    assert session.agreement is not None
+    logs = has(session.agreement.capabilities, "logging", session.revision)
+    try:
+        if client.log_level is not None and logs and SET_LEVEL in session.revision.methods:
+            with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
+                await session.call(SET_LEVEL, {"level": client.log_level}, timeout=client.timeout)
+    except BaseException:
+        session.close()
+        raise
+    return session
 
 
 class Negotiation:

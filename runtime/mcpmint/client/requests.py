@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.capabilities import lacking
 from mcpmint.client.cache import Key
 from mcpmint.client.call import Call
-from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError
+from mcpmint.client.connecting import supported_by
+from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired
 from mcpmint.names import DISCOVER, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.outbound import gather_answers
 from mcpmint.tables import INPUT_REQUIRED
@@ -53,6 +54,39 @@ async def serve(call: Call) -> Json:
     if key is not None:
         client.cache.put(key, result, generation)
     return result
+
+
+async def exchange(call: Call) -> Json:
+    """The last step, below the transport's middleware."""
+    client, options = call.client, call.options
+    timeout = options.get("timeout", client.timeout)
+    max_timeout = client.max_timeout and timeout and max(timeout, client.max_timeout)
+    for retry in (True, False):
+        session = client.session
+        if session is None or session.closed is not None:
+            session = await client.connected()
+        try:
+            return await session.call(
+                call.method,
+                session.outgoing(call.method, call.params),
+                timeout=timeout,
+                max_timeout=options.get("max_timeout", max_timeout),
+                on_progress=options.get("on_progress"),
+            )
+        # Both mean that the call did not run, so it may be sent again.
+        except SessionExpired:
+            if not retry:
+                raise
+        except RemoteError as error:
+            supported = supported_by(error) or ()
+            if not retry or session.revision.handshake or not any(name in supported for name in client.revisions):
+                raise
+            if session.revision.name not in supported:
+                session.close(ConnectionClosed("The server no longer supports this connection's revision"))
+        except Exception:
+            client.check_loop()  # only now, so that a call that works pays nothing
+            raise
+    raise AssertionError("The second try returns or raises")
 
 
 def _cache_key(call: Call) -> Key:

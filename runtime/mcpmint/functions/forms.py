@@ -47,14 +47,17 @@ class Form(Generic[T]):
     @overload
     def __init__(self: "Form[dict[str, Any]]", schema: Mapping[str, Any]) -> None: ...
     def __init__(self, schema: Any) -> None:
-        if isinstance(schema, Mapping):
+        if isinstance(schema, Mapping) and not any(isinstance(value, type) for value in schema.values()):
             self.schema, self._read = _from_schema(dump(dict(schema))[0])
         elif isinstance(schema, type) and (
             issubclass(schema, BaseModel) or dataclasses.is_dataclass(schema) or is_typeddict(schema)
         ):
             self.schema, self._read = _from_class(schema)
         else:
-            raise TypeError(f"A form is a pydantic model, a dataclass, a TypedDict or a schema, not {schema!r}")
+            raise TypeError(
+                f"A form is a pydantic model, a dataclass, a TypedDict or a schema, not {schema!r}. "
+                "Make one value a field of such a class; for a yes or no, give no form"
+            )
 
     def read(self, content: Mapping[str, Any] | None) -> T:
         """The answer, with defaults filled in. Raises InvalidParams if it does not fit the form."""

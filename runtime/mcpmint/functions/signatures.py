@@ -82,7 +82,8 @@ class Signature:
 
     @cached_property
     def _context_names(self) -> list[str]:
-        return [name for name, hint in self._hints.items() if any(map(_is_context, arms(hint)))]
+        bare = ["ctx"] if "ctx" in self._hints and self.declared["ctx"].annotation is _EMPTY else []
+        return bare + [name for name, hint in self._hints.items() if any(map(_is_context, arms(hint)))]
 
     @property
     def takes_context(self) -> bool:

@@ -8,7 +8,7 @@ import inspect
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from types import CoroutineType
@@ -164,6 +164,11 @@ def as_async(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     return in_thread
 
 
+def in_worker() -> bool:
+    """Whether this thread is running a sync handler."""
+    return _state.call is not None
+
+
 def from_thread(awaitable: Awaitable[T]) -> T:
     """In a sync handler: run `awaitable` on the call's event loop, and wait for its result.
 
@@ -194,5 +199,5 @@ async def _during(call: asyncio.Future[Any], awaitable: Awaitable[T]) -> T:
 
 
 def _discard(awaitable: Awaitable[Any]) -> None:
-    if inspect.iscoroutine(awaitable):
+    if isinstance(awaitable, Coroutine):
         awaitable.close()

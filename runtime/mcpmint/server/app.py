@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
 import os
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 import mcpmint_types
 from mcpmint.capabilities import keys_of
@@ -21,15 +22,17 @@ from mcpmint.server.changes import Changes
 from mcpmint.server.lifespan import Lifespan
 from mcpmint.server.parking import Parking
 from mcpmint.server.routing import Offer
+from mcpmint.slips import Done, expect, expect_method, expect_no_loop
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint_types import META_SERVER_INFO, METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+    from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
     from contextlib import AbstractAsyncContextManager
 
     from mcpmint.auth.server import ServerAuth, Verify
     from mcpmint.server.apps import Apps
+    from mcpmint.server.options import Described, ResourceOptions, ToolOptions
     from mcpmint.server.routing import Handler, Middleware, Step
     from mcpmint.store import Backend, Replica, Store
     from mcpmint.tables import Extensions
@@ -38,38 +41,11 @@ if TYPE_CHECKING:
     from mcpmint.transports.headers import HeaderParams
     from mcpmint.transports.http_server import HttpApp
     from mcpmint.wire import Json
-    from mcpmint_types import Annotations, Icon, Method, Revision, ServerCapabilities, ToolAnnotations
+    from mcpmint_types import Icon, Method, Revision, ServerCapabilities
 
 F = TypeVar("F", bound="Callable[..., Any]")
 
 MIN_SECRET = 16
-
-
-class Described(TypedDict, total=False):
-    name: str
-    title: str
-    description: str
-    icons: Sequence[Icon | Mapping[str, Any]]
-    meta: Mapping[str, Any]
-
-
-class ToolOptions(Described, total=False):
-    input_schema: Mapping[str, Any]
-    output_schema: Mapping[str, Any]
-    annotations: ToolAnnotations | Mapping[str, Any]
-    task: bool | Literal["required"]
-    task_ttl: float
-    task_poll: float
-    task_start: Literal["auto", "manual"]
-    ui: str
-    visibility: Collection[Literal["model", "app"]]
-
-
-class ResourceOptions(Described, total=False):
-    mime_type: str
-    size: int
-    allow_paths: Collection[str]
-    annotations: Annotations | Mapping[str, Any]
 
 
 class Server:
@@ -102,6 +78,10 @@ class Server:
         secret: str | None = None,
         limits: Limits | None = None,
     ) -> None:
+        for option, text in (("name", name), ("version", version), ("instructions", instructions)):
+            expect(option, text, str)
+        expect("cache", cache, CacheHint)
+        expect("limits", limits, Limits)
         self.name = name
         self.instructions = instructions
         self.revisions = chosen_revisions(revisions)
@@ -126,9 +106,12 @@ class Server:
         self.handlers: dict[str, Handler] = {}
         self.middlewares: list[Middleware] = []
         self.offers: dict[Revision, Offer] = {}
-        self._identity = {"name": name, "version": version, "title": title, "description": description}
-        self._identity |= {"websiteUrl": website_url, "icons": icons and [to_wire(icon) for icon in icons]}  # type: ignore[dict-item]
-        self._user_lifespan = lifespan
+        self.on_stop: list[Callable[[], Awaitable[None]]] = []
+        """Awaited as each run ends, while listeners, parked calls and the store are still there."""
+        self._identity: Json = {"name": name, "version": version, "title": title, "description": description}
+        self._identity |= {"websiteUrl": website_url, "icons": icons and [to_wire(icon) for icon in icons]}
+        bare: Any = lifespan
+        self._user_lifespan = contextlib.asynccontextmanager(bare) if inspect.isasyncgenfunction(bare) else lifespan
         self._lifespan = Lifespan(self._live)
 
     @cached_property
@@ -172,6 +155,15 @@ class Server:
         if revision not in offers:
             offers[revision] = Offer(self, revision)
         return offers[revision]
+
+    def forget_offers(self) -> None:
+        """What the server can do has changed, so capabilities and routes are worked out again."""
+        self.offers = {}
+
+    def _identify(self, identity: Json) -> None:
+        self._identity = identity
+        for cached in ("info", "signature"):
+            vars(self).pop(cached, None)
 
     def header_params(self, tool: str) -> HeaderParams:
         """The arguments of a tool that an HTTP request must mirror in headers."""
@@ -233,6 +225,7 @@ class Server:
         """Register a function as the resource at a URI, or as all that match a URI template."""
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @server.resource("scheme://path")')
+        expect("cache", cache, CacheHint)
         if uri.startswith("ui://"):
             options.setdefault("mime_type", self._apps.mime_type)
 
@@ -250,17 +243,18 @@ class Server:
 
         def register(function: F) -> F:
             self.catalog.add_completer(subject, argument, function)
-            self.offers = {}
+            self.forget_offers()
             return function
 
         return register
 
     def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
         """Register `handler(params, ctx)` for any request or notification; "*" takes all that nothing else does."""
+        expect_method(method)
 
         def register(function: F) -> F:
             self.handlers[self.table.learn(method)] = as_async(function)
-            self.offers = {}
+            self.forget_offers()
             return function
 
         return register
@@ -268,7 +262,7 @@ class Server:
     def middleware(self, function: F) -> F:
         """Register `async def middleware(ctx, call_next)` around every request. The first registered is outermost."""
         self.middlewares.append(function)
-        self.offers = {}
+        self.forget_offers()
         return function
 
     def remove_tool(self, name: str) -> None:
@@ -282,17 +276,18 @@ class Server:
 
     # Telling clients of changes, from any thread
 
-    def resource_updated(self, uri: str) -> None:
-        self.announce(RESOURCE_UPDATED, {"uri": uri})
+    def resource_updated(self, uri: str) -> Done:
+        return self.announce(RESOURCE_UPDATED, {"uri": uri})
 
-    def announce(self, method: str, params: Any = None) -> None:
+    def announce(self, method: str, params: Any = None) -> Done:
         """Send a change notification to whoever listens for it. Registering and removing do so by themselves."""
         wire = params_to_wire(self.table.row(method, "notification"), params)
         self.changes.announce((method, wire["uri"] if method == RESOURCE_UPDATED else None), wire)
+        return Done()
 
     def _list_changed(self, list_method: str, first: bool) -> None:
         if first:
-            self.offers = {}
+            self.forget_offers()
         if self.changes.loop is not None:
             feature = METHODS[list_method].capability
             for method, capability in FILTERS.values():
@@ -310,12 +305,12 @@ class Server:
             try:
                 yield
             finally:
-                if "tasks" in vars(self):
-                    await self.tasks.stop()
+                for stop in self.on_stop:
+                    await stop()
                 await self.changes.stop()
                 if parked := self.parking.cancel_all():
                     await asyncio.wait(parked, timeout=self.limits.drain)
-                if "store" in vars(self):
+                if "store" in vars(self):  # or asking for it would load it
                     await self.replica.leave()
 
     def _replicate(self) -> None:
@@ -367,8 +362,13 @@ class Server:
             raise ValueError(f'The transport is "stdio" or "http"; got {transport!r}')
         if options and transport == "stdio":
             raise TypeError(f'Only run("http") takes options; got {", ".join(options)}')
-        with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(self.serve_stdio() if transport == "stdio" else self.serve_http(**options))
+        expect_no_loop(f"use `await server.serve_{transport}()` in place of run()")
+        run_until_interrupted(self.serve_stdio() if transport == "stdio" else self.serve_http(**options))
+
+
+def run_until_interrupted(serving: Coroutine[Any, Any, None]) -> None:
+    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(serving)
 
 
 def new_loop() -> asyncio.AbstractEventLoop:

@@ -46,7 +46,7 @@ class Apps:
         for method in (LIST_TOOLS, LIST_RESOURCES, LIST_TEMPLATES):
             steps[method] = partial(self._list, steps[method])
         steps[READ_RESOURCE] = partial(self._read, steps[READ_RESOURCE])
-        server.offers = {}
+        server.forget_offers()
 
     @staticmethod
     def tool_meta(meta: Mapping[str, Any] | None, ui: str | None, visibility: Collection[str] | None) -> Json:

@@ -18,6 +18,8 @@ class Lifespan:
         self._task: asyncio.Task[None] | None = None
 
     async def acquire(self) -> None:
+        if self._task is not None and self._task.get_loop().is_closed():
+            self._users, self._task = 0, None  # those who never left went with their loop
         while self._users == 0 and self._task is not None and not self._task.done():
             await asyncio.wait([self._task])  # the last run is still ending
         if self._users == 0:

@@ -85,6 +85,7 @@ class Replica(Presence):
         if self._flusher is not None:
             await asyncio.wait([self._flusher])
         await super().leave()
+        self._flusher = None  # the next run may be in another event loop
         unsent, self._outbox = self._outbox, []
         _report(unsent, [None] * len(unsent))
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mcpmint.capabilities import declare
-from mcpmint.client.call import Call
+from mcpmint.client.call import HAND_BACK, Call
 from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
 from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.outbound import Pending
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from mcpmint_types import CancelTaskResult, GetTaskResult
     from mcpmint_types.calls import CallOptions
 
-HAND_BACK = "hand_back"
-"""The option of a call whose task is not to be followed."""
 
 
 class ClientTasks:
@@ -41,6 +39,7 @@ class ClientTasks:
         self._listing = asyncio.Lock()
         self._followed: dict[str, Request] = {}
         self._disowning: set[asyncio.Task[None]] = set()
+        client.on_close.append(self._abandon_all)
 
     async def start(self, params: Json, options: CallOptions) -> TaskHandle:
         marked: Any = {**options, HAND_BACK: True}
@@ -139,7 +138,7 @@ class ClientTasks:
                 async with asyncio.timeout(self._client.limits.drain):
                     await request(CANCEL, {"taskId": task_id})
 
-    async def abandon_all(self) -> None:
+    async def _abandon_all(self) -> None:
         await asyncio.gather(*map(self._abandon, list(self._followed)), *self._disowning)
 
     async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:

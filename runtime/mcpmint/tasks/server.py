@@ -44,7 +44,8 @@ class Tasks:
         for capability in (CORE_CAPABILITY, METHODS[CANCEL].capability, METHODS[LIST].capability):
             assert capability is not None
             declare(server.extra_capabilities, capability, revision(LATEST))
-        server.offers = {}
+        server.forget_offers()
+        server.on_stop.append(self._stop)
 
     @cached_property
     def records(self) -> Records:
@@ -81,7 +82,7 @@ class Tasks:
         ctx.parked = ctx.task = task
         await asyncio.sleep(0)  # the reply goes out before the work begins
 
-    async def stop(self) -> None:
+    async def _stop(self) -> None:
         """Fail the tasks that still run, and give that time to reach the store."""
         if self._keepers and self._server.replicated:  # a result can outlast this server, so it is worth a wait
             await asyncio.wait(self._keepers, timeout=self._server.limits.drain)
