@@ -123,7 +123,7 @@ class Trait(Entry):
     """Holds from `since` until a later entry for the same trait."""
 
     name: str
-    value: bool | int
+    value: bool | int | dict[str, int]
     since: str
 
     def fits(self, spec: Spec) -> bool:

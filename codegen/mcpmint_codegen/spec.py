@@ -62,6 +62,7 @@ class Traits:
     version_header: bool = False
     sse_priming: bool = False
     resource_not_found: int = 0
+    reserved_codes: dict[str, int] = field(default_factory=dict)
     implied: dict[str, str] = field(default_factory=dict)
 
 

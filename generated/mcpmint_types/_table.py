@@ -120,6 +120,7 @@ class Revision:
         version_header: bool,
         sse_priming: bool,
         resource_not_found: int,
+        reserved_codes: Mapping[str, int],
         implied: Mapping[str, str],
         anonymous_errors: bool,
         flags: frozenset[str],
@@ -132,6 +133,7 @@ class Revision:
         self.version_header = version_header
         self.sse_priming = sse_priming
         self.resource_not_found = resource_not_found
+        self.reserved_codes = reserved_codes
         self.implied = implied
         self.anonymous_errors = anonymous_errors
         self.flags = flags

@@ -25,6 +25,7 @@ def test_method_counts():
         ("version_header", [False, False, True, True, True]),
         ("sse_priming", [False, False, False, True, False]),
         ("resource_not_found", [-32002, -32002, -32002, -32002, -32602]),
+        ("reserved_codes", [{}, {}, {}, {}, {"least": -32099, "most": -32020}]),
     ],
 )
 def test_traits(trait, values):

@@ -325,6 +325,7 @@ REVISION = Revision(
     version_header=False,
     sse_priming=False,
     resource_not_found=-32002,
+    reserved_codes={},
     implied={},
     anonymous_errors=False,
     flags=frozenset(

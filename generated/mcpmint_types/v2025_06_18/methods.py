@@ -337,6 +337,7 @@ REVISION = Revision(
     version_header=True,
     sse_priming=False,
     resource_not_found=-32002,
+    reserved_codes={},
     implied={},
     anonymous_errors=False,
     flags=frozenset(

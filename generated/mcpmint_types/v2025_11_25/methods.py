@@ -432,6 +432,7 @@ REVISION = Revision(
     version_header=True,
     sse_priming=True,
     resource_not_found=-32002,
+    reserved_codes={},
     implied={"elicitation": "elicitation.form"},
     anonymous_errors=True,
     flags=frozenset(

@@ -333,6 +333,7 @@ REVISION = Revision(
     version_header=True,
     sse_priming=False,
     resource_not_found=-32602,
+    reserved_codes={"least": -32099, "most": -32020},
     implied={"elicitation": "elicitation.form"},
     anonymous_errors=True,
     flags=frozenset(

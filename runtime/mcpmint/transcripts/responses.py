@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 RESULT_TYPE = ("result", "resultType")
 MAX_TASKS = 20_000
-RESERVED_CODES = range(-32099, -32019)
-"""A stateless revision keeps these for the codes that it defines."""
 
 
 class Expectation(NamedTuple):
@@ -152,7 +150,7 @@ class Responses:
                 rule = "foreign-code" if revision.handshake else "other-revision"
                 reason = f"{code} is a code of another revision; {revision.name} has {own} for it"
                 problems.append(Problem(rule, ("error", "code"), reason))
-            elif not revision.handshake and code in RESERVED_CODES and code not in models_of(revision.name).errors:
+            elif _is_reserved(code, revision):
                 reason = f"{code} is in the range that {revision.name} keeps for its own codes"
                 problems.append(Problem("reserved-code", ("error", "code"), reason))
         return problems
@@ -189,6 +187,12 @@ class Responses:
         if len(names) < 2:
             return names[0] if names else None
         return min(names, key=lambda name: len(self._schemas.of_result(message, name, COMPLETE, revision)))
+
+
+def _is_reserved(code: int, revision: Revision) -> bool:
+    """Whether the revision keeps a code for itself, and has not yet defined it."""
+    kept = revision.reserved_codes
+    return bool(kept) and kept["least"] <= code <= kept["most"] and code not in models_of(revision.name).errors
 
 
 def _opening(result: Json) -> str | None:
