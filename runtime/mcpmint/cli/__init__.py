@@ -42,6 +42,13 @@ class BadCall(click.ClickException):
         return safe(self.message)
 
 
+def cannot(action: str, path: object, error: OSError) -> BadCall:
+    return BadCall(f"Cannot {action} {path}: {error.strerror}")
+
+
+format_option = click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+
+
 def _drop_stuck_output() -> None:
     """What could not be written would fail again as Python exits."""
     try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import BadCall, cannot
 from mcpmint.cli.values import Shape, parse_json
 from mcpmint_codegen.diff.wording import unknown
 
@@ -57,7 +57,7 @@ def _text_of(name: str) -> str:
         with click.open_file(name, "rb") as file:
             text: str = file.read().decode("utf-8-sig")
     except OSError as error:
-        raise BadCall(f"Cannot read {name}: {error.strerror}") from None
+        raise cannot("read", name, error) from None
     except UnicodeDecodeError:
         raise BadCall(f"{name} is not UTF-8 text") from None
     return text

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import BadCall, cannot, format_option
 from mcpmint.cli.target import TARGET_HELP, Failure, Reach, connected, record_option, recorder_for, talk, target_options
 from mcpmint.cli.terminal import note, one_line, safe, show_status, to_json
 
@@ -29,7 +29,7 @@ BAR_WIDTH = 24
 @click.argument("values", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("-a", "--arguments", "whole", metavar="JSON|FILE|-", help="All arguments as an object; KEY=VALUE adds.")
 @click.option("--answer", "answers", multiple=True, metavar="KEY=VALUE", help="Accept a form with this. Repeatable.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@format_option
 @click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Keep binary content here."
 )
@@ -76,7 +76,7 @@ def command(
         try:
             save.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise BadCall(f"Cannot make {save}: {error.strerror}") from None
+            raise cannot("make", save, error) from None
 
     async def call() -> Json:
         async with connected(client):

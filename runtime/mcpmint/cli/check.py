@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import BadCall, format_option
 from mcpmint.cli.terminal import one_line, print_json, styled
 from mcpmint.cli.transcript import counted, entries_in, finding_lines, verdict
 from mcpmint_types import REVISIONS
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     "--revision", type=click.Choice(REVISIONS), metavar="DATE", help="For messages whose revision FILE does not show."
 )
 @click.option("--extension", "extensions", multiple=True, metavar="SOURCE", help="Your own schema.ts. Repeatable.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@format_option
 @click.option("--fail-on", type=click.Choice(["fault", "warning"]), default="fault", show_default=True)
 @click.option(
     "--max-findings",

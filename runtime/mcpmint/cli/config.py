@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import BadCall, cannot
 
 DEFAULT_FILES = (".mcp.json", "mcp.json", ".vscode/mcp.json", ".cursor/mcp.json")
 SECTIONS = ("mcpServers", "servers")
@@ -22,7 +22,7 @@ def servers_in(path: Path) -> dict[str, Any]:
         data = COMMENT.sub(lambda found: found[1] or b"\n" * found[0].count(b"\n"), path.read_bytes())
         document = json.loads(TRAILING_COMMA.sub(lambda found: found[1] or b" ", data))
     except OSError as error:
-        raise BadCall(f"Cannot read {path}: {error.strerror}") from None
+        raise cannot("read", path, error) from None
     except (ValueError, RecursionError) as error:
         raise BadCall(f"{path} is not JSON: {error}") from None
     for section in SECTIONS:

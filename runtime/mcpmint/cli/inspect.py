@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import BadCall, format_option
 from mcpmint.cli.target import (
     TARGET_HELP,
     Failure,
@@ -47,7 +47,7 @@ class Attempt(NamedTuple):
 @click.command("inspect", epilog=TARGET_HELP)
 @click.argument("target", nargs=-1)
 @click.option("--all-revisions", is_flag=True, help="Connect once as each revision, and check the traffic.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@format_option
 @click.option("-q", "--quiet", is_flag=True, help="Do not show the server's stderr.")
 @record_option
 @target_options

@@ -4,13 +4,14 @@ import json
 
 import click
 
+from mcpmint.cli import format_option
 from mcpmint_codegen import sources
 from mcpmint_codegen.diff.methods import grid_json, grid_text, table_json, table_text
 
 
 @click.command("methods")
 @click.argument("revision", required=False)
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@format_option
 def command(revision: str | None, form: str) -> None:
     """List the methods of REVISION, with who sends each and the capability that it needs.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import cannot
 from mcpmint.cli.terminal import note, one_line, print_json, safe, to_json
 
 if TYPE_CHECKING:
@@ -68,5 +68,5 @@ def _save(data: bytes, folder: Path, stem: str, suffix: str) -> Path:
         except FileExistsError:
             continue
         except OSError as error:
-            raise BadCall(f"Cannot write {path}: {error.strerror}") from None
+            raise cannot("write", path, error) from None
     return path

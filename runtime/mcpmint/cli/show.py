@@ -4,6 +4,7 @@ import json
 
 import click
 
+from mcpmint.cli import format_option
 from mcpmint_codegen.diff.history import entry_text, look_up
 
 
@@ -14,7 +15,7 @@ from mcpmint_codegen.diff.history import entry_text, look_up
     metavar="SOURCE",
     help="Look only in this revision or extension: a pinned one, draft, draft@COMMIT, or the path of a schema.ts.",
 )
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@format_option
 def command(name: str, revision: str | None, form: str) -> None:
     """Describe a method or a type: its fields, and since when, deprecated when and removed when.
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from mcpmint.cli import BadCall, config
+from mcpmint.cli import BadCall, cannot, config
 from mcpmint.cli.terminal import safe, show_warnings, stderr_forwarder
 from mcpmint_types import REVISIONS
 
@@ -144,7 +144,7 @@ def _python_file(path: Path, name: str | None) -> dict[str, Any]:
     try:
         source = path.read_bytes()
     except OSError as error:
-        raise BadCall(f"Cannot read {path}: {error.strerror}") from None
+        raise cannot("read", path, error) from None
     # A server written with another SDK starts itself.
     is_script = name is None and b"mcpmint" not in source and re.search(rb"__main__|\.run\(", source)
     file = str(path.absolute())
@@ -229,7 +229,7 @@ def recorder_for(path: Path | None) -> Iterator[Recorder | None]:
     try:
         recorder = None if path is None else Recorder(path)
     except OSError as error:
-        raise BadCall(f"Cannot write {path}: {error.strerror}") from None
+        raise cannot("write", path, error) from None
     with recorder or contextlib.nullcontext():
         yield recorder
 

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import BadCall, cannot
 from mcpmint.cli.terminal import one_line, safe, styled
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def entries_in(name: str) -> Iterator[Entry]:
         with click.open_file(name, "rb") as file:
             yield from _with_bar(read(file if name != "-" else sys.stdin.buffer), file)
     except OSError as error:
-        raise BadCall(f"Cannot read {name}: {error.strerror}") from None
+        raise cannot("read", name, error) from None
     except TranscriptError as error:
         raise BadCall(f"{name}: {error}") from None
 
