@@ -1,4 +1,4 @@
-"""The `Server`: where a user registers things, and how it is run."""
+"""The `Server`: its settings, its parts, and how it is run."""
 
 from __future__ import annotations
 
@@ -8,21 +8,21 @@ import inspect
 import os
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal
 
 import mcpmint_types
 from mcpmint.capabilities import keys_of
 from mcpmint.filters import FILTERS
-from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, as_async
 from mcpmint.limits import Limits
 from mcpmint.names import RESOURCE_UPDATED
 from mcpmint.server import lifecycle
-from mcpmint.server.catalog import CacheHint, Catalog, Entry
+from mcpmint.server.catalog import CacheHint, Catalog
 from mcpmint.server.changes import Changes
 from mcpmint.server.lifespan import Lifespan
 from mcpmint.server.parking import Parking
+from mcpmint.server.registry import Registry
 from mcpmint.server.routing import Offer
-from mcpmint.slips import Done, expect, expect_method, expect_no_loop
+from mcpmint.slips import Done, expect, expect_no_loop
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint_types import META_SERVER_INFO, METHODS
 
@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 
     from mcpmint.auth.server import ServerAuth, Verify
     from mcpmint.server.apps import Apps
-    from mcpmint.server.options import Described, ResourceOptions, ToolOptions
-    from mcpmint.server.routing import Handler, Middleware, Step
+    from mcpmint.server.routing import Step
     from mcpmint.store import Backend, Replica, Store
     from mcpmint.tables import Extensions
     from mcpmint.tasks.server import Tasks
@@ -41,14 +40,12 @@ if TYPE_CHECKING:
     from mcpmint.transports.headers import HeaderParams
     from mcpmint.transports.http_server import HttpApp
     from mcpmint.wire import Json
-    from mcpmint_types import Icon, Method, Revision, ServerCapabilities
-
-F = TypeVar("F", bound="Callable[..., Any]")
+    from mcpmint_types import Icon, Revision, ServerCapabilities
 
 MIN_SECRET = 16
 
 
-class Server:
+class Server(Registry):
     """An MCP server for every revision at once, or for those in `revisions`.
 
     `lifespan(server)` is an async context manager, and what it yields is `ctx.state`. `cache` is the hint on lists and
@@ -82,11 +79,11 @@ class Server:
             expect(option, text, str)
         expect("cache", cache, CacheHint)
         expect("limits", limits, Limits)
+        super().__init__(Table(extensions), Catalog(self._list_changed, page_size, cache))
         self.name = name
         self.instructions = instructions
         self.revisions = chosen_revisions(revisions)
         self.limits = limits or Limits()
-        self.table = Table(extensions)
         self.extra_capabilities = to_wire(capabilities or {})
         self.state: Any = None
         self.auth = auth
@@ -95,7 +92,6 @@ class Server:
         self.replicated = self._backend is not None
         """Whether it has a store that other replicas may share."""
         self.recorder: Recorder | None = None
-        self.catalog = Catalog(self._list_changed, page_size, cache)
         self.changes = Changes(self.limits)
         self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
         self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
@@ -103,9 +99,6 @@ class Server:
         """What the server answers by itself, where it has the method's capability and no handler takes it."""
         self.fallback: Step | None = None
         """The step for all other methods."""
-        self.handlers: dict[str, Handler] = {}
-        self.middlewares: list[Middleware] = []
-        self.offers: dict[Revision, Offer] = {}
         self.on_stop: list[Callable[[], Awaitable[None]]] = []
         """Awaited as each run ends, while listeners, parked calls and the store are still there."""
         self._identity: Json = {"name": name, "version": version, "title": title, "description": description}
@@ -156,10 +149,6 @@ class Server:
             offers[revision] = Offer(self, revision)
         return offers[revision]
 
-    def forget_offers(self) -> None:
-        """What the server can do has changed, so capabilities and routes are worked out again."""
-        self.offers = {}
-
     def _identify(self, identity: Json) -> None:
         self._identity = identity
         for cached in ("info", "signature"):
@@ -172,107 +161,6 @@ class Server:
             return {} if entry is None else entry.function.header_params
         except (TypeError, ValueError):  # a tool without a usable schema fails when it is called
             return {}
-
-    # Registering, before or while it runs
-
-    @overload
-    def tool(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[ToolOptions]) -> F: ...
-    @overload
-    def tool(self, /, *, scopes: Iterable[str] = (), **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
-    def tool(self, function: Any = None, /, *, scopes: Iterable[str] = (), **options: Any) -> Any:
-        """Register a function as a tool. Its hints give the schemas, and its docstring the description."""
-
-        def register(function: F) -> F:
-            tool = self._make_tool(function, **options)
-            self.catalog.tools.add(tool.name, Entry(tool, scopes))
-            return function
-
-        return _decorate(register, function)
-
-    def _make_tool(
-        self, function: Any, task: Any = False, ui: str | None = None, visibility: Any = None, **options: Any
-    ) -> FunctionTool:
-        if ui is not None or visibility is not None:
-            options["meta"] = self._apps.tool_meta(options.get("meta"), ui, visibility)
-        if task is not False:
-            return self.tasks.tool(function, task=task, **options)
-        if stray := next((key for key in options if key.startswith("task_")), None):
-            raise TypeError(f'{stray} needs task=True or task="required"')
-        return FunctionTool(function, **options)
-
-    @overload
-    def prompt(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[Described]) -> F: ...
-    @overload
-    def prompt(self, /, *, scopes: Iterable[str] = (), **options: Unpack[Described]) -> Callable[[F], F]: ...
-    def prompt(self, function: Any = None, /, *, scopes: Iterable[str] = (), **options: Any) -> Any:
-        """Register a function as a prompt."""
-
-        def register(function: F) -> F:
-            prompt = FunctionPrompt(function, **options)
-            self.catalog.prompts.add(prompt.name, Entry(prompt, scopes))
-            return function
-
-        return _decorate(register, function)
-
-    def resource(
-        self,
-        uri: str,
-        *,
-        scopes: Iterable[str] = (),
-        cache: CacheHint | None = None,
-        **options: Unpack[ResourceOptions],
-    ) -> Callable[[F], F]:
-        """Register a function as the resource at a URI, or as all that match a URI template."""
-        if not isinstance(uri, str):
-            raise TypeError('A resource needs its URI: @server.resource("scheme://path")')
-        expect("cache", cache, CacheHint)
-        if uri.startswith("ui://"):
-            options.setdefault("mime_type", self._apps.mime_type)
-
-        def register(function: F) -> F:
-            self.catalog.add_resource(Entry(FunctionResource(function, uri, **options), scopes, cache))
-            return function
-
-        return register
-
-    def completion(self, subject: str, argument: str) -> Callable[[F], F]:
-        """Register `function(typed)` to suggest values for one argument of a prompt (by name) or a URI template.
-
-        It may also take `arguments`, the values chosen so far, and `ctx`.
-        """
-
-        def register(function: F) -> F:
-            self.catalog.add_completer(subject, argument, function)
-            self.forget_offers()
-            return function
-
-        return register
-
-    def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
-        """Register `handler(params, ctx)` for any request or notification; "*" takes all that nothing else does."""
-        expect_method(method)
-
-        def register(function: F) -> F:
-            self.handlers[self.table.learn(method)] = as_async(function)
-            self.forget_offers()
-            return function
-
-        return register
-
-    def middleware(self, function: F) -> F:
-        """Register `async def middleware(ctx, call_next)` around every request. The first registered is outermost."""
-        self.middlewares.append(function)
-        self.forget_offers()
-        return function
-
-    def remove_tool(self, name: str) -> None:
-        self.catalog.tools.remove(name)
-
-    def remove_prompt(self, name: str) -> None:
-        self.catalog.prompts.remove(name)
-
-    def remove_resource(self, uri: str) -> None:
-        self.catalog.remove_resource(uri)
 
     # Telling clients of changes, from any thread
 
@@ -301,7 +189,9 @@ class Server:
         async with self._user_lifespan(self) if self._user_lifespan else contextlib.nullcontext() as self.state:
             self.changes.loop = asyncio.get_running_loop()
             if self.replicated:
-                self._replicate()
+                from mcpmint.server.spreading import Spread
+
+                self.changes.spread = Spread(self.replica, self.limits, self.changes.deliver)
             try:
                 yield
             finally:
@@ -312,11 +202,6 @@ class Server:
                     await asyncio.wait(parked, timeout=self.limits.drain)
                 if "store" in vars(self):  # or asking for it would load it
                     await self.replica.leave()
-
-    def _replicate(self) -> None:
-        from mcpmint.server.spreading import Spread
-
-        self.changes.spread = Spread(self.replica, self.limits, self.changes.deliver)
 
     async def start(self) -> None:
         """Enter the lifespan, unless another transport has. Pair it with `stop`."""
@@ -377,12 +262,6 @@ def new_loop() -> asyncio.AbstractEventLoop:
     import uvloop
 
     return uvloop.new_event_loop()
-
-
-def _decorate(register: Callable[[F], F], function: Any) -> Any:
-    if function is not None and not callable(function):
-        raise TypeError(f"Expected a function, got {function!r}; a name is given as name=...")
-    return register if function is None else register(function)
 
 
 def _backend(store: str | Backend, limits: Limits) -> Backend | None:
