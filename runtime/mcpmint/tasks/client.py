@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from mcpmint_types.calls import CallOptions
 
 
-
 class ClientTasks:
     def __init__(self, client: Client) -> None:
         self._client = client
