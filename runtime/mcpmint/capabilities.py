@@ -9,7 +9,7 @@ from mcpmint.shaping import ShapeError, shape_type, shaper
 from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
 
     from mcpmint.wire import Json
     from mcpmint_types import Gate, Method, Revision
@@ -45,6 +45,14 @@ def declare(declared: Json, capability: str, revision: Revision) -> Json:
         parent = parent.setdefault(key, {})
     parent.setdefault(last, True if capability in revision.flags else {})
     return declared
+
+
+def declare_changes(declared: Json, rows: Iterable[Method[Any, Any]], revision: Revision) -> None:
+    """Whatever a side has can change, so add what its notifications among `rows` need, such as `listChanged`."""
+    for row in rows:
+        announces = row.kind == "notification" and row.owner == "sender"
+        if announces and row.capability and keys_of(row.capability)[0] in declared:
+            declare(declared, row.capability, revision)
 
 
 def shape_capabilities(revision: Revision, type_name: str, declared: Json) -> Json:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 MAX_REASONS = 5
+MAX_QUOTED = 300
+"""Characters of another server's text that an error repeats."""
 
 
 class McpError(Exception):
@@ -122,6 +124,15 @@ class HttpError(TransportError):
 
 class Rejected(TransportError):
     """The endpoint turned the message away, with no JSON-RPC answer: it may speak another era or transport."""
+
+
+CALL_FAILURES = (McpError, ProtocolError, RequestTimeout, TransportError)
+"""All the ways in which a call fails through no fault of its caller's code."""
+
+
+def printable(text: str) -> str:
+    """For another server's text in an error, which may end up in a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def explain(error: ValidationError) -> str:

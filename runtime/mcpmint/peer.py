@@ -258,7 +258,7 @@ class Peer(ABC):
             if cancellable and self.closed is None and not pending.answered:
                 reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
                 self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
-            elif pending.future.done() and not pending.future.cancelled() and pending.future.exception() is None:
+            elif pending.answered:
                 self.unclaimed(pending.future.result())
             raise
         finally:

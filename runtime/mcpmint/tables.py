@@ -13,6 +13,7 @@ import mcpmint_types
 from mcpmint.capabilities import EXTENSIONS
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.shaping import other_result_type
+from mcpmint.wire import INPUT_REQUIRED
 from mcpmint_types import METHODS, REVISIONS, Method, revision
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
     Extensions: TypeAlias = Iterable[Extension | str | tuple[Extension | str, Json]]
 
-INPUT_REQUIRED = "input_required"
 LABEL = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 EXTENSION_ID = rf"{LABEL}(?:\.{LABEL})*/(?:[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?)?"
 
@@ -154,3 +154,11 @@ def decode(method: Method[Any, Any], params: Json) -> Any:
         return method.read_params(params)
     except ValidationError as error:
         raise InvalidParams(f"Invalid params for {method.name}: {explain(error)}") from None
+
+
+def check_answer(key: str, question: Json, answer: Any) -> None:
+    """Raises InvalidParams unless this entry of `inputResponses` is a result of its question's method."""
+    try:
+        METHODS[question["method"]].read_result(answer)
+    except ValidationError as error:
+        raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None

@@ -4,12 +4,13 @@ import asyncio
 import json
 import logging
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 
 from mcpmint import Limits, Server
 from mcpmint.channel import Channel
 from mcpmint.server.session import ServerSession
-from mcpmint.transports.lines import BOM, LineSplitter
+from mcpmint.transports.lines import LineSplitter
 from mcpmint.unreadable import EDGE, skim
 from mcpmint_types import LATEST, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
 from tests.fuzzing import ODD_VALUES, chopped, damaged, generators, mutated
@@ -52,7 +53,7 @@ def test_lines_are_the_same_however_the_stream_is_cut():
             b"\n",
             b"\r",
             b"\r\n",
-            BOM,
+            BOM_UTF8,
             b" ",
             b"\t",
             b"a",
@@ -62,9 +63,9 @@ def test_lines_are_the_same_however_the_stream_is_cut():
         ]
         data, limit = b"".join(rng.choices(parts, k=rng.randint(0, 40))), rng.choice([1, 5, 900, 2000])
         expected = [
-            (line[:EDGE].removeprefix(BOM), line[-EDGE:]) if len(line) > limit else line.removeprefix(BOM)
+            (line[:EDGE].removeprefix(BOM_UTF8), line[-EDGE:]) if len(line) > limit else line.removeprefix(BOM_UTF8)
             for line in re.split(rb"[\r\n]", data)
-            if len(line) > limit or line.removeprefix(BOM).strip()
+            if len(line) > limit or line.removeprefix(BOM_UTF8).strip()
         ]
         assert split(chopped(rng, data), limit) == split([data], limit) == expected
 

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
-from mcpmint.errors import McpError, TransportError
+from mcpmint.errors import MAX_QUOTED, McpError, TransportError, printable
 from mcpmint_types import INTERNAL_ERROR
-
-MAX_QUOTED = 300
 
 
 class AuthError(McpError):
     """Authorization failed. `error` is the OAuth error code, if an authorization server gave one."""
 
     def __init__(self, message: str, error: str | None = None) -> None:
-        # Messages quote what other servers say, and end up in terminals.
-        super().__init__(INTERNAL_ERROR, "".join(c if c.isprintable() else " " for c in message))
+        super().__init__(INTERNAL_ERROR, printable(message))
         self.error = error
 
 

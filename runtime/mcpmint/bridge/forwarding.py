@@ -18,10 +18,10 @@ from mcpmint.errors import McpError, RemoteError, TaskCancelled, explain
 from mcpmint.names import CALL_TOOL, ELICIT, LIST_TOOLS, SET_LEVEL
 from mcpmint.outbound import gather_answers
 from mcpmint.shaping import tool_shaper
-from mcpmint.tables import INPUT_REQUIRED, params_to_wire, to_wire
+from mcpmint.tables import params_to_wire, to_wire
 from mcpmint.tasks.dialects import CAPABILITY, CORE_CAPABILITY, ENDED, is_core
 from mcpmint.transports.headers import agrees, mirrored, mismatch
-from mcpmint.wire import encode, meta_of, parse, with_meta
+from mcpmint.wire import INPUT_REQUIRED, encode, meta_of, parse, with_meta
 from mcpmint_types import (
     INTERNAL_ERROR,
     META_CLIENT_CAPABILITIES,

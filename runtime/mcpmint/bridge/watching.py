@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from mcpmint.capabilities import has
 from mcpmint.client.subscriptions import Subscription
-from mcpmint.errors import McpError, ProtocolError, RequestTimeout, TransportError
+from mcpmint.errors import CALL_FAILURES
 from mcpmint.filters import FILTERS
 from mcpmint.tables import to_wire
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
 
 log = logging.getLogger("mcpmint")
-
-FAILURES = (McpError, ProtocolError, RequestTimeout, TransportError)
 
 
 class Watch:
@@ -57,7 +55,7 @@ class Watch:
         if link not in self._feeds and link in link.tenant.links:  # it may have been closed meanwhile
             try:
                 await self._attach(link)
-            except FAILURES as error:
+            except CALL_FAILURES as error:
                 log.warning("Cannot listen for changes on a further connection: %s", error)
 
     async def _attach(self, link: Link) -> None:
@@ -78,7 +76,7 @@ class Watch:
                 async for method, decoded in subscription:
                     params = to_wire(decoded)
                     listener.deliver((method, params.get("uri") or params.get("taskId")), params)
-        except FAILURES as error:
+        except CALL_FAILURES as error:
             if not opened.done():
                 raise
             log.warning("Stopped listening for changes: %s", error)

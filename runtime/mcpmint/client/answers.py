@@ -6,7 +6,7 @@ import copy
 import logging
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.capabilities import applies, declare, has, keys_of, owner_of
+from mcpmint.capabilities import applies, declare, declare_changes, has, owner_of
 from mcpmint.errors import InvalidParams, MethodNotFound
 from mcpmint.names import ELICIT, PING
 from mcpmint.outbound import call_back
@@ -48,10 +48,7 @@ class Answers:
                 if name in self.handlers or gated or "form" in modes:
                     for capability in (row.capability, *gated):
                         declare(declared, capability, revision)
-        for row in revision.methods.values():
-            announces = row.kind == "notification" and row.senders == {"client"} and row.owner == "sender"
-            if announces and row.capability and keys_of(row.capability)[0] in declared:
-                declare(declared, row.capability, revision)
+        declare_changes(declared, (row for row in revision.methods.values() if row.senders == {"client"}), revision)
         return declared
 
     async def answer(self, name: str, params: Json, session: ClientSession) -> Json:

@@ -21,9 +21,9 @@ from mcpmint.errors import ConnectionClosed, ProtocolError, explain
 from mcpmint.limits import Limits
 from mcpmint.names import LOG, ROOTS, ROOTS_CHANGED, SAMPLE
 from mcpmint.reading import read_result
-from mcpmint.shaping import COMPLETE
 from mcpmint.slips import expect, expect_method
-from mcpmint.tables import INPUT_REQUIRED, Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint.wire import COMPLETE, INPUT_REQUIRED
 from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls
 

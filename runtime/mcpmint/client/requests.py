@@ -12,8 +12,7 @@ from mcpmint.client.connecting import supported_by
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired
 from mcpmint.names import DISCOVER, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.outbound import gather_answers
-from mcpmint.tables import INPUT_REQUIRED
-from mcpmint.wire import TRACE_KEYS, encode, meta_of
+from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, TRACE_KEYS, encode, meta_of
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -33,7 +32,7 @@ async def serve(call: Call) -> Json:
         return await EITHER_ERA[call.method](call, session)
     method = session.revision.methods.get(call.method)
     key = None
-    if method is not None and method.cacheable and not call.params.keys() & {"inputResponses", "requestState"}:
+    if method is not None and method.cacheable and call.params.keys().isdisjoint(RETRY_KEYS):
         key, generation = _cache_key(call), client.cache.generation
         if call.options.get("cache", True) and (kept := client.cache.get(key)) is not None:
             return kept
@@ -104,7 +103,7 @@ def _offers_task(call: Call, method: Method[Any, Any], session: ClientSession) -
 
 async def _further_rounds(call: Call, result: Json) -> Json:
     client = call.client
-    first = {key: value for key, value in call.params.items() if key not in ("inputResponses", "requestState")}
+    first = {key: value for key, value in call.params.items() if key not in RETRY_KEYS}
     for _ in range(client.limits.rounds):
         params = dict(first)
         questions = result.get("inputRequests") or {}

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from mcpmint.errors import McpError
 from mcpmint.outbound import gather_answers
-from mcpmint.tables import INPUT_REQUIRED, decode
+from mcpmint.tables import decode
+from mcpmint.wire import INPUT_REQUIRED
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:

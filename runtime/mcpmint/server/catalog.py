@@ -22,7 +22,7 @@ from mcpmint.names import (
     READ_RESOURCE,
 )
 from mcpmint.shaping import tool_shaper
-from mcpmint.tables import INPUT_REQUIRED
+from mcpmint.wire import INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -92,12 +92,11 @@ class Shelf(Generic[F]):
         first, self.used = not self.used, True
         self._changed(self.method, first)
 
-    def remove(self, key: str) -> Entry[F]:
+    def remove(self, key: str) -> None:
         if key not in self.entries:
             raise KeyError(f"There is no {self.noun} {key!r}")
-        entry = self.entries.pop(key)
+        del self.entries[key]
         self._changed(self.method, False)
-        return entry
 
     def find(self, key: str, ctx: Context) -> Entry[F]:
         entry = self.entries.get(key)

@@ -8,12 +8,10 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import ValidationError
-
-from mcpmint.errors import ConnectionClosed, InvalidParams, McpError, explain
+from mcpmint.errors import ConnectionClosed, InvalidParams, McpError
 from mcpmint.server.shares import Shares
-from mcpmint.tables import INPUT_REQUIRED
-from mcpmint.wire import encode
+from mcpmint.tables import check_answer
+from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, encode
 from mcpmint_types import INTERNAL_ERROR, METHODS
 
 if TYPE_CHECKING:
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
 
 # A retry is the same request but for these.
-UNBOUND = ("_meta", "inputResponses", "requestState")
+UNBOUND = ("_meta", *RETRY_KEYS)
 
 NO_STORE = ". If it is held by another replica, they need to share MCPMINT_STORE"
 
@@ -169,10 +167,7 @@ class ParkedCall:
         responses = retry.request.params.get("inputResponses") or {}
         answered = [key for key in self._questions if key in responses]
         for key in answered:
-            try:
-                METHODS[self._questions[key][0]["method"]].read_result(responses[key])
-            except ValidationError as error:
-                raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None
+            check_answer(key, self._questions[key][0], responses[key])
         self._void_ticket()
         self.ctx.request, self.ctx.terms = retry.request, retry.terms
         if self._outcome is not None:

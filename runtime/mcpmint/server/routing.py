@@ -6,7 +6,7 @@ import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from mcpmint.capabilities import declare, has, keys_of, mutual, owner_of, shape_capabilities
+from mcpmint.capabilities import declare, declare_changes, has, mutual, owner_of, shape_capabilities
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
 from mcpmint.names import CALL_TOOL
@@ -63,12 +63,8 @@ class Offer:
             row = rows.get(name)
             if row and row.capability and "client" in row.senders and owner_of(row, "client") == "server":
                 declare(declared, row.capability, revision)
-        # Any handler can log, and whatever a server has can change while it runs.
-        declare(declared, "logging", revision)
-        for row in rows.values():
-            announces = row.kind == "notification" and "server" in row.senders and row.owner == "sender"
-            if announces and row.capability and keys_of(row.capability)[0] in declared:
-                declare(declared, row.capability, revision)
+        declare(declared, "logging", revision)  # any handler can log
+        declare_changes(declared, (row for row in rows.values() if "server" in row.senders), revision)
         return declared
 
     def route(self, name: str, kind: Literal["request", "notification"] = "request") -> Route:

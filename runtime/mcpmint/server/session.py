@@ -15,8 +15,9 @@ from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
 from mcpmint.server.changes import Listener
 from mcpmint.server.terms import Terms, terms_for
-from mcpmint.tables import INPUT_REQUIRED, decode, newest
+from mcpmint.tables import decode, newest
 from mcpmint.waiting import at_most
+from mcpmint.wire import INPUT_REQUIRED
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any, Literal, Protocol
 
 from mcpmint.names import CALL_TOOL
+from mcpmint.wire import COMPLETE, INPUT_REQUIRED
 from mcpmint_types import INVALID_PARAMS, METHODS, Method, Revision
 from mcpmint_types.shaping import Fields, table
 
@@ -21,7 +22,6 @@ __all__ = ["Loss", "ShapeError", "Shaper", "other_result_type", "shape_error", "
 
 Part = Literal["params", "result"]
 
-COMPLETE = "complete"
 # A gateway's peers choose the method names, so the cache of shapers has an end.
 MAX_SHAPERS = 1024
 
@@ -106,7 +106,7 @@ def other_result_type(method: Method[Any, Any] | None, result: Object) -> str | 
     """The merged type of a result that comes in place of its method's own, if it is one."""
     kind = result.get("resultType") or COMPLETE
     if kind != COMPLETE:
-        return "InputRequiredResult" if kind == "input_required" else "Result"
+        return "InputRequiredResult" if kind == INPUT_REQUIRED else "Result"
     if method is None or method.result is None or not method.taskable or "task" not in result:
         return None
     # Beside the required fields of the method's own result, `task` is a vendor's key.

@@ -13,8 +13,8 @@ from pydantic_core import ValidationError
 from mcpmint.client.requests import answer_all, check_questions
 from mcpmint.client.subscriptions import Subscription
 from mcpmint.errors import (
+    CALL_FAILURES,
     HttpError,
-    McpError,
     ProtocolError,
     RemoteError,
     RequestTimeout,
@@ -143,7 +143,7 @@ class Follower:
                 if changes.accepted.get(FILTER):
                     async for _ in changes:
                         self._changed.set()
-        except (McpError, ProtocolError, RequestTimeout, TransportError) as error:
+        except CALL_FAILURES as error:
             log.debug("Cannot listen for a task's changes, so it is only polled: %s", error)
 
     async def _follow_core(self) -> Json:

@@ -8,8 +8,6 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pydantic_core import ValidationError
-
 from mcpmint.errors import (
     InsufficientScope,
     InvalidAnswer,
@@ -17,17 +15,16 @@ from mcpmint.errors import (
     McpError,
     MethodNotFound,
     RemoteError,
-    explain,
 )
 from mcpmint.filters import Filter
 from mcpmint.names import CALL_TOOL
 from mcpmint.store import StoreError
+from mcpmint.tables import check_answer
 from mcpmint.tasks import dialects
 from mcpmint.tasks.dialects import CANCEL, CHANGED, ENDED, GET, LIST, RESULT, UPDATE, is_core, related, summary
 from mcpmint.tasks.questions import Questions
 from mcpmint.tasks.records import audit, ending, not_found
 from mcpmint.tasks.tools import TaskTool
-from mcpmint_types import METHODS
 from mcpmint_types.ext_tasks import EXTENSION
 
 if TYPE_CHECKING:
@@ -117,10 +114,7 @@ class Methods:
         record = await self._own(ctx, ctx.params.task_id)
         answers = {key: {"result": responses[key]} for key in record["questions"] if key in responses}
         for key in answers:
-            try:
-                METHODS[record["questions"][key]["method"]].read_result(responses[key])
-            except ValidationError as error:
-                raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None
+            check_answer(key, record["questions"][key], responses[key])
         await self._tasks.records.answer(record["id"], answers)
         return {}
 

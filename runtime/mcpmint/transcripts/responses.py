@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import OTHER_ROLE
 from mcpmint.names import DISCOVER, INITIALIZE, PING
-from mcpmint.shaping import COMPLETE, shape_error
-from mcpmint.tables import INPUT_REQUIRED
+from mcpmint.shaping import shape_error
 from mcpmint.tasks.dialects import RESULT as TASK_RESULT
 from mcpmint.transcripts import permissions
 from mcpmint.transcripts.connection import Connection, Request, Side, Terms
@@ -17,7 +16,7 @@ from mcpmint.transcripts.models import models_of
 from mcpmint.transcripts.nodes import Problem, quoted
 from mcpmint.transcripts.rounds import Rounds, questions_in, subject_of
 from mcpmint.transcripts.schemas import CORE_TASK
-from mcpmint.wire import is_request_id
+from mcpmint.wire import COMPLETE, INPUT_REQUIRED, is_request_id
 from mcpmint_types import METHOD_NOT_FOUND
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import mcpmint_types
-from mcpmint.shaping import COMPLETE
-from mcpmint.tables import INPUT_REQUIRED, Table
+from mcpmint.tables import Table
 from mcpmint.transcripts.models import Models, models_of, span
 from mcpmint.transcripts.nodes import Node, Object, Path, Problem
+from mcpmint.wire import COMPLETE, INPUT_REQUIRED
 from mcpmint_types import METHODS, REVISIONS
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from codecs import BOM_UTF8
 from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
     from mcpmint.peer import Peer
 
-BOM = b"\xef\xbb\xbf"
 EAGER_FLUSH = 16
 """Frames to gather for one write. Writing before a whole burst is served lets the other side work meanwhile."""
 
@@ -36,7 +36,7 @@ class LineSplitter:
             if self._size or len(line) > self._limit:
                 self._hold(line)
                 self._finish()
-            elif (line := line.removeprefix(BOM)) and not line.isspace():
+            elif (line := line.removeprefix(BOM_UTF8)) and not line.isspace():
                 self._on_line(line)
         if rest:
             self._hold(rest)
@@ -45,8 +45,8 @@ class LineSplitter:
         parts, size = self._parts, self._size
         self._parts, self._size = [], 0
         if size > self._limit:
-            self._on_oversize(parts[0].removeprefix(BOM), parts[1])
-        elif (line := b"".join(parts).removeprefix(BOM)) and not line.isspace():
+            self._on_oversize(parts[0].removeprefix(BOM_UTF8), parts[1])
+        elif (line := b"".join(parts).removeprefix(BOM_UTF8)) and not line.isspace():
             self._on_line(line)
 
     def _hold(self, part: bytes) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import aiohttp
 
-from mcpmint.errors import ConnectionClosed, HttpError, ProtocolError, Rejected, TransportError
+from mcpmint.errors import MAX_QUOTED, ConnectionClosed, HttpError, ProtocolError, Rejected, TransportError, printable
 from mcpmint.transports import headers as names
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 REJECTIONS = (400, 404, 405, 406, 415, 422)
 """What a server of another era or transport may say to a message that it does not expect."""
-MAX_QUOTED = 300
 SHORTEST_SECRET = 6
 
 _PUBLIC_HEADERS = (
@@ -68,4 +67,4 @@ def _quote(body: bytes, response: aiohttp.ClientResponse) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, "***")
-    return "".join(character if character.isprintable() else " " for character in text[:MAX_QUOTED]).strip()
+    return printable(text[:MAX_QUOTED]).strip()

@@ -8,14 +8,13 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from mcpmint.store import StoreError
+from mcpmint.store.presence import RETRY_SECONDS
 from mcpmint.transports.http_server.request import Refused
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from mcpmint.server.app import Server
-
-RETRY_SECONDS = 0.25
 
 
 class Deferred:

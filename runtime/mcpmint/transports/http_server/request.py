@@ -68,7 +68,7 @@ class Request:
     def accepts(self, kind: str) -> bool:
         return kind in _acceptable(self.headers.get("accept", "*/*"))
 
-    async def read_message(self) -> Any:
+    async def read_message(self) -> None:
         headers, limits = self.headers, self.limits
         content_type = headers.get("content-type", "")
         if content_type != JSON and media_type(content_type) != JSON:
@@ -98,7 +98,6 @@ class Request:
             self.message = parse(body)
         except McpError as error:
             raise Refused(400, error) from None
-        return self.message
 
     async def _read(self, body: bytearray) -> None:
         while True:
