@@ -167,3 +167,22 @@ def test_text_that_the_terminal_cannot_show(url):
     arguments = ["call", url, "ship", "code=中", *PARCEL[2:]]
     assert "\\u4e2d" in run(*arguments, PYTHONIOENCODING="cp1252").stdout
     assert "中" in run(*arguments, "--format", "json", PYTHONIOENCODING="cp1252").stdout
+
+
+CONFIRMING = """
+from mcpmint import Context, Server
+server = Server("s")
+
+@server.tool
+async def wipe(ctx: Context) -> str:
+    return (await ctx.elicit("Sure?")).action
+"""
+
+
+def test_yes_accepts_a_form_with_no_fields_and_no_other_question(url, tmp_path):
+    (tmp_path / "s.py").write_text(CONFIRMING)
+    ran = run("call", tmp_path / "s.py", "wipe", "--yes")
+    assert (ran.returncode, ran.stdout) == (0, "accept\n")
+    assert run("call", tmp_path / "s.py", "wipe").returncode == 6
+    assert call(url, "order", "--yes").exit_code == 6
+    assert call(url, "visit", "url=https://pay.example", "--yes").exit_code == 6

@@ -141,3 +141,25 @@ def test_help_has_an_example(name):
 def test_help_loads_nothing_heavy(name):
     imported = run(name, "--help", PYTHONPROFILEIMPORTTIME="1").stderr.split()
     assert "click" in imported and not {"pydantic", "aiohttp", "asyncio", "rich", "jsonschema"}.intersection(imported)
+
+
+TREES = """
+from pydantic import BaseModel
+from mcpmint import Server
+server = Server("s")
+
+class Tree(BaseModel):
+    name: str
+    below: list["Tree"]
+
+@server.tool
+def forest() -> list[Tree]:
+    return []
+"""
+
+
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_a_result_that_is_a_list_shows_the_fields_of_its_items(tmp_path, revision):
+    (tmp_path / "s.py").write_text(TREES)
+    shown = run("inspect", tmp_path / "s.py", "--revision", revision).stdout
+    assert "list of {name: string, below: list of object}" in shown

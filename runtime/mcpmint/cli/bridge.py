@@ -37,7 +37,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
     metavar="SECONDS",
     help="When a connection of stateless clients is closed. Default: 600.",
 )
-@click.option("--isolate", is_flag=True, help="Give each stateless call to an old server a new connection.")
+@click.option("--isolate", is_flag=True, help="Give each stateless call to a handshake server a new connection.")
 @click.option("--record", type=FILE, help="Append the clients' traffic to a transcript, for `mcpmint check`.")
 @click.option("--record-upstream", type=FILE, help="Append the traffic with TARGET to a transcript.")
 @target_options
@@ -51,7 +51,8 @@ def command(
 ) -> None:
     """Present TARGET, a server of any revision and transport, as a server of every revision.
 
-    --timeout bounds only connecting: a call may take as long as its client waits.
+    --timeout bounds only connecting: a call may take as long as its client waits. --host, --allow-host,
+    --allow-origin, --max-connections, --idle and --isolate need --http.
 
     \b
     Examples:

@@ -29,6 +29,7 @@ BAR_WIDTH = 24
 @click.argument("values", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("-a", "--arguments", "whole", metavar="JSON|FILE|-", help="All arguments as an object; KEY=VALUE adds.")
 @click.option("--answer", "answers", multiple=True, metavar="KEY=VALUE", help="Accept a form with this. Repeatable.")
+@click.option("-y", "--yes", is_flag=True, help="Accept each form that has no fields, and so only asks to confirm.")
 @format_option
 @click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Keep binary content here."
@@ -42,6 +43,7 @@ def command(
     values: tuple[str, ...],
     whole: str | None,
     answers: tuple[str, ...],
+    yes: bool,
     form: str,
     save: Path | None,
     quiet: bool,
@@ -68,7 +70,7 @@ def command(
 
     pairs, base = read_pairs(values), read_object(whole)
     questions = Questions(
-        lambda: str((client.agreement.server_info or {}).get("name", "The server")), read_pairs(answers)
+        lambda: str((client.agreement.server_info or {}).get("name", "The server")), read_pairs(answers), confirms=yes
     )
     callbacks = {"on_elicit": questions.form, "on_elicit_url": questions.url, "on_log": None if quiet else _log}
     client: Client = reach.client([target], quiet=quiet, **callbacks)

@@ -11,7 +11,7 @@ from mcpmint.cli.terminal import one_line, safe, styled
 from mcpmint.cli.values import Shape
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from mcpmint.wire import Json
 
@@ -81,8 +81,20 @@ def _tool(tool: Json) -> Iterator[str]:
     yield from _heading(tool, "name", *hints, task and "task")
     yield from parameter_lines(Shape(tool["inputSchema"]), "      ")
     if (output := Shape(tool.get("outputSchema"))).arms:
-        fields = ", ".join(f"{name}: {output.field(name).words()}" for name in output.names)
-        yield from _wrapped(one_line(f"{{{fields}}}" if fields else output.words()), "      -> ", "         ")
+        yield from _wrapped(one_line(_outline(output)), "      -> ", "         ")
+
+
+def _outline(output: Shape) -> str:
+    """A result's type, with its fields. A revision that takes only objects has a list as the field `result`."""
+
+    def fields(shape: Shape, describe: Callable[[Shape], str]) -> str:
+        return "{" + ", ".join(f"{name}: {describe(shape.field(name))}" for name in shape.names) + "}"
+
+    def with_items(shape: Shape) -> str:
+        has_fields = shape.types == ["array"] and shape.items.names
+        return f"list of {fields(shape.items, Shape.words)}" if has_fields else shape.words()
+
+    return fields(output, with_items) if output.names else with_items(output)
 
 
 def _prompt(prompt: Json) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Putting a server's questions to the person at the terminal. Only that person, or `--answer`, ever accepts one."""
+"""Putting a server's questions to the person at the terminal. Only that person or their options accept one."""
 
 from __future__ import annotations
 
@@ -74,16 +74,20 @@ def _read_line(line: concurrent.futures.Future[bytes]) -> None:
 
 
 class Questions:
-    def __init__(self, asker: Callable[[], str], answers: Sequence[Pair]) -> None:
+    def __init__(self, asker: Callable[[], str], answers: Sequence[Pair], *, confirms: bool) -> None:
         self.went_unanswered = False
         """A question was cancelled because there was no one to ask."""
         self._asker = asker
         self._answers = answers
+        self._confirms = confirms
         self._keyboard = Keyboard() if sys.stdin.isatty() and sys.stderr.isatty() else None
         self._turn = asyncio.Lock()
 
     async def form(self, params: ElicitRequestFormParams) -> Any:
         shape = Shape(params.to_wire()["requestedSchema"])
+        if self._confirms and not shape.names:
+            note(f"Accepted {one_line(params.message)!r} by --yes.")
+            return {"action": "accept", "content": {}}
         content = self._given(shape, params.message)
         if content is not None:
             note(f"Answered {one_line(params.message)!r} from --answer.")
@@ -119,7 +123,7 @@ class Questions:
     async def _put(self, message: str, dialogue: Callable[[Keyboard], Any]) -> Any:
         if self._keyboard is None:
             self.went_unanswered = True
-            note(f"Cancelled the question {one_line(message)!r}: there is no terminal to ask at. See --answer.")
+            note(f"Cancelled the question {one_line(message)!r}: there is no terminal to ask at. See --answer, --yes.")
             return {"action": "cancel"}
         async with self._turn:
             self._keyboard.drop_typeahead()
