@@ -35,6 +35,10 @@ class McpError(Exception):
         return error if self.data is None else {**error, "data": self.data}
 
 
+class CannotServe(OSError):
+    """The HTTP server did not start. The reason has been logged."""
+
+
 class RemoteError(McpError):
     """The other side answered with this error."""
 

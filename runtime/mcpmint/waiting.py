@@ -1,4 +1,4 @@
-"""Waiting for a bounded time, where running out of it is no error."""
+"""Waiting for a bounded time, where running out of it is no error, and waiting for one's turn."""
 
 import asyncio
 import contextlib
@@ -19,3 +19,17 @@ async def wait_for(event: asyncio.Event, seconds: float | None) -> bool:
         async with asyncio.timeout(seconds):
             await event.wait()
     return event.is_set()
+
+
+class LockPerLoop:
+    """For an object that may outlive an event loop: an asyncio.Lock is tied to the first loop that waits on it."""
+
+    def __init__(self) -> None:
+        self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+
+    def here(self) -> asyncio.Lock:
+        loop = asyncio.get_running_loop()
+        if loop not in self._locks:
+            still_open = {other: lock for other, lock in self._locks.items() if not other.is_closed()}
+            self._locks = {**still_open, loop: asyncio.Lock()}
+        return self._locks[loop]

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import socket
 
 import pytest
 
-from mcpmint import Client, Context, Server, from_thread
+from mcpmint import Client, Context, RemoteError, Server, TransportError, from_thread
+from mcpmint.auth import TokenStore
 from tests.runtime.wires import NEW, OLD
 
 
@@ -32,6 +34,42 @@ def test_a_server_with_tasks_runs_in_one_loop_after_another():
             return (await client.call_tool("ask")).content[0].text
 
     assert [asyncio.run(use(revision)) for revision in (NEW, "2025-06-18", OLD, NEW)] == ["true"] * 4
+
+
+def test_a_client_and_a_token_store_serve_one_loop_after_another():
+    server, store = Server("jobs"), TokenStore()
+    server.tool(lambda: "done", name="job", task=True)
+    client = Client(server, revision=OLD)
+
+    async def hold():
+        async with store.lock("https://a.example"):
+            await asyncio.sleep(0)
+
+    async def use():
+        await asyncio.gather(hold(), hold())
+        async with client:
+            results = await asyncio.gather(client.call_tool("job"), client.call_tool("job"))
+        return [result.content[0].text for result in results]
+
+    assert asyncio.run(use()) == asyncio.run(use()) == ["done", "done"]
+
+
+async def test_a_taken_port_does_not_end_the_callers_loop():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(OSError, match=r"Cannot serve late: .*in use"):
+        await asyncio.create_task(Server("late").serve_http(port=taken.getsockname()[1]))
+
+
+async def test_a_command_line_in_one_item_is_told_to_split():
+    with pytest.raises(TransportError, match="each argument is an item of its own"):
+        await Client(["python server.py"]).connect()
+
+
+async def test_a_callback_that_fails_is_named_as_the_clients_fault():
+    async def ask(ctx: Context) -> bool:
+        return bool(await ctx.elicit("Sure?"))
+
+    with pytest.raises(RemoteError, match="The client failed to answer elicitation/create: Internal error"):
+        await call(ask, revision=OLD, on_elicit=lambda params: 1 / 0)
 
 
 def test_a_client_left_open_in_a_closed_loop_says_so_and_does_not_spoil_its_server():

@@ -1,6 +1,5 @@
 """Verifies JWT access tokens (RFC 9068) against their issuer's published keys."""
 
-import asyncio
 import logging
 import math
 import time
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from mcpmint.errors import explain
 from mcpmint.principal import Principal
+from mcpmint.waiting import LockPerLoop
 
 from .discovery import discover_issuer
 from .errors import AuthError
@@ -75,13 +75,13 @@ class PublishedKeys:
         self._fetched_at = -math.inf
         self._paused_until = -math.inf
         self._failure: AuthError | None = None
-        self._lock = asyncio.Lock()
+        self._lock = LockPerLoop()
 
     async def find(self, key_id: object) -> list[jwk.Key]:
         # While one request renews old keys, others go on with those.
-        if not self._usable(key_id) or (self._age() > KEYS_FRESH and not self._lock.locked()):
+        if not self._usable(key_id) or (self._age() > KEYS_FRESH and not self._lock.here().locked()):
             seen = self._fetched_at
-            async with self._lock:
+            async with self._lock.here():
                 if seen == self._fetched_at and time.monotonic() >= self._paused_until:
                     await self._fetch()
         keys = self._usable(key_id)

@@ -13,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mcpmint.waiting import LockPerLoop
+
 from .errors import AuthError
 
 if sys.platform == "win32":
@@ -36,7 +38,7 @@ class TokenStore:
 
     def __init__(self) -> None:
         self._logins: dict[str, dict[str, Any]] = {}
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, LockPerLoop] = defaultdict(LockPerLoop)
 
     async def get(self, server: str) -> dict[str, Any] | None:
         return self._logins.get(server)
@@ -46,7 +48,7 @@ class TokenStore:
 
     def lock(self, server: str) -> AbstractAsyncContextManager[object]:
         """Held while a login is renewed, since a refresh token may be good for one use only."""
-        return self._locks[server]
+        return self._locks[server].here()
 
 
 class TokenFile(TokenStore):

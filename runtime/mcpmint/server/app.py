@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import mcpmint_types
 from mcpmint.capabilities import keys_of
+from mcpmint.errors import CannotServe
 from mcpmint.filters import FILTERS
 from mcpmint.limits import Limits
 from mcpmint.names import RESOURCE_UPDATED
@@ -253,7 +254,10 @@ class Server(Registry):
 
 def run_until_interrupted(serving: Coroutine[Any, Any, None]) -> None:
     with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
-        runner.run(serving)
+        try:
+            runner.run(serving)
+        except CannotServe as error:
+            sys.exit(str(error))
 
 
 def new_loop() -> asyncio.AbstractEventLoop:

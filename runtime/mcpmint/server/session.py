@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, mutual
 from mcpmint.context import Context
-from mcpmint.errors import ConnectionClosed, InvalidAnswer, McpError, MethodNotFound, ProtocolError
+from mcpmint.errors import ConnectionClosed, InvalidAnswer, McpError, MethodNotFound, ProtocolError, RemoteError
 from mcpmint.names import INITIALIZED
 from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
@@ -111,6 +111,13 @@ class ServerSession(Peer):
             return await self.call(method, params, timeout=None, max_timeout=patience, channel=channel)
         except ProtocolError as error:
             raise InvalidAnswer(method, error) from None
+        except RemoteError as error:
+            if error.code != INTERNAL_ERROR:
+                raise
+            # As the call's own error, a bare "Internal error" would point at this server.
+            raise RemoteError(
+                error.code, f"The client failed to answer {method}: {error.message}", error.data
+            ) from None
 
     def begin(self, terms: Terms) -> None:
         """Take on the terms of a handshake."""

@@ -16,6 +16,7 @@ from mcpmint.shaping import other_result_type
 from mcpmint.tasks.dialects import CANCEL, CAPABILITY, ENDED, GET
 from mcpmint.tasks.following import Follower, read_status, rising
 from mcpmint.tasks.handle import TaskHandle
+from mcpmint.waiting import LockPerLoop
 from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
 
@@ -35,7 +36,7 @@ class ClientTasks:
         self._client = client
         self._supported: dict[str, bool] = {}
         self._listed_at: object = None
-        self._listing = asyncio.Lock()
+        self._listing = LockPerLoop()
         self._followed: dict[str, Request] = {}
         self._disowning: set[asyncio.Task[None]] = set()
         client.on_close.append(self._abandon_all)
@@ -142,7 +143,7 @@ class ClientTasks:
 
     async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:
         name = call.params["name"]
-        async with self._listing:
+        async with self._listing.here():
             now = session, session.tool_changes
             if self._listed_at != now or name not in self._supported:
                 self._supported = {name: False, **await self._list_tools(call)}

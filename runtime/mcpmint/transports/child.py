@@ -90,6 +90,8 @@ class Stdio(Transport):
             )
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
+            if isinstance(error, FileNotFoundError) and len(self.command) == 1 and " " in self.command[0]:
+                reason = f"{reason}; each argument is an item of its own, as in ['python', 'server.py']"
             where = "" if self.cwd is None else f" in {self.cwd}"
             raise TransportError(f"Cannot start {program_name(self.command[0])}{where}: {reason}") from None
         self._child = child

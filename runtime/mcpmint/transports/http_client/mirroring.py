@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from mcpmint.errors import McpError, RemoteError
 from mcpmint.mirrors import header_params
 from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.transports.headers import encode_value, mirrored
+from mcpmint.waiting import LockPerLoop
 from mcpmint_types import HEADER_MISMATCH
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ MAX_PAGES = 1000
 class Mirroring:
     def __init__(self) -> None:
         self._tools: dict[str, HeaderParams] = {}
-        self._listing = asyncio.Lock()
+        self._listing = LockPerLoop()
         self._listings = 0
 
     def add_headers(self, headers: dict[str, str], table: Table, message: Json) -> None:
@@ -80,7 +80,7 @@ class Mirroring:
 
     async def _list_again(self, call: Call, call_next: Send, listings: int) -> None:
         """Calls that were refused together share one listing."""
-        async with self._listing:
+        async with self._listing.here():
             if listings != self._listings:
                 return
             call.client.cache.clear("tools/")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
+from mcpmint.errors import CannotServe
 from mcpmint.transports.collector import collecting_less_often
 from mcpmint.transports.http_server.app import HttpApp
 from mcpmint.transports.http_server.connection import Connection
@@ -45,7 +46,11 @@ class Host(uvicorn.Server):
         self._app = app
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        try:
+            await super().startup(sockets)
+        except SystemExit as stop:  # uvicorn's would end the whole event loop, which may be the caller's own
+            reason = stop.__context__ or "its startup failed"
+            raise CannotServe(f"Cannot serve {self._app.server.name}: {reason}") from None
         if self.started:
             scheme, address = "https" if self.config.ssl else "http", self.servers[0].sockets[0].getsockname()
             if isinstance(address, tuple):
