@@ -5,7 +5,6 @@
 
 import asyncio
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -141,4 +140,5 @@ def tables():
 
 if __name__ == "__main__":
     elapsed = asyncio.run(JOBS[sys.argv[1]][2](int(sys.argv[2])))
-    print(elapsed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    # Not getrusage, whose peak is inherited from the parent process.
+    print(elapsed, int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024)
