@@ -27,7 +27,9 @@ UNSUPPORTED_PROTOCOL_VERSION: Final = -32022
 META_CLIENT_CAPABILITIES: Final = "io.modelcontextprotocol/clientCapabilities"
 META_CLIENT_INFO: Final = "io.modelcontextprotocol/clientInfo"
 META_LOG_LEVEL: Final = "io.modelcontextprotocol/logLevel"
+META_MODEL_IMMEDIATE_RESPONSE: Final = "io.modelcontextprotocol/model-immediate-response"
 META_PROTOCOL_VERSION: Final = "io.modelcontextprotocol/protocolVersion"
+META_RELATED_TASK: Final = "io.modelcontextprotocol/related-task"
 META_SERVER_INFO: Final = "io.modelcontextprotocol/serverInfo"
 META_SUBSCRIPTION_ID: Final = "io.modelcontextprotocol/subscriptionId"
 

@@ -14,7 +14,6 @@ COMPLETE, INPUT_REQUIRED = "complete", "input_required"
 """Values of `resultType`."""
 RETRY_KEYS = ("inputResponses", "requestState")
 """The params that a call gains when it is made again with answers."""
-META_RELATED = "io.modelcontextprotocol/related-task"
 TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 """The keys of `_meta` that carry a trace's context."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from .. import overlay
 from ..merge import Merged
 from ..spec import MethodRow, Spec
 from .declare import IMPORTS, Declaration, Declarer, python_names
@@ -110,7 +111,9 @@ class Package:
 
     def constants(self) -> dict[str, object]:
         """The spec's constants, and the `_meta` keys that it reserves."""
-        keys = (key for value in self.definitions.values() for key in value.schema.get("properties", {}))
+        keys = [key for value in self.definitions.values() for key in value.schema.get("properties", {})]
+        if self.spec.extension is None:
+            keys += [entry.key for entry in overlay.load().meta_keys if entry.fits(self.spec)]
         reserved = sorted({key for key in keys if key.startswith(META_PREFIX)})
         values = self.spec.constants | {f"META_{snake(key.removeprefix(META_PREFIX)).upper()}": key for key in reserved}
         names = python_names(values, self.names.values())

@@ -16,6 +16,8 @@ METHOD_NOT_FOUND: Final = -32601
 INVALID_PARAMS: Final = -32602
 INTERNAL_ERROR: Final = -32603
 URL_ELICITATION_REQUIRED: Final = -32042
+META_MODEL_IMMEDIATE_RESPONSE: Final = "io.modelcontextprotocol/model-immediate-response"
+META_RELATED_TASK: Final = "io.modelcontextprotocol/related-task"
 
 if TYPE_CHECKING:
     from .methods import METHODS as METHODS

@@ -12,8 +12,14 @@ from mcpmint.errors import McpError, MethodNotFound
 from mcpmint.names import CANCELLED, PING, TOOLS_CHANGED
 from mcpmint.peer import Peer
 from mcpmint.shaping import shape_type
-from mcpmint.wire import META_RELATED, meta_of, with_meta
-from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO, META_LOG_LEVEL, META_PROTOCOL_VERSION
+from mcpmint.wire import meta_of, with_meta
+from mcpmint_types import (
+    META_CLIENT_CAPABILITIES,
+    META_CLIENT_INFO,
+    META_LOG_LEVEL,
+    META_PROTOCOL_VERSION,
+    META_RELATED_TASK,
+)
 
 if TYPE_CHECKING:
     from typing import Literal
@@ -109,8 +115,8 @@ class ClientSession(Peer):
         self._questions[incoming] = clock()
         try:
             result = await client.answers.answer(name, params, self)
-            task = meta_of(params).get(META_RELATED)  # an answer belongs to the task that its question does
-            return result if task is None else with_meta(result, {META_RELATED: task})
+            task = meta_of(params).get(META_RELATED_TASK)  # an answer belongs to the task that its question does
+            return result if task is None else with_meta(result, {META_RELATED_TASK: task})
         finally:
             del self._questions[incoming]
             self._answered = clock()

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Final
 
 from mcpmint.shaping import shape_error, shaper, tool_shaper
-from mcpmint.wire import META_RELATED, with_meta
+from mcpmint.wire import with_meta
+from mcpmint_types import META_RELATED_TASK
 from mcpmint_types.ext_tasks import EXTENSION
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def is_core(revision: Revision) -> bool:
 
 
 def related(body: Json, task_id: str) -> Json:
-    return with_meta(body, {META_RELATED: {"taskId": task_id}})
+    return with_meta(body, {META_RELATED_TASK: {"taskId": task_id}})
 
 
 def summary(record: Json, revision: Revision) -> Json:
