@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
     from mcpmint.limits import Limits
     from mcpmint.peer import Peer
-    from mcpmint.runner import Runner
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
@@ -60,10 +59,26 @@ class Incoming:
         self.task: asyncio.Task[Any] | None = None
         self.settled = False
 
-    async def run(self) -> None:
+    def start(self) -> None:
+        """Run the handler in a task of its own: libraries key sessions and transactions on `current_task()`."""
+        self.task = asyncio.get_running_loop().create_task(self._run(), context=self.context)
+        self.task.add_done_callback(self._never_ran, context=self.context)
+
+    def _never_ran(self, task: asyncio.Task[None]) -> None:
+        """The task was cancelled before its first step, so the `finally` of `_run` was never entered."""
+        if not self.settled:
+            self.fail(asyncio.CancelledError())
+        self.peer.jobs.release(self)
+
+    async def _run(self) -> None:
         try:
+            if (task := self.task) is None:
+                # An eager task factory starts us inside `start`, while the message is still being received.
+                await asyncio.sleep(0)
+                task = self.task
+            assert task is not None
+            task.remove_done_callback(self._never_ran)
             if not self.settled:
-                self.task = asyncio.current_task()
                 if self.channel.congested and self.id is not None:
                     await self.channel.drain()  # or the answers to all that was already read would pile up
                 result = await self.handle(self)
@@ -163,16 +178,14 @@ class Jobs:
         "_paused",
         "_places",
         "_queue",
-        "_runner",
         "_shedding",
         "_timer",
         "active",
     )
 
-    def __init__(self, limits: Limits, runner: Runner) -> None:
+    def __init__(self, limits: Limits) -> None:
         self.active: set[Incoming] = set()
         self._limits = limits
-        self._runner = runner
         self._places = limits.in_flight
         self._first: Incoming | None = None
         self._queue: deque[Incoming] | None = None
@@ -184,7 +197,7 @@ class Jobs:
     def admit(self, incoming: Incoming) -> None:
         if len(self.active) < self._places:
             self.active.add(incoming)
-            return self._runner.start(incoming.run(), incoming.context)
+            return incoming.start()
         if self._queue is None:
             self._queue = deque()
         if len(self._queue) >= self._limits.queued and self._paused is None:

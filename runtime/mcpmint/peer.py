@@ -21,7 +21,6 @@ from mcpmint.errors import (
 from mcpmint.inbound import Batch, Incoming, Jobs, public_error
 from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.outbound import Pending
-from mcpmint.runner import Runner
 from mcpmint.shaping import shape_error
 from mcpmint.unreadable import EDGE, is_grammatical, skim
 from mcpmint.wire import Json, RequestId, encode, is_request_id, notification, parse, with_meta
@@ -43,7 +42,7 @@ class Peer(ABC):
 
     __slots__ = ("_last_id", "channel", "closed", "jobs", "limits", "pending", "revision", "running", "tap")
 
-    def __init__(self, channel: Channel, limits: Limits, runner: Runner | None = None) -> None:
+    def __init__(self, channel: Channel, limits: Limits) -> None:
         self.channel = channel
         """Where messages go that belong to no request."""
         self.limits = limits
@@ -51,7 +50,7 @@ class Peer(ABC):
         """The connection's revision, once it has one."""
         self.running: dict[RequestId, Incoming] = {}
         self.pending: dict[RequestId, Pending] = {}
-        self.jobs = Jobs(limits, runner or Runner())
+        self.jobs = Jobs(limits)
         self.closed: Exception | None = None
         self.tap: Tap | None = None
         """Set by a recorder."""

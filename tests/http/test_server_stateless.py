@@ -197,25 +197,23 @@ async def test_a_parked_call_outlives_its_response(wire):
         assert (await client.call_tool("confirm")).content[0].text == "decline"
 
 
-async def test_a_call_that_answers_at_once_sets_no_timer_and_no_watcher(server):
-    app, loop, sent = server.http_app(), asyncio.get_running_loop(), []
+async def test_a_call_that_answers_at_once_sets_no_watcher(server):
+    app, reads, sent = server.http_app(), [], []
     message, headers = stateless(call("echo"))
     headers |= {"host": "localhost", "content-type": "application/json"}
     pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
     events = [{"type": "http.request", "body": json.dumps(message).encode()}]
 
     async def receive():
+        reads.append(len(events))
         return events.pop()
 
     async def send(event):
         sent.append(event)
 
     async with app.lifespan():
-        await asyncio.sleep(0)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(loop, "call_at", None)
-            await app({"type": "http", "method": "POST", "path": "/mcp", "headers": pairs}, receive, send)
-    assert text(json.loads(sent[1]["body"])) == "hi"
+        await app({"type": "http", "method": "POST", "path": "/mcp", "headers": pairs}, receive, send)
+    assert text(json.loads(sent[1]["body"])) == "hi" and reads == [1]
 
 
 async def test_a_plain_call_never_touches_the_store():

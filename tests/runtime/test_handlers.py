@@ -10,7 +10,7 @@ from contextvars import ContextVar
 import anyio
 import pytest
 
-from mcpmint import Client, ConnectionClosed, Context, McpError, RemoteError, Server, ToolError, from_thread
+from mcpmint import Client, ConnectionClosed, Context, Limits, McpError, RemoteError, Server, ToolError, from_thread
 from mcpmint_types import Method, RequestParams, Result
 from tests.runtime import shop
 from tests.runtime.link import SHOP, text
@@ -20,7 +20,7 @@ USER = ContextVar("user", default="nobody")
 
 
 async def burst(server, *calls):
-    """The answers to calls that arrive in one read, and so begin in one task."""
+    """The answers to calls that arrive in one read."""
     async with raw(server) as wire:
         wire.send(*(call(id, tool, **arguments) for id, (tool, arguments) in enumerate(calls)))
         replies = await wire.read_by_id(len(calls))
@@ -31,7 +31,36 @@ async def accept(params):
     return {"action": "accept"}
 
 
-# The runner
+# A task for each call
+
+
+async def test_each_call_has_a_task_of_its_own():
+    server, tasks = Server("tasks"), set()
+
+    @server.tool
+    async def note() -> str:
+        tasks.add(asyncio.current_task())
+        return "noted"
+
+    assert await burst(server, *[("note", {})] * 20) == ["noted"] * 20
+    assert len(tasks) == 20
+
+
+async def test_a_task_cancelled_before_its_first_step_answers_and_gives_up_its_place():
+    server = Server("early", limits=Limits(in_flight=2))
+
+    @server.tool
+    async def run(ctx: Context) -> str:
+        if second := ctx.request.peer.running.get(1):
+            second.task.cancel()
+        await asyncio.sleep(0)
+        return str(len(ctx.request.peer.jobs.active))
+
+    async with raw(server) as wire:
+        wire.send(call(0, "run"), call(1, "run"))
+        assert (await wire.read_by_id(2))[1]["error"]["message"] == "Internal error"
+        wire.send(call(2, "run"))
+        assert said((await wire.read_by_id(1))[2]) == "1"
 
 
 async def test_context_variables_stay_with_their_call():

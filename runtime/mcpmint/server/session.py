@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
     from mcpmint.channel import Channel
     from mcpmint.inbound import Incoming
-    from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.wire import Json
     from mcpmint_types import Revision
@@ -36,8 +35,8 @@ log = logging.getLogger("mcpmint")
 class ServerSession(Peer):
     __slots__ = ("_key", "listener", "on_close", "server", "terms")
 
-    def __init__(self, server: Server, channel: Channel, runner: Runner | None = None) -> None:
-        super().__init__(channel, server.limits, runner)
+    def __init__(self, server: Server, channel: Channel) -> None:
+        super().__init__(channel, server.limits)
         self.server = server
         self.terms: Terms | None = None
         """Set by the handshake. Requests that bring their own terms are served beside it."""

@@ -10,7 +10,6 @@ import signal
 import threading
 from typing import TYPE_CHECKING
 
-from mcpmint.runner import Runner
 from mcpmint.transports.http_server.handshake import Handshake
 from mcpmint.transports.http_server.sessions import Sessions
 from mcpmint.transports.http_server.stateless import Stateless
@@ -31,10 +30,10 @@ class Life:
     """It has a task of its own, so it can begin with any request, and it ends at the latest with its event loop."""
 
     def __init__(self, server: Server) -> None:
-        runner, loop = Runner(), asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         self.server = server
-        self.stateless = Stateless(server, runner)
-        self.sessions = Sessions(server, runner)
+        self.stateless = Stateless(server)
+        self.sessions = Sessions(server)
         self.handshake = Handshake(self.sessions)
         self.serving = False
         self.stopping = asyncio.Event()

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from codecs import BOM_UTF8
-from contextvars import copy_context
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.errors import InvalidRequest, McpError
-from mcpmint.runner import finish
 from mcpmint.transports.headers import EVENT_STREAM, JSON, media_type
 from mcpmint.waiting import at_most
 from mcpmint.wire import encode, is_request_id, parse
@@ -79,19 +77,12 @@ class Request:
         if length.isdecimal() and float(length) > limits.message_bytes:
             raise self._too_large()
 
-        # Nearly every body is here already, so the clock is started only for one that is not.
         body = bytearray()
-        reading = self._read(body)
         try:
-            awaited = reading.send(None)
-        except StopIteration:
-            pass
-        else:
-            try:
-                async with asyncio.timeout(limits.transfer):
-                    await finish(reading, awaited, copy_context())
-            except TimeoutError:
-                raise Refused(408, f"The body took over {limits.transfer:g} s (limits.transfer)", CLOSE) from None
+            async with asyncio.timeout(limits.transfer):
+                await self._read(body)
+        except TimeoutError:
+            raise Refused(408, f"The body took over {limits.transfer:g} s (limits.transfer)", CLOSE) from None
         if body.startswith(BOM_UTF8):
             del body[: len(BOM_UTF8)]
         try:

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
     from mcpmint.filters import Topic
     from mcpmint.inbound import Incoming
-    from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.streams import Call, Resumed
     from mcpmint.wire import Json, RequestId
@@ -66,9 +65,9 @@ class HttpSession(ServerSession):
     opener: str | None
     """The principal, or else the address, that it counts against."""
 
-    def __init__(self, server: Server, runner: Runner, session_id: str, anchor: str | None, *, held: bool) -> None:
+    def __init__(self, server: Server, session_id: str, anchor: str | None, *, held: bool) -> None:
         self.standalone = Standalone(self, held)
-        super().__init__(server, self.standalone, runner)
+        super().__init__(server, self.standalone)
         self.id = self._key = session_id
         self.anchor = anchor
         """On the HTTP+SSE transport, the replica that has the session's one stream."""

@@ -15,7 +15,6 @@ from mcpmint.transports.http_server.request import RETRY_SOON, Refused
 from mcpmint.transports.http_server.session import NEWS, HttpSession, record_key, watched_key
 
 if TYPE_CHECKING:
-    from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.events import Event
     from mcpmint.transports.http_server.request import Request
@@ -30,13 +29,12 @@ _SESSION_ID = re.compile(r"[0-9a-f]{32}")
 class Sessions:
     """The record in the store decides whether a session exists. `local` only has this replica's parts."""
 
-    def __init__(self, server: Server, runner: Runner) -> None:
+    def __init__(self, server: Server) -> None:
         self.server = server
         self.local: dict[str, HttpSession] = {}
         self._by_opener: dict[str | None, dict[str, HttpSession]] = {}
         """At both levels, the longest unused comes first."""
         self.sweep_seconds = min(server.limits.idle / 8, MAX_SWEEP_SECONDS)
-        self._runner = runner
         # A record is touched once a sweep at most, and the last time may be a sweep before a call ends.
         self._ttl = server.limits.idle + 2 * self.sweep_seconds
         server.replica.on(NEWS, self._hear)
@@ -86,7 +84,7 @@ class Sessions:
         return session
 
     def _add(self, session_id: str, record: Json, *, held: bool) -> HttpSession:
-        session = HttpSession(self.server, self._runner, session_id, record["anchor"], held=held)
+        session = HttpSession(self.server, session_id, record["anchor"], held=held)
         self.local[session_id], session.opener = session, record["opener"]
         session.on_close.append(lambda: self._closed(session))
         self._use(session)

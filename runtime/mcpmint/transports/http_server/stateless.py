@@ -28,7 +28,6 @@ from mcpmint_types import (
 if TYPE_CHECKING:
     from mcpmint.inbound import Incoming
     from mcpmint.limits import Limits
-    from mcpmint.runner import Runner
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.request import Request
 
@@ -51,8 +50,8 @@ class StatelessExchange(Exchange):
 class SharedJobs(Jobs):
     """One bound for the requests of all clients, none of which waits for another."""
 
-    def __init__(self, limits: Limits, runner: Runner) -> None:
-        super().__init__(limits._replace(in_flight=limits.calls, queued=0), runner)
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits._replace(in_flight=limits.calls, queued=0))
         self._shares = Shares(limits.calls)
 
     def admit(self, incoming: Incoming) -> None:
@@ -72,11 +71,10 @@ class SharedJobs(Jobs):
 
 
 class Stateless:
-    def __init__(self, server: Server, runner: Runner) -> None:
+    def __init__(self, server: Server) -> None:
         self.server = server
         self.peers: set[ServerSession] = set()
-        self._runner = runner
-        self._jobs = SharedJobs(server.limits, runner)
+        self._jobs = SharedJobs(server.limits)
 
     async def post(self, request: Request) -> None:
         message = request.message
@@ -89,7 +87,7 @@ class Stateless:
         if listens and not request.accepts(EVENT_STREAM):
             raise Refused(406, f"{LISTEN} needs Accept to allow {EVENT_STREAM}")
 
-        peer = ServerSession(self.server, exchange, self._runner)  # the ids of different clients collide
+        peer = ServerSession(self.server, exchange)  # the ids of different clients collide
         peer.jobs = self._jobs
         peer.receive(message, exchange)
         if not asks and not exchange.finished:
