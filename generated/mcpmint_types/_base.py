@@ -4,7 +4,7 @@
 from collections.abc import Callable
 from functools import partial
 from operator import is_
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Never, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Never, TypeAlias, TypeVar, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
@@ -42,6 +42,69 @@ class Model(BaseModel):
         """Plain JSON data by wire key, with absent fields left out."""
         data: dict[str, Any] = self.__pydantic_serializer__.to_python(self, mode="json")
         return data
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler", /) -> CoreSchema:
+        schema = handler(source)
+        model: Any = handler.resolve_ref_schema(schema)
+        # A class that was built before gives its finished schema, which must not be changed twice.
+        if model["type"] == "model" and model["schema"]["type"] == "model-fields":
+            for field in model["schema"]["fields"].values():
+                _stop_early(field)
+            if cls.model_config["extra"] == "forbid" or "extras_schema" in model["schema"]:
+                model["schema"] = _extras_first(model["schema"], cls)
+        return schema
+
+
+def _stop_early(schema: Any) -> None:
+    """Stops each list and map at its first bad item. An error takes far more memory than the item that caused it."""
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            _stop_early(part)
+    elif isinstance(schema, dict) and schema["type"] != "model":
+        if schema["type"] in ("list", "tuple", "dict"):
+            schema["fail_fast"] = True
+        for key in ("schema", "items_schema", "values_schema", "choices", "steps"):
+            if key in schema and schema["type"] != "tagged-union":
+                _stop_early(schema[key])
+
+
+def _forbid(value: object) -> Never:
+    raise PydanticKnownError("extra_forbidden")
+
+
+def _extras_first(fields: Any, model: type[BaseModel]) -> CoreSchema:
+    """Checks the keys that no field has as one map, since pydantic would report every one that is wrong."""
+    known = {key for name, field in model.__pydantic_fields__.items() for key in (name, field.alias)}
+    values = fields.get("extras_schema", core_schema.no_info_plain_validator_function(_forbid))
+    extras = core_schema.dict_schema(values_schema=values)
+    _stop_early(extras)
+
+    def check(value: Any, read: Callable[[Any], Any]) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return value | read({key: item for key, item in value.items() if key not in known})
+
+    first = core_schema.no_info_wrap_validator_function(check, extras, json_schema_input_schema=fields)
+    return core_schema.chain_schema([first, fields])
+
+
+class StopEarly:
+    """Marks an alias whose lists and maps stop at their first bad item, as those in a model's fields do.
+
+    A union that `is_recursive` gives one error, not one for each arm at each level of the value.
+    """
+
+    def __init__(self, *, is_recursive: bool = False) -> None:
+        self.is_recursive = is_recursive
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
+        schema: Any = handler(source)
+        _stop_early(schema)
+        union = schema["schema"] if schema["type"] == "nullable" else schema
+        if self.is_recursive and union["type"] == "union":
+            union.update(custom_error_type="union_type", custom_error_message="Input matches none of the allowed types")
+        return cast("CoreSchema", schema)
 
 
 class Deprecated(Generic[T]):

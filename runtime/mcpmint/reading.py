@@ -7,9 +7,12 @@ shaping gives it a readable stand-in if it is sent on.
 from __future__ import annotations
 
 import logging
-from typing import Any, TypeVar
+from functools import lru_cache
+from itertools import compress, islice
+from typing import Any, TypeVar, cast
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 
 from mcpmint_types import Method
 
@@ -37,26 +40,35 @@ def read_result(method: Method[Any, R], value: Any) -> R:
     try:
         return method.read_result(value)
     except ValidationError as error:
-        if method.cacheable and any(problem["loc"][:1] in HINT_PATHS for problem in error.errors()):
+        places = [problem["loc"] for problem in error.errors(include_url=False, include_input=False)]
+        if method.cacheable and any(place[:1] in HINT_PATHS for place in places):
             return read_result(method, {**value, **NO_CACHING})
-        malformed = _malformed_items(error, method.items)
-        if method.items is None or not malformed:
+        if method.items is None or not any(len(place) > 1 and place[0] == method.items for place in places):
             raise
-    items = value[method.items]
-    result = method.read_result({**value, method.items: [item for i, item in enumerate(items) if i not in malformed]})
-    for index, reason in list(malformed.items())[:MAX_WARNINGS]:
-        name = items[index].get("name") if isinstance(items[index], dict) else None
-        logger.warning("%s: left out the malformed item %d, named %.100r: %s", method.name, index, name, reason)
-    if len(malformed) > MAX_WARNINGS:
-        logger.warning("%s: left out %d more malformed items", method.name, len(malformed) - MAX_WARNINGS)
+    # Validation stops at the first malformed item, so each item is judged by itself.
+    items, validator = value[method.items], _list_validator(method)
+    verdicts = [validator.isinstance_python([item]) for item in items]
+    result = method.read_result({**value, method.items: list(compress(items, verdicts))})
+    for index in islice((index for index, is_valid in enumerate(verdicts) if not is_valid), MAX_WARNINGS):
+        _warn(method.name, index, items[index], validator)
+    if (more := verdicts.count(False) - MAX_WARNINGS) > 0:
+        logger.warning("%s: left out %d more malformed items", method.name, more)
     return result
 
 
-def _malformed_items(error: ValidationError, key: str | None) -> dict[int, str]:
-    """The first fault of each item, by index."""
-    found: dict[int, str] = {}
-    for problem in error.errors(include_url=False, include_input=False, include_context=False):
-        match problem["loc"]:
-            case (first, int(index), *path) if first == key:
-                found.setdefault(index, f"{'.'.join(map(str, path)) or 'item'}: {problem['msg']}")
-    return found
+@lru_cache
+def _list_validator(method: Method[Any, Any]) -> SchemaValidator:
+    result: Any = method.result
+    field = next(field for name, field in result.model_fields.items() if method.items == (field.alias or name))
+    config = ConfigDict(strict=result.model_config.get("strict", False))
+    return cast("SchemaValidator", TypeAdapter(field.annotation, config=config).validator)
+
+
+def _warn(method: str, index: int, item: Any, validator: SchemaValidator) -> None:
+    try:
+        validator.validate_python([item])
+    except ValidationError as error:
+        problem = error.errors(include_url=False, include_input=False)[0]
+        name = item.get("name") if isinstance(item, dict) else None
+        reason = f"{'.'.join(map(str, problem['loc'][1:])) or 'item'}: {problem['msg']}"
+        logger.warning("%s: left out the malformed item %d, named %.100r: %s", method, index, name, reason)

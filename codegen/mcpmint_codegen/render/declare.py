@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..spec import Schema, Spec, ref_name
+from ..spec import Schema, Spec, ref_name, walk
 from .facts import Facts
 from .hints import Hint, type_hints
 from .hoist import CONSTRAINTS, Definition, constants, is_ambiguous, is_choice, is_class
@@ -15,8 +15,8 @@ IMPORTS = {
     "pydantic": ("ConfigDict", "Field"),
     "typing_extensions": ("TypeAliasType", "deprecated"),
     "_base": (
-        *("Choice", "Deprecated", "Exactly", "Holding", "Integer", "Model", "Nothing", "Number", "Tagged"),
-        *("keep_nulls", "optional"),
+        *("Choice", "Deprecated", "Exactly", "Holding", "Integer", "Model", "Nothing", "Number", "StopEarly"),
+        *("Tagged", "keep_nulls", "optional"),
     ),
 }
 """What a module of models may use, by where it comes from."""
@@ -106,7 +106,11 @@ class Declarer:
         name, schema = declaration.name, definition.schema
         hint, checks = self.hints[id(schema)], self._checks(schema, declaration)
         declaration.uses |= hint.helpers()
-        if self.undefined.intersection(references(schema)):
+        is_recursive = bool(self.undefined.intersection(references(schema)))
+        if is_recursive or any(part.get("items") or part.get("additionalProperties") for _, part in walk(schema)):
+            declaration.uses.add("StopEarly")
+            checks.append("StopEarly(is_recursive=True)" if is_recursive and "anyOf" in schema else "StopEarly()")
+        if is_recursive:
             declaration.uses.add("TypeAliasType")
             value = literal(self._checked(str(hint), checks, declaration))
             declaration.alias = listing([literal(name), value], f"{name} = TypeAliasType(", ")")

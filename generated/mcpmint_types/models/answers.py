@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 from typing_extensions import deprecated
 
-from .._base import Model, Number, Tagged, keep_nulls, optional
+from .._base import Model, Number, StopEarly, Tagged, keep_nulls, optional
 from .common import ResultMetaObject, Role
 from .content import AudioContent, ContentBlock, ImageContent, MetaObject, TextContent, UnknownContent
 
@@ -117,7 +117,7 @@ class ElicitResult(Model):
 InputResponse: TypeAlias = CreateMessageResult | ListRootsResult | ElicitResult
 """Since 2026-07-28."""
 
-InputResponses: TypeAlias = dict[str, InputResponse]
+InputResponses: TypeAlias = Annotated[dict[str, InputResponse], StopEarly()]
 """Since 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#inputresponses

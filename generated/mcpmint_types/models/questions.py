@@ -3,7 +3,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from .._base import Model, Tagged, optional
+from .._base import Model, StopEarly, Tagged, optional
 from .common import ResultMetaObject
 from .elicitation import ElicitRequest
 from .roots import ListRootsRequest
@@ -14,7 +14,7 @@ __all__ = ["InputRequest", "InputRequests", "InputRequiredResult"]
 InputRequest: TypeAlias = Annotated[CreateMessageRequest | ListRootsRequest | ElicitRequest, Tagged("method")]
 """Since 2026-07-28."""
 
-InputRequests: TypeAlias = dict[str, InputRequest]
+InputRequests: TypeAlias = Annotated[dict[str, InputRequest], StopEarly()]
 """Since 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#inputrequests

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 from typing_extensions import TypeAliasType, deprecated
 
-from ..._base import Deprecated, Integer, Model, Number, optional
+from ..._base import Deprecated, Integer, Model, Number, StopEarly, optional
 
 __all__ = [
     "ClientCapabilities",
@@ -99,13 +99,16 @@ class NotificationParams(Model):
 ProgressToken: TypeAlias = str | Integer
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#progresstoken"""
 
-JSONArray = TypeAliasType("JSONArray", "list[JSONValue]")
+JSONArray = TypeAliasType("JSONArray", "Annotated[list[JSONValue], StopEarly()]")
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonarray"""
 
-JSONValue = TypeAliasType("JSONValue", "str | Number | bool | JSONObject | JSONArray | None")
+JSONValue = TypeAliasType(
+    "JSONValue",
+    "Annotated[str | Number | bool | JSONObject | JSONArray | None, StopEarly(is_recursive=True)]",
+)
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonvalue"""
 
-JSONObject: TypeAlias = dict[str, JSONValue]
+JSONObject: TypeAlias = Annotated[dict[str, JSONValue], StopEarly()]
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonobject"""
 
 
