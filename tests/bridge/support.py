@@ -2,7 +2,7 @@ import asyncio
 import sys
 from pathlib import Path
 
-from mcpmint import Client
+from mcpmint import Bridge, Client
 from mcpmint_types import (
     LATEST,
     REVISIONS,
@@ -27,6 +27,16 @@ def program(name):
 
 def text(result):
     return result.content[0].text
+
+
+def for_anyone(upstream, **options):
+    """A bridge that serves anonymous stateless callers, whatever the upstream's era."""
+    return Bridge(upstream, isolate=True, **options)
+
+
+async def session_of(client):
+    """What tells the upstream's connections apart."""
+    return (await client.call_tool("whoami")).structured_content["session"]
 
 
 def person(target, revision, name="Ada", **options):

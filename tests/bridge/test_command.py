@@ -65,7 +65,7 @@ def test_piped_requests_are_answered():
 @pytest.mark.parametrize("theirs", [OLD, NEW])
 async def test_a_url_over_http_with_both_sides_recorded(theirs, tmp_path):
     ours, upstream = tmp_path / "clients.jsonl", tmp_path / "upstream.jsonl"
-    options = ["--record", ours, "--record-upstream", upstream, "--token", "up-secret"]
+    options = ["--record", ours, "--record-upstream", upstream, "--token", "up-secret", "--shared"]
     async with serving(shop(theirs)) as behind, over_http(*options, behind.url) as url:
         for revision in REVISIONS:
             async with person(url, revision, auth="down-secret", on_log=lambda log: None) as client:
@@ -103,6 +103,7 @@ async def test_over_http_a_command_gets_only_the_variables_named():
         ([], 2, "Which server?"),
         (["no-such-program"], 2, "There is no program named"),
         (["--isolate", "--", *program(OLD)], 2, "--isolate can be used only with --http PORT"),
+        (["--http", "0", "--shared", "--isolate", "--", *program(OLD)], 2, "--shared and --isolate exclude each other"),
         (["--record", "no/such/folder", "--", *program(OLD)], 2, "Cannot write no/such/folder"),
         (["--http", "0", "false"], 4, "exited with status 1"),
     ],

@@ -76,15 +76,17 @@ async def test_with_the_reference_server(mode, revision, tmp_path):
 
 
 @needs_node
-async def test_clients_of_both_eras_at_once_over_http():
+@pytest.mark.parametrize(("isolate", "revision"), [(False, OLD), (True, NEW)])
+async def test_clients_of_both_eras_at_once_over_http(isolate, revision):
     async def visit(url, mode, name):
         async def elicit(context, params):
             return types.ElicitResult(action="accept", content={"name": name})
 
         async with mcp.Client(url, mode=mode, elicitation_callback=elicit) as client:
+            assert client.protocol_version == (revision if mode == "auto" else OLD)
             assert f"Name: {name}" in str(await client.call_tool("trigger-elicitation-request"))
 
-    async with serving(Bridge([NODE, EVERYTHING, "stdio"])) as wire:
+    async with serving(Bridge([NODE, EVERYTHING, "stdio"], isolate=isolate)) as wire:
         await asyncio.gather(*(visit(wire.url, *who) for who in [("legacy", "Ada"), ("auto", "Bo"), ("auto", "Cy")]))
 
 

@@ -208,28 +208,3 @@ async def test_an_upstream_that_cannot_start(ours, tmp_path):
     with pytest.raises(Exception, match="Cannot start"):
         await Client(bridge, revision=ours).connect()
     assert not bridge.pool.links
-
-
-async def test_a_quick_call_does_not_wait_for_the_answer_to_anothers_question(monkeypatch):
-    monkeypatch.setattr(relay, "DOUBT", 30)
-    upstream, answer = shop(OLD), asyncio.Event()
-
-    @upstream.tool
-    async def ask_second(ctx: Context):
-        await upstream.seen.waiting.get()
-        asking = asyncio.create_task(ctx.elicit("Sure?"))
-        await ctx.session.call("ping", {}, timeout=None)
-        await ctx.session.call("ping", {}, timeout=None)  # by now the bridge has the question
-        upstream.seen.go.set()
-        return (await asking).action
-
-    async def slowly(params):
-        await answer.wait()
-        return ElicitResult(action="decline")
-
-    async with Client(Bridge(upstream), revision=NEW, on_elicit=slowly) as client, asyncio.timeout(20):
-        asking = asyncio.create_task(client.call_tool("ask_second"))
-        await asyncio.sleep(0)
-        assert text(await client.call_tool("pause")) == "went on"
-        answer.set()
-        assert text(await asking) == "decline"

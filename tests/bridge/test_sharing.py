@@ -1,23 +1,23 @@
-"""Several clients over HTTP: none sees what is another's, and the connections are bounded."""
+"""Several clients over HTTP: each upstream connection has one owner, and none sees what is another's."""
 
 import asyncio
 
 import aiohttp
 import pytest
 
-from mcpmint import Bridge, Client, ConnectionClosed, Principal, RemoteError
-from mcpmint.bridge import pool, relay
-from mcpmint_types import HEADER_MISMATCH, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, ElicitResult
-from tests.bridge.support import ERAS, NEW, OLD, drained, notifications, person, text, until
+from mcpmint import Bridge, Client, Principal, ProtocolError, RemoteError
+from mcpmint_types import (
+    HEADER_MISMATCH,
+    META_CLIENT_CAPABILITIES,
+    META_PROTOCOL_VERSION,
+    UNSUPPORTED_PROTOCOL_VERSION,
+)
+from tests.bridge.support import ERAS, NEW, OLD, drained, for_anyone, notifications, person, session_of, text, until
 from tests.bridge.upstreams import shop
 from tests.http.direct import Caller
 from tests.http.serving import call, serving
 
 eras = pytest.mark.parametrize(("theirs", "ours"), ERAS)
-
-
-async def session_of(client):
-    return (await client.call_tool("whoami")).structured_content["session"]
 
 
 @eras
@@ -29,7 +29,7 @@ async def test_each_client_gets_only_its_own_questions(theirs, ours):
                 assert text(await client.call_tool("two_steps")) == f"first file:///{name}"
             assert client.asked == [f"Name? {name}"] * 3
 
-    async with serving(Bridge(shop(theirs), max_connections=6)) as wire:
+    async with serving(for_anyone(shop(theirs), max_connections=6)) as wire:
         await asyncio.gather(*(visit(wire.url, f"user{number}") for number in range(6)))
 
 
@@ -46,16 +46,15 @@ async def test_each_client_gets_only_its_own_logs_progress_and_notifications(the
         assert (logs, [step.message for step in steps]) == ([f"warning {name}"], [name, None])
         assert drained(others) == [("notifications/example/noise", {"text": name})]
 
-    async with serving(Bridge(upstream)) as wire:
+    async with serving(for_anyone(upstream)) as wire:
         visits = asyncio.gather(*(visit(wire.url, name) for name in "abc"))
         await until(lambda: upstream.seen.waiting.qsize() == 3)
         upstream.seen.go.set()
         await visits
 
 
-@pytest.mark.parametrize("theirs", [OLD, NEW])
-async def test_calls_that_can_be_told_nothing_share_a_connection_and_hear_nothing(theirs):
-    upstream = shop(theirs)
+async def test_anonymous_calls_to_a_stateless_server_share_a_connection_and_hear_nothing():
+    upstream = shop(NEW)
     async with serving(Bridge(upstream)) as wire:
         client = Client(wire.url, revision=NEW)
         others = notifications(client)
@@ -70,21 +69,16 @@ async def test_calls_that_can_be_told_nothing_share_a_connection_and_hear_nothin
         assert drained(others) == []
 
 
-async def test_what_an_old_server_says_after_a_call_reaches_no_later_one():
-    upstream, logs = shop(OLD), []
-    async with serving(Bridge(upstream)) as wire:
-        client = Client(wire.url, revision=NEW, on_log=lambda log: logs.append(log.data))
-        others = notifications(client)
-        async with client, Client(wire.url, revision=NEW) as earlier:
-            await earlier.call_tool("echo", {"text": "secret"})
-            (used,) = upstream.seen.open_sessions
-            calls = [asyncio.create_task(caller.call_tool("pause")) for caller in (client, earlier)]
-            await until(lambda: upstream.seen.waiting.qsize() == 2)
-            used.notify("notifications/message", {"level": "error", "data": "secret"})
-            used.notify("notifications/example/noise", {"text": "secret"})
-            upstream.seen.go.set()
-            await asyncio.gather(*calls)
-        assert (logs, drained(others)) == ([], [])
+async def test_a_connection_where_a_call_was_given_up_carries_no_more_logs():
+    upstream = shop(NEW)
+    async with serving(Bridge(upstream)) as wire, Client(wire.url, log_level="info") as client:
+        first = await session_of(client)
+        assert await session_of(client) == first
+        waiting = asyncio.create_task(client.call_tool("pause"))
+        await upstream.seen.waiting.get()
+        waiting.cancel()
+        await upstream.seen.cancelled.wait()
+        assert await session_of(client) != first
 
 
 def ask_late(session):
@@ -92,63 +86,96 @@ def ask_late(session):
     return asyncio.create_task(session.call("elicitation/create", question, timeout=None))
 
 
-@pytest.mark.parametrize("header", ["authorization", "x-forwarded-for", "x-real-ip", "user-agent"])
-async def test_callers_that_can_be_told_apart_never_share_an_old_servers_connection(header):
-    async with serving(Bridge(shop(OLD))) as wire:
-        sessions = []
-        for value in "aba":
-            async with person(wire.url, NEW, headers={header: value}) as client:
-                sessions.append(await session_of(client))
-    assert sessions[0] == sessions[2] != sessions[1]
-
-
-async def test_nor_do_callers_at_different_addresses():
-    app = Bridge(shop(OLD)).http_app()
-    async with app.lifespan():
-        replies = [await Caller(app, address=f"192.0.2.{last}").alone(call("whoami")) for last in (1, 2, 1)]
-    first, second, third = (reply.json()["result"]["structuredContent"]["session"] for reply in replies)
-    assert first == third != second
-
-
-async def test_a_late_question_is_not_put_to_a_call_that_ends_without_it(monkeypatch):
-    monkeypatch.setattr(relay, "DOUBT", 30)
-    bridge = Bridge(upstream := shop(OLD))
-    async with serving(bridge) as wire, person(wire.url, NEW) as earlier, person(wire.url, NEW) as client:
-        await earlier.call_tool("echo", {"text": "secret"})
-        waiting = asyncio.create_task(client.call_tool("pause"))
-        late = ask_late((await upstream.seen.waiting.get()).session)
-        await until(lambda: any(link.retired for link in bridge.pool.links))
-        upstream.seen.go.set()
-        assert (text(await waiting), client.asked) == ("went on", [])
-        with pytest.raises(ConnectionClosed):
-            await late
-
-
-async def test_a_connection_that_asks_between_calls_carries_no_more_questions():
+async def test_anonymous_callers_of_a_handshake_server_each_open_a_session():
     upstream = shop(OLD)
-    async with serving(Bridge(upstream)) as wire, person(wire.url, NEW) as client:
-        first = await session_of(client)
-        with pytest.raises(RemoteError, match="no call in flight"):
-            await ask_late(*upstream.seen.open_sessions)
-        assert await session_of(client) != first
-        assert text(await client.call_tool("greet")) == ": hello Ada"
+    async with serving(Bridge(upstream)) as wire, person(wire.url, None) as one, person(wire.url, None) as twin:
+        assert (one.revision, twin.revision) == (OLD, OLD)
+        ours = await session_of(one)
+        assert await session_of(one) == ours != await session_of(twin)
 
-
-async def test_a_connection_is_reused_until_it_holds_an_answer_or_an_abandoned_call():
-    upstream = shop(OLD)
-    async with serving(Bridge(upstream)) as wire, person(wire.url, NEW) as client:
-        first = await session_of(client)
-        assert await session_of(client) == first
-        await client.call_tool("two_steps")
-        second = await session_of(client)
-        assert second != first
-
-        call = asyncio.create_task(client.call_tool("pause"))
+        waiting = asyncio.create_task(twin.call_tool("pause"))
         await upstream.seen.waiting.get()
-        call.cancel()
-        await upstream.seen.cancelled.wait()
-        assert await session_of(client) not in (first, second)
-        await until(lambda: len(upstream.seen.open_sessions) == 1)
+        await ask_late(next(session for session in upstream.seen.open_sessions if id(session) == ours))
+        upstream.seen.go.set()
+        await waiting
+        assert (one.asked, twin.asked) == (["secret"], [])
+
+
+async def test_the_refusal_of_an_anonymous_stateless_call_names_the_ways_out():
+    bridge = Bridge(upstream := shop(OLD), revisions=[OLD, NEW])
+    async with serving(bridge) as wire:
+        reply = await Caller(wire.app).alone(call("greet"))
+        with pytest.raises(ProtocolError, match=r"No revision in common.*--shared.*--isolate"):
+            await Client(wire.url, revision=NEW).connect()
+    error = reply.json()["error"]
+    assert (reply.status, error["code"]) == (400, UNSUPPORTED_PROTOCOL_VERSION)
+    assert error["data"] == {"supported": [OLD], "requested": NEW}
+    assert upstream.seen.runs == 0
+
+
+async def test_anonymous_callers_do_not_share_a_server_that_is_replaced_by_a_handshake_one():
+    upstreams = [shop(NEW)]
+    bridge = Bridge(lambda: Client(upstreams[-1]), idle=0.01)
+    async with serving(bridge) as wire, Client(wire.url) as client:
+        upstreams.append(shop(OLD))
+        await until(lambda: not bridge.pool.links)
+        with pytest.raises(RemoteError, match="did not answer"):
+            await session_of(client)
+        assert await session_of(client) in map(id, upstreams[-1].seen.open_sessions)
+        assert client.revision == OLD
+
+
+async def test_a_principal_keeps_one_connection_whatever_its_requests_look_like():
+    users = {"old": Principal("alice"), "renewed": Principal("alice"), "other": Principal("bob")}
+    upstream = shop(OLD)
+    async with (
+        serving(Bridge(upstream, auth=users.get)) as wire,
+        person(wire.url, NEW, auth="old") as alice,
+        person(wire.url, NEW, auth="renewed", version="2", headers={"user-agent": "other"}) as again,
+        person(wire.url, NEW, auth="other") as bob,
+    ):
+        hers = await session_of(alice)
+        assert text(await alice.call_tool("greet")) == ": hello Ada"
+        assert await session_of(again) == hers != await session_of(bob)
+
+        waiting = asyncio.create_task(bob.call_tool("pause"))
+        await upstream.seen.waiting.get()
+        with pytest.raises(RemoteError, match="no call in flight"):
+            await ask_late(next(session for session in upstream.seen.open_sessions if id(session) == hers))
+        upstream.seen.go.set()
+        await waiting
+        assert bob.asked == []
+
+
+async def test_shared_gives_all_stateless_callers_one_connection():
+    upstream = shop(OLD)
+    async with (
+        serving(Bridge(upstream, shared=True)) as wire,
+        person(wire.url, None) as able,
+        Client(wire.url, name="other") as unable,
+    ):
+        assert (able.revision, await session_of(able)) == (NEW, await session_of(unable))
+        calls = []
+        for client in (able, unable):
+            calls.append(asyncio.create_task(client.call_tool("pause")))
+            session = (await upstream.seen.waiting.get()).session
+        assert (await ask_late(session))["action"] == "accept"  # it goes with the call that can carry it
+        upstream.seen.go.set()
+        await asyncio.gather(*calls)
+
+
+async def test_an_abandoned_question_does_not_swallow_its_owners_next_one():
+    async with serving(Bridge(shop(OLD), shared=True)) as wire:
+        async with person(wire.url, NEW, answer_questions=False) as gone:
+            assert "inputRequests" in await gone.send("tools/call", {"name": "greet"})
+        async with person(wire.url, NEW) as client:
+            assert text(await client.call_tool("greet", {"who": "b"})) == "b: hello Ada"
+            assert client.asked == ["Name? b"]
+
+
+def test_shared_and_isolate_exclude_each_other():
+    with pytest.raises(ValueError, match="exclude each other"):
+        Bridge(shop(OLD), shared=True, isolate=True)
 
 
 async def test_isolate_gives_each_call_a_connection():
@@ -160,7 +187,7 @@ async def test_isolate_gives_each_call_a_connection():
 
 @pytest.mark.parametrize("theirs", [OLD, NEW])
 async def test_the_upstream_sees_each_stateless_client_as_it_is(theirs):
-    async with serving(Bridge(shop(theirs))) as wire:
+    async with serving(for_anyone(shop(theirs))) as wire:
         for name, declared in [("a", {"sampling": {}}), ("b", {}), ("a", {"roots": {}})]:
             async with Client(wire.url, revision=NEW, name=name, capabilities=declared, tasks=False) as client:
                 seen = (await client.call_tool("whoami")).structured_content
@@ -193,10 +220,10 @@ async def test_a_retry_goes_to_the_connection_whose_server_asked():
 
 @eras
 async def test_changes_reach_only_those_who_listen_for_them(theirs, ours):
-    async with serving(Bridge(shop(theirs))) as wire:
-        other = person(wire.url, ours)
+    async with serving(Bridge(shop(theirs), auth=Principal)) as wire:
+        other = person(wire.url, ours, auth="bob")
         overheard = notifications(other)
-        async with person(wire.url, ours) as client, other:
+        async with person(wire.url, ours, auth="alice") as client, other:
             async with client.listen(resource_subscriptions=["shop://stock"]) as changes:
                 await client.call_tool("restock")
                 assert (await anext(changes)).params.uri == "shop://stock"
@@ -206,11 +233,14 @@ async def test_changes_reach_only_those_who_listen_for_them(theirs, ours):
 
 async def test_a_stream_hears_of_a_change_made_on_another_connection():
     async with (
-        serving(Bridge(lambda: Client(shop(OLD)))) as wire,
-        person(wire.url, NEW) as client,
+        serving(bridge := Bridge(lambda: Client(shop(NEW)))) as wire,
+        person(wire.url, NEW, log_level="info") as client,
         client.listen(tools_list_changed=True) as changes,
     ):
+        (first,) = bridge.pool.links
+        first.tainted = True  # as after a cancelled call, so that one that wants logs goes elsewhere
         await client.call_tool("restock")
+        assert len(bridge.pool.links) == 2
         assert (await anext(changes)).method == "notifications/tools/list_changed"
 
 
@@ -231,77 +261,13 @@ async def test_credentials_stay_downstream_and_users_stay_apart(theirs, ours):
     assert "token-" not in str(headers)
 
 
-async def test_a_sessions_connection_ends_with_it_and_an_idle_one_by_itself():
-    upstream = shop(OLD)
-    async with serving(Bridge(upstream, idle=0.05)) as wire:
-        async with Client(wire.url, revision=OLD) as session, Client(wire.url, revision=NEW) as stateless:
-            kept = await session_of(session)
-            await session_of(stateless)
-            await until(lambda: len(upstream.seen.open_sessions) == 1)
-            assert await session_of(session) == kept
-        await until(lambda: not upstream.seen.open_sessions)
-
-
-async def test_a_stateless_server_is_kept_for_as_long_as_a_question_is_open():
-    upstream, answer = shop(NEW), asyncio.Event()
-
-    async def slowly(params):
-        await answer.wait()
-        return ElicitResult(action="decline")
-
-    bridge = Bridge(upstream, idle=0.01)
-    async with serving(bridge) as wire, Client(wire.url, on_elicit=slowly) as client:
-        call = asyncio.create_task(client.call_tool("greet"))
-        await until(lambda: upstream.parking.tickets)
-        await asyncio.sleep(0.05)
-        answer.set()
-        assert text(await call) == "decline"
-        await until(lambda: not bridge.pool.links)
-
-
-async def test_calls_queue_for_a_bounded_number_of_connections():
-    upstream, most = shop(OLD), 0
-
-    @upstream.middleware
-    async def count(ctx, call_next):
-        nonlocal most
-        most = max(most, len(upstream.seen.open_sessions))
-        return await call_next(ctx)
-
-    async def visit(url, name):
-        async with person(url, NEW, name, version=name[-1]) as client:
-            assert text(await client.call_tool("greet")) == f": hello {name}"
-
-    async with serving(Bridge(upstream, max_connections=2)) as wire:
-        await asyncio.gather(*(visit(wire.url, f"user{number}") for number in range(20)))
-    assert most == 2
-
-
-async def test_a_full_bridge_refuses_but_takes_the_place_of_an_abandoned_session(monkeypatch):
-    monkeypatch.setattr(pool, "GRACE", 0)
-    upstream = shop(OLD)
-    async with serving(Bridge(upstream, max_connections=1)) as wire, aiohttp.ClientSession() as http:
-        async with Client(wire.url, revision=OLD) as present:
-            call = asyncio.create_task(present.call_tool("pause"))
-            await upstream.seen.waiting.get()
-            with pytest.raises(RemoteError, match="All 1 of the bridge's connections"):
-                await Client(wire.url, revision=OLD).connect()
-            upstream.seen.go.set()
-            await call
-
-        params = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "gone", "version": "1"}}
-        hello = await http.post(wire.url, json={"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params})
-        assert "shop" in await hello.text()
-        async with Client(wire.url, revision=OLD) as newcomer:
-            assert text(await newcomer.call_tool("echo", {"text": "in"})) == "in"
-        headers = {"mcp-session-id": hello.headers["mcp-session-id"]}
-        back = await http.post(wire.url, json={"jsonrpc": "2.0", "id": 2, "method": "ping"}, headers=headers)
-        assert back.status == 404
-
-
 @eras
 async def test_a_parameter_that_is_mirrored_in_a_header(theirs, ours):
-    async with serving(shop(theirs)) as behind, serving(Bridge(behind.url)) as wire, person(wire.url, ours) as client:
+    async with (
+        serving(shop(theirs)) as behind,
+        serving(for_anyone(behind.url)) as wire,
+        person(wire.url, ours) as client,
+    ):
         assert text(await client.call_tool("regional", {"region": "Zürich"})) == "Zürich"
 
 
@@ -311,7 +277,7 @@ async def test_a_header_that_disagrees_with_its_parameter_is_refused(theirs):
     params = {"name": "regional", "arguments": {"region": "east"}, "_meta": meta}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     headers = {"mcp-protocol-version": NEW, "mcp-method": "tools/call", "mcp-name": "regional"}
-    async with serving(Bridge(shop(theirs))) as wire, aiohttp.ClientSession() as http:
+    async with serving(for_anyone(shop(theirs))) as wire, aiohttp.ClientSession() as http:
         wrong = await http.post(wire.url, json=body, headers={**headers, "mcp-param-region": "west"})
         assert (wrong.status, (await wrong.json())["error"]["code"]) == (400, HEADER_MISMATCH)
         right = await http.post(wire.url, json=body, headers={**headers, "mcp-param-region": "east"})

@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 
 from mcpmint.bridge.carrying import introduction, know_tasks
 from mcpmint.bridge.forwarding import Forwarding, continued
-from mcpmint.bridge.link import Link, Need, Tenant
+from mcpmint.bridge.link import Link
+from mcpmint.bridge.owner import Kind, Owner
 from mcpmint.bridge.pool import Pool
 from mcpmint.bridge.relay import CHANGES
 from mcpmint.bridge.watching import Watch
@@ -26,31 +27,40 @@ from mcpmint.server import lifecycle
 from mcpmint.server.app import Server
 from mcpmint.server.terms import Terms
 from mcpmint.tables import to_wire
-from mcpmint.wire import encode
-from mcpmint_types import INTERNAL_ERROR, LATEST, METHODS, revision
+from mcpmint.wire import meta_of
+from mcpmint_types import INTERNAL_ERROR, LATEST, UNSUPPORTED_PROTOCOL_VERSION, revision
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
 
-    from mcpmint.client.session import Agreement
+    from mcpmint.client.session import Agreement, ClientSession
     from mcpmint.client.targets import Target
     from mcpmint.server.routing import Step
     from mcpmint.wire import Json
+    from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
-ASKED_FOR = {row.capability for row in METHODS.values() if row.embedded and row.capability}
-"""The capabilities by which a client invites questions."""
-TELLING_HEADERS = ("authorization", "x-forwarded-for", "x-real-ip", "user-agent")
+NEEDS_SESSION = (
+    "The server behind this bridge keeps state for each client, and anonymous stateless callers cannot be told apart. "
+    "Connect with the handshake, or start the bridge with --shared (all callers are one user) or --isolate "
+    "(a connection for each call)"
+)
+PROTECTED = (
+    "The server behind this bridge has auth or scopes, which a bridge would bypass. "
+    "Serve it over HTTP by itself, as with `mcpmint run --http FILE`"
+)
 
 
 class Bridge(Server):
     """Presents `upstream` as a server of every revision, with its name, instructions and capabilities.
 
     `upstream` is a Client's target, or a function that makes a new, unconnected Client for each connection. There are
-    at most `max_connections`, and those of stateless HTTP clients are closed after `idle` seconds without a call. With
-    `isolate`, each of their calls to an old server has a connection that no other call ever uses. `options` are a
-    Server's, such as `auth`, `revisions` and `limits`.
+    at most `max_connections`, and those of stateless HTTP clients are closed after `idle` seconds without a call.
+    `options` are a Server's, such as `auth`, `revisions` and `limits`.
+
+    In front of a handshake upstream, anonymous HTTP callers must open a session. They may be stateless with `shared`,
+    which takes all stateless callers for one user, or with `isolate`, which gives each such call its own connection.
     """
 
     def __init__(
@@ -59,6 +69,7 @@ class Bridge(Server):
         *,
         max_connections: int = 32,
         idle: float = 600.0,
+        shared: bool = False,
         isolate: bool = False,
         **options: Any,
     ) -> None:
@@ -66,12 +77,14 @@ class Bridge(Server):
             raise TypeError("A bridge opens several connections: give it a target, or a function that makes a Client")
         if max_connections < 1 or idle <= 0:
             raise ValueError("max_connections must be at least 1, and idle more than 0")
+        if shared and isolate:
+            raise ValueError("shared and isolate exclude each other")
         super().__init__("mcpmint-bridge", lifespan=self._connections, **options)
         self._new_client = upstream if callable(upstream) else partial(Client, upstream, limits=self.limits)
         self._new_client()  # a target that cannot be used is refused now
         self._new_pool = partial(Pool, self._client_for, max_connections, idle)
-        self._isolate = isolate
-        self._tenants: WeakValueDictionary[object, Tenant] = WeakValueDictionary()
+        self._shared, self._isolate = shared, isolate
+        self._owners: WeakValueDictionary[object, Owner] = WeakValueDictionary()
         self._probed: Agreement | None = None
         """What the upstream last agreed to on a connection for stateless clients."""
         know_tasks(self.table)
@@ -82,10 +95,12 @@ class Bridge(Server):
     def _list_changed(self, list_method: str, first: bool) -> NoReturn:
         raise TypeError("A bridge has no tools, resources or prompts of its own; register them on the upstream")
 
-    async def check(self) -> None:
-        """Connect once, to learn the upstream's era. Raises what a Client's `connect` does."""
-        async with self._client_for(Terms(revision(LATEST), {})) as client:
+    async def check(self, *, http: bool = False) -> None:
+        """Connect once. Raises what a Client's `connect` does, and with `http`, an McpError for a protected server."""
+        async with self._client_for(Kind.CALL, Terms(revision(LATEST), {})) as client:
             self._learn(client.agreement, probed=True)
+            if http:
+                _refuse_if_protected(await client.connected())
 
     @contextlib.asynccontextmanager
     async def _connections(self, _: Server) -> AsyncIterator[None]:
@@ -95,12 +110,14 @@ class Bridge(Server):
         finally:
             await self.pool.close()
 
-    def _client_for(self, terms: Terms) -> Client:
+    def _client_for(self, kind: Kind, terms: Terms) -> Client:
         client = self._new_client()
         client.answer_questions = client.follows_tasks = client.check_capabilities = False
         # A server of both eras is spoken to in the client's own, where nothing is lost.
         known_old = self._probed is not None and revision(self._probed.revision).handshake
         client.expect_handshake = terms.revision.handshake or known_old
+        if kind is Kind.ANYONE:  # even if the upstream is replaced, callers never share a handshake session
+            client.revisions = [terms.revision.name]
         client.log_level = None
         client.info = terms.client_info or client.info
         know_tasks(client.table)
@@ -117,56 +134,65 @@ class Bridge(Server):
 
     # Which link
 
-    def _one_client(self, ctx: Context) -> Tenant:
+    def _session_owner(self, ctx: Context) -> Owner:
         session = ctx.session
-        if (tenant := self._tenants.get(session)) is None:
-            tenant = self._tenants[session] = Tenant(crowd=False)
-            session.on_close.append(partial(self._close_links, tenant))
-        return tenant
+        if (owner := self._owners.get(session)) is None:
+            owner = self._owners[session] = Owner(Kind.SESSION if ctx.headers else Kind.CONNECTION)
+            session.on_close.append(partial(self._close_links, owner))
+        return owner
 
-    def _close_links(self, tenant: Tenant) -> None:
-        for link in list(tenant.links):
+    def _stateless_owner(self, ctx: Context, upstream: Revision) -> Owner:
+        if self._isolate and upstream.handshake:
+            return Owner(Kind.CALL)
+        if self._shared:
+            kind, name = Kind.USER, None
+        elif ctx.principal is not None:
+            kind, name = Kind.USER, ctx.principal.key
+        elif not upstream.handshake:
+            kind, name = Kind.ANYONE, None
+        else:
+            supported = [name for name in self.revisions if revision(name).handshake]
+            versions = {"supported": supported, "requested": ctx.revision}
+            raise McpError(UNSUPPORTED_PROTOCOL_VERSION, NEEDS_SESSION, versions)
+        return self._owners.get((kind, name)) or self._owners.setdefault((kind, name), Owner(kind))
+
+    def _close_links(self, owner: Owner) -> None:
+        for link in list(owner.links):
             self.pool.drop(link)
 
-    async def _place(self, ctx: Context) -> tuple[Link, Need]:
-        terms = ctx.terms
-        # A connection is one client's. Only over HTTP do requests come that belong to none.
-        if terms is ctx.session.terms or not ctx.headers:
-            tenant = self._one_client(ctx)
-            if tenant.links and _is_outgrown(tenant.links[0], ctx):
-                self._close_links(tenant)
-            return await self.pool.find(tenant, terms, Need(), False), Need()
-
-        if self._probed is None:
-            async with self._checking:
-                if self._probed is None:
-                    await self.check()
+    async def _probe(self) -> Agreement:
+        async with self._checking:
+            if self._probed is None:
+                await self.check()
         assert self._probed is not None
-        upstream = revision(self._probed.revision)
-        # An old server is told who its client is once, in the handshake.
-        key = (
-            ctx.principal and ctx.principal.key,
-            upstream.handshake and encode([terms.capabilities, terms.client_info, _marks(ctx)]),
-        )
-        if (crowd := self._tenants.get(key)) is None:
-            crowd = self._tenants[key] = Tenant(crowd=True)
-        need = Need()
-        if ctx.method not in (DISCOVER, LISTEN):
-            logs = terms.log_level is not None and has(self._probed.capabilities, "logging", upstream)
-            asked = upstream.handshake and any(map(ctx.supports, ASKED_FOR))
-            fresh = upstream.handshake and (logs or self._isolate)
-            need = Need(logs or asked or fresh, fresh)
-        opening = terms if upstream.handshake else Terms(upstream, {})
-        return _holder(crowd, ctx) or await self.pool.find(crowd, opening, need, upstream.handshake), need
+        return self._probed
+
+    async def _place(self, ctx: Context) -> tuple[Link, bool]:
+        """The link for a call, and whether no other call may run beside it there."""
+        # Only over HTTP do requests come that belong to no connection or session.
+        if ctx.terms is ctx.session.terms or not ctx.headers:
+            owner = self._session_owner(ctx)
+        else:
+            probed = self._probed or await self._probe()
+            upstream = revision(probed.revision)
+            owner = self._stateless_owner(ctx, upstream)
+            if owner.is_anyone:
+                wants_logs = ctx.terms.log_level is not None and ctx.method not in (DISCOVER, LISTEN)
+                exclusive = wants_logs and has(probed.capabilities, "logging", upstream)
+                return _holder(owner, ctx) or await self.pool.find(owner, Terms(upstream, {}), exclusive), exclusive
+        if owner.links and _is_outgrown(owner.links[0], ctx):
+            self._close_links(owner)
+        return await self.pool.find(owner, ctx.terms, False), False
 
     @contextlib.asynccontextmanager
     async def _leased(self, ctx: Context) -> AsyncIterator[Link]:
-        link, need = await self._place(ctx)
-        link.enter(ctx, need)
+        link, exclusive = await self._place(ctx)
+        link.enter(ctx, exclusive)
         questions, sent, given_up = link.calls[ctx], False, False
         try:
-            if await link.connected():
-                self._learn(link.agreement, probed=not link.terms.revision.handshake)
+            await self._connect(link)
+            if ctx.headers:
+                _refuse_if_protected(await link.client.connected())
             sent = True
             link.used |= not (ctx.route.method.paginated or ctx.method in (INITIALIZE, DISCOVER, SET_LEVEL))
             yield link
@@ -175,9 +201,7 @@ class Bridge(Server):
             raise
         finally:
             del link.calls[ctx]
-            link.muddled |= given_up
-            if need.alone and sent and link.revision.handshake:
-                link.retired |= given_up or (need.fresh and link.used)
+            link.tainted |= given_up
             self.pool.release(link)
             try:
                 # A question may be another call's, and its answer comes with this one's retry.
@@ -187,6 +211,14 @@ class Bridge(Server):
                 for question in questions:
                     question.cancel()
 
+    async def _connect(self, link: Link) -> None:
+        try:
+            if await link.connected():
+                self._learn(link.agreement, probed=not link.terms.revision.handshake)
+        except ProtocolError:
+            self._probed = None  # the upstream may have been replaced by one of the other era
+            raise
+
     # The steps
 
     async def _initialize(self, ctx: Context) -> Json:
@@ -194,20 +226,20 @@ class Bridge(Server):
         await lifecycle.initialize(ctx)
         assert session.terms is not None and session.listener is not None
         ctx.terms, session.listener.declared = session.terms, None
-        tenant = self._one_client(ctx)
-        tenant.ready.clear()
+        owner = self._session_owner(ctx)
+        owner.ready.clear()
         outside = Incoming(session, session.channel, None, INITIALIZE, {}, session.handle)
-        tenant.standing = Context(session, outside, ctx.terms, ctx.route, ctx.params)
+        owner.standing = Context(session, outside, ctx.terms, ctx.route, ctx.params)
         try:
             async with self._leased(ctx) as link:
                 upstream = await link.client.connected()
                 await link.client.subscriptions.watch_lists(upstream, CHANGES)
         except BaseException:
-            session.terms = session.revision = tenant.standing = None
-            tenant.ready.set()
+            session.terms = session.revision = owner.standing = None
+            owner.ready.set()
             raise
         introduced = introduction(upstream.introduction, upstream.revision, ctx.terms.revision)
-        return {"protocolVersion": ctx.revision, **introduced, "serverInfo": self.info}
+        return lifecycle.with_protection(ctx, {"protocolVersion": ctx.revision, **introduced, "serverInfo": self.info})
 
     async def _discover(self, ctx: Context) -> Json:
         async with self._leased(ctx) as link:
@@ -215,7 +247,7 @@ class Bridge(Server):
             # A stateless server's answer may depend on who asks.
             said = upstream.introduction if upstream.revision.handshake else await Forwarding(ctx, link).run()
         introduced = introduction(said, upstream.revision, ctx.terms.revision)
-        return {"supportedVersions": self.revisions, **lifecycle.UNCACHED, **introduced}
+        return lifecycle.with_protection(ctx, {"supportedVersions": self.revisions, **lifecycle.UNCACHED, **introduced})
 
     async def _level(self, ctx: Context) -> Json:
         result = await self._pass_on(ctx)
@@ -233,10 +265,10 @@ class Bridge(Server):
 
     async def _pass_on(self, ctx: Context) -> Json:
         if ctx.method == INITIALIZED and ctx.terms.revision.handshake:
-            self._one_client(ctx).ready.set()
+            self._session_owner(ctx).ready.set()
             return {}
         async with self._leased(ctx) as link:
-            link.tenant.ready.set()  # some clients never confirm the handshake
+            link.owner.ready.set()  # some clients never confirm the handshake
             await link.feed_streams()
             if ctx.request.id is not None:
                 return await Forwarding(ctx, link).run()
@@ -255,13 +287,13 @@ async def _reporting(step: Step, ctx: Context) -> Json:
         raise McpError(INTERNAL_ERROR, f"The upstream server did not answer {ctx.method[:200]}: {reason}") from None
 
 
-def _marks(ctx: Context) -> list[str | None]:
-    """What tells callers apart where no principal does. It proves nothing, so it only ever keeps them apart."""
-    return [] if ctx.principal else [ctx.request.channel.address, *map(ctx.headers.get, TELLING_HEADERS)]
+def _refuse_if_protected(upstream: ClientSession) -> None:
+    if meta_of(upstream.introduction).get(lifecycle.META_PROTECTED):
+        raise McpError(INTERNAL_ERROR, PROTECTED)
 
 
 def _is_outgrown(link: Link, ctx: Context) -> bool:
-    """Whether one client's link, which holds no state yet, was opened under terms that no longer do."""
+    """Whether an owner's one link, which holds no state yet, was opened under terms that no longer do."""
     if link.used or link.terms is ctx.terms:
         return False
     wider = not _covers(link.terms.capabilities, ctx.terms.capabilities)
@@ -276,6 +308,6 @@ def _covers(known: Any, wanted: Any) -> bool:
     return bool(known == wanted)
 
 
-def _holder(crowd: Tenant, ctx: Context) -> Link | None:
+def _holder(owner: Owner, ctx: Context) -> Link | None:
     key = continued(ctx)
-    return None if key is None else next((link for link in crowd.links if key in link.held), None)
+    return None if key is None else next((link for link in owner.links if key in link.held), None)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import ValidationError
 
 from mcpmint.bridge.carrying import carries_tasks, checked
+from mcpmint.bridge.link import ASKED
 from mcpmint.bridge.relay import lasting_token
 from mcpmint.capabilities import declare, extension_settings
 from mcpmint.client.call import Call
@@ -19,7 +20,7 @@ from mcpmint.names import CALL_TOOL, ELICIT, LIST_TOOLS, SET_LEVEL
 from mcpmint.outbound import gather_answers
 from mcpmint.shaping import tool_shaper
 from mcpmint.tables import params_to_wire, to_wire
-from mcpmint.tasks.dialects import CAPABILITY, CORE_CAPABILITY, ENDED, is_core
+from mcpmint.tasks.dialects import CAPABILITY, CORE_CAPABILITY, ENDED, RESULT, is_core
 from mcpmint.transports.headers import agrees, mirrored, mismatch
 from mcpmint.wire import INPUT_REQUIRED, encode, meta_of, parse, with_meta
 from mcpmint_types import (
@@ -70,7 +71,7 @@ class Forwarding:
         ctx, link = self._ctx, self._link
         if ctx.method.startswith("tasks/") and not carries_tasks(self._downstream, self._upstream):
             raise McpError(METHOD_NOT_FOUND, f"Tasks do not cross from {self._upstream.name} to {ctx.revision}")
-        if self._calls_tool and link.tenant.crowd:
+        if self._calls_tool and link.owner.is_stateless:
             await self._check_headers()
         if self._upstream.handshake and not self._downstream.handshake:
             await self._lower_log_level()
@@ -85,26 +86,31 @@ class Forwarding:
             raise McpError(INTERNAL_ERROR, problem) from None
         if ctx.method == LIST_TOOLS:
             link.tools.learn(result["tools"])
-        elif not self._upstream.handshake:
+        else:
             await self._note(result)
         return result
 
     async def _note(self, result: Json) -> None:
-        """Prepare for what follows a stateless server's result."""
+        """Prepare for what follows a result."""
         ctx, link, kind = self._ctx, self._link, result.get("resultType")
-        if (key := continued(ctx)) in link.held and (ctx.request_state is not None or result.get("status") in ENDED):
+        ended = ctx.request_state is not None or result.get("status") in ENDED or ctx.method == RESULT
+        if ended and (key := continued(ctx)) in link.held:
             link.hold(str(key), 0)
-        if kind == INPUT_REQUIRED:
-            key = os.urandom(8).hex()
+        if self._upstream.handshake:
+            if self._calls_tool and type(task := result.get("task")) is dict:
+                self._hold_task(task.get("taskId"), task.get("ttl"))
+        elif kind == INPUT_REQUIRED:
+            key = ASKED + os.urandom(8).hex()
             link.hold(key, ctx.server.limits.question)
             result["requestState"] = STATE + encode([key, result.get("requestState")]).decode()
         elif kind in TASKS.results:
-            life = result.get("ttlMs")
-            seconds = min(life, LONGEST_TASK * 1000) / 1000 if type(life) is int else LONGEST_TASK
-            link.hold(str(result.get("taskId")), seconds)
+            self._hold_task(result.get("taskId"), result.get("ttlMs"))
         elif self._calls_tool and self._downstream.handshake and type(result.get("structuredContent")) is dict:
             # An object is wrapped only where the tool's schema was.
             ctx.shape = tool_shaper(self._downstream, (await self._tool()).output_schema)
+
+    def _hold_task(self, task_id: object, ttl_ms: object) -> None:
+        self._link.hold(str(task_id), min(ttl_ms, LONGEST_TASK * 1000) / 1000 if type(ttl_ms) is int else LONGEST_TASK)
 
     async def _tool(self) -> Tool:
         link, name = self._link, self._ctx.params.name
@@ -134,7 +140,7 @@ class Forwarding:
         if self._upstream.handshake:
             return params
         # Logs name no call, so one that shares its link with others must cause none.
-        heard = not link.tenant.crowd or link.audience() == [ctx]
+        heard = not link.owner.is_anyone or link.audience() == [ctx]
         return with_meta(params, {**link.terms_of(ctx), META_LOG_LEVEL: ctx.terms.log_level if heard else None})
 
     async def _send(self, params: Json) -> Json:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from mcpmint.bridge.carrying import client_capabilities
 from mcpmint.bridge.relay import Relay
@@ -14,7 +13,7 @@ from mcpmint.bridge.tools import Tools
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO
 
 if TYPE_CHECKING:
-    from mcpmint.bridge.watching import Watch
+    from mcpmint.bridge.owner import Owner
     from mcpmint.client.app import Client
     from mcpmint.client.session import Agreement, ClientSession
     from mcpmint.context import Context
@@ -25,59 +24,32 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 MOST_HELD = 10_000
-
-
-class Need(NamedTuple):
-    """What a call of a crowd needs of its link."""
-
-    alone: bool = False
-    """No other call runs beside it."""
-    fresh: bool = False
-    """None has run before it either, and none will after."""
-
-
-class Tenant:
-    """Those who may use the same links: one client, or a crowd of stateless HTTP clients that look alike.
-
-    Invariant: one client has at most one link, and all that comes over it is theirs.
-    """
-
-    def __init__(self, *, crowd: bool) -> None:
-        self.crowd = crowd
-        self.links: list[Link] = []
-        self.turns: defaultdict[Need, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """The queues for a link. Only the first in each looks for one."""
-        self.watches: set[Watch] = set()
-        self.standing: Context | None = None
-        """Speaks to a session outside any call."""
-        self.ready = asyncio.Event()
-        """Clear while a session's handshake is under way."""
-        self.ready.set()
+ASKED = "asked:"
+"""Begins the key under which a link holds a call that asked. The other keys are ids of tasks."""
 
 
 class Link:
-    def __init__(self, client: Client, tenant: Tenant, terms: Terms) -> None:
+    def __init__(self, client: Client, owner: Owner, terms: Terms) -> None:
         self.client = client
-        self.tenant = tenant
+        self.owner = owner
         self.terms = terms
         """Those of the client that it was opened for."""
         self.calls: dict[Context, set[asyncio.Task[Any]]] = {}
         """The calls in flight, oldest first, each with the questions that it carries."""
+        self.questions = 0
+        """The upstream's requests that wait for a client's answer."""
         self.streams = 0
         self.watched = False
-        """It feeds every stream of its tenant."""
-        self.need = Need()
+        """Whether it feeds every stream of its owner."""
         self.used = False
-        """It has run something that may have left state or work behind."""
-        self.private = False
-        """Its one call is the only one that it was used for."""
-        self.muddled = False
-        """A call was given up, or has asked since it ended: its work may still be running."""
-        self.retired = False
-        """It is closed when its call ends."""
+        """Whether it has run something that may have left state or work behind."""
+        self.exclusive = False
+        """Whether one of anyone's calls has borrowed it."""
+        self.tainted = False
+        """Whether a call was given up here, which may still be running and logging."""
         self.last_used = time.monotonic()
         self.held: dict[str, float] = {}
-        """A stateless server's tasks and calls that asked, oldest first, each with the time until which it may last."""
+        """The upstream's tasks and calls that asked, oldest first, each with the time until which it may last."""
         self.tools = Tools(client)
         self._session: ClientSession | None = None
         self.relay = client.answers = Relay(self)
@@ -95,6 +67,11 @@ class Link:
     @property
     def idle(self) -> bool:
         return not self.calls and not self.streams
+
+    @property
+    def working(self) -> bool:
+        """Whether a call is running that does not just wait for a client's answer."""
+        return len(self.calls) > self.questions
 
     @property
     def held_until(self) -> float:
@@ -130,40 +107,27 @@ class Link:
 
     def hold(self, key: str, seconds: float) -> None:
         """Requests that continue `key` must come here, and for `seconds` the link is not to be closed."""
-        if self.tenant.crowd:
-            self.held[key] = time.monotonic() + seconds
-            if len(self.held) > MOST_HELD:
-                del self.held[next(iter(self.held))]
+        self.held[key] = time.monotonic() + seconds
+        if len(self.held) > MOST_HELD:
+            del self.held[next(iter(self.held))]
 
-    def enter(self, ctx: Context, need: Need) -> None:
-        self.private = not self.used and not self.calls
+    def enter(self, ctx: Context, exclusive: bool) -> None:
         if not self.calls:
-            self.need = need
+            self.exclusive = exclusive
         self.calls[ctx] = set()
 
     async def feed_streams(self) -> None:
-        """What a call changes here must reach the tenant's streams, unless nothing of this link outlasts the call."""
-        if self.need.fresh:
-            self.watched = False
-        elif not self.watched:
+        """What a call changes here must reach the owner's streams."""
+        if not self.watched:
             self.watched = True
-            await asyncio.gather(*(watch.follow(self) for watch in self.tenant.watches))
+            await asyncio.gather(*(watch.follow(self) for watch in self.owner.watches))
 
-    def suits(self, need: Need, handshake: bool) -> bool:
-        """Whether a crowd's call may run here now."""
-        if self.retired:
-            return False
-        if not need.alone:
-            return not (self.calls and self.need.alone)
-        # An old server's link may be retired after the call, which would end a stream.
-        return not (self.calls or self.muddled or (handshake and self.streams) or (need.fresh and self.used))
+    def has_room(self, exclusive: bool) -> bool:
+        """Whether a call of its owner may run here now."""
+        return not (self.calls or self.tainted) if exclusive else not (self.calls and self.exclusive)
 
-    def audience(self, *, question: bool = False) -> list[Context]:
+    def audience(self) -> list[Context]:
         """The calls that may be given a message that names none, newest first."""
-        if not self.tenant.crowd:
-            return [ctx for ctx in reversed(self.calls) if ctx.request.id is not None]
-        if len(self.calls) != 1 or self.muddled or next(iter(self.calls)).request.id is None:
+        if self.owner.is_anyone and (len(self.calls) > 1 or self.tainted):
             return []
-        # An old server may speak of a call long after it has ended.
-        certain = not self.revision.handshake or self.private or (question and self.need.alone)
-        return [*self.calls] if certain else []
+        return [ctx for ctx in reversed(self.calls) if ctx.request.id is not None]

@@ -20,8 +20,6 @@ from mcpmint.wire import encode, parse
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from mcpmint.bridge.link import Link
     from mcpmint.client.session import ClientSession
     from mcpmint.context import Context
@@ -34,8 +32,6 @@ CHANGES = frozenset(wanted.method for wanted in FILTERS.values())
 LASTING = "lasting:"
 HOLD = 2.0
 """Seconds after which a call that cannot carry a held question is taken to be waiting for its answer."""
-DOUBT = 0.5
-"""Seconds for which a question is held if it could be another call's. A call that ends meanwhile did not ask it."""
 
 
 def lasting_token(token: RequestId) -> str:
@@ -64,7 +60,7 @@ class Relay(Answers):
         if name == TOOLS_CHANGED:
             link.tools.forget()
         if (row := self.table.find(name, session.revision, "server", "notification")) is not None:
-            await link.tenant.ready.wait()
+            await link.owner.ready.wait()
             try:
                 await self._tell(name, to_wire(decode(row, params)))
             except MissingCapability as error:
@@ -72,7 +68,7 @@ class Relay(Answers):
 
     async def _tell(self, method: str, params: Json) -> None:
         link = self._link
-        standing = link.tenant.standing
+        standing = link.owner.standing
         if method in CHANGES:  # a stateless client hears of them through its own streams
             if standing is not None and (listener := standing.session.listener) is not None:
                 listener.deliver((method, params.get("uri")), params)
@@ -88,26 +84,23 @@ class Relay(Answers):
 
     async def _ask(self, method: str, decoded: Any) -> Json:
         link = self._link
-        await link.tenant.ready.wait()
-        carrier = await self._likeliest_carrier()
-        # An old server may ask after its call has ended. Asking for the roots tells the client nothing.
-        telling = link.tenant.crowd and method != ROOTS and self.table.row(method, "request").embedded
-        link.muddled |= telling and carrier is None and link.used
-        ctx = carrier or link.tenant.standing or await self._hold(method)
-        question = _question(ctx, method, to_wire(decoded))
-        if telling and not link.private:
-            link.retired = True
-            await asyncio.sleep(DOUBT)
-            if ctx not in link.calls:
-                raise McpError(INTERNAL_ERROR, "The call that could have carried this question ended without it")
-        return await (ctx.put(question) if ctx.terms.revision.handshake else self.put(ctx, question))
+        await link.owner.ready.wait()
+        ctx = self._carrier(method) or link.owner.standing or await self._hold(method)
+        return await self.put(ctx, _question(ctx, method, to_wire(decoded)))
 
     async def put(self, ctx: Context, question: Json) -> Json:
-        """Ask a stateless client, by way of one of its calls."""
+        """Ask the client by way of `ctx`."""
         link = self._link
-        # An old server keeps answers, roots above all, and would use them for the next caller.
-        link.retired = link.tenant.crowd
-        carried = link.calls[ctx]
+        link.questions += 1
+        link.last_used = time.monotonic()
+        try:
+            return await (ctx.put(question) if ctx.terms.revision.handshake else self._park(ctx, question))
+        finally:
+            link.questions -= 1
+
+    async def _park(self, ctx: Context, question: Json) -> Json:
+        """A stateless client's answer comes with the retry of `ctx`, which therefore lasts until then."""
+        carried = self._link.calls[ctx]
         asking = asyncio.create_task(ctx.put(question))
         carried.add(asking)
         try:
@@ -119,25 +112,21 @@ class Relay(Answers):
             raise McpError(INTERNAL_ERROR, "The call that carried this question to the client was given up")
         return asking.result()
 
-    def _able(self) -> list[Context]:
-        calls = self._link.audience(question=True)
-        return [ctx for ctx in calls if ctx.terms.revision.handshake or ctx.route.method.asks]
+    def _carrier(self, method: str) -> Context | None:
+        """The call that takes a question to the owner: a question does not say which of their calls it is from."""
+        link, needed = self._link, self.table.row(method, "request").capability
 
-    def _carrier(self, among: Sequence[Context] = ()) -> Context | None:
-        return min(among or self._able(), key=lambda ctx: len(self._link.calls[ctx]), default=None)
+        def rank(ctx: Context) -> tuple[bool, bool, int]:
+            # The client of a parked call may have left, and one user's clients differ in what they can answer.
+            return bool(needed and not ctx.supports(needed)), ctx.request.settled, len(link.calls[ctx])
 
-    async def _likeliest_carrier(self) -> Context | None:
-        """A stateless call that carries a question waits for its answer, so the quick ones get to end first."""
-        able, deadline = self._able(), time.monotonic() + DOUBT
-        while len(able) > 1 and self._link.tenant.standing is None and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
-            able = [ctx for ctx in able if ctx in self._link.calls]
-        return self._carrier(able)
+        able = (ctx for ctx in link.audience() if ctx.terms.revision.handshake or ctx.route.method.asks)
+        return min(able, key=rank, default=None)
 
     async def _hold(self, method: str) -> Context:
         """Old servers ask for the roots as they start, but a stateless client can be asked only during some calls."""
         link, task = self._link, asyncio.current_task()
-        if method == ROOTS and task is not None and not (link.tenant.crowd and link.used):
+        if method == ROOTS and task is not None:
             self._held.add(task)
             task.add_done_callback(self._held.discard)
             waiting: set[Context] = set()
@@ -145,13 +134,13 @@ class Relay(Answers):
                 waiting = set(link.calls)
                 self._arrived.clear()
                 await wait_for(self._arrived, HOLD)
-                if (ctx := self._carrier()) is not None:
+                if (ctx := self._carrier(ROOTS)) is not None:
                     return ctx
         raise McpError(INTERNAL_ERROR, f"The client is stateless, and has no call in flight that can carry {method}")
 
     async def ask_held(self, ctx: Context) -> None:
         """Have held questions answered before this call is sent, since it may depend on them."""
-        if self._held and self._carrier() is ctx:
+        if self._held and self._carrier(ROOTS) is ctx:
             self._arrived.set()
             await asyncio.wait(self._held)
 

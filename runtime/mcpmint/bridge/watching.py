@@ -36,23 +36,23 @@ class Watch:
         self.accepted: Json = {}
 
     async def serve(self) -> Json:
-        tenant = self._home.tenant
+        owner = self._home.owner
         try:
             await self._attach(self._home)
-            tenant.watches.add(self)
-            for link in [link for link in tenant.links if link.watched]:
+            owner.watches.add(self)
+            for link in [link for link in owner.links if link.watched]:
                 await self.follow(link)
             return await self._ctx.server.changes.stream(
                 self._ctx, self.accepted, self._listener.set_result, self._ended
             )
         finally:
-            tenant.watches.discard(self)
+            owner.watches.discard(self)
             for feed in self._feeds.values():
                 feed.cancel()
 
     async def follow(self, link: Link) -> None:
         """Hear of this link's changes too. Failing to is no reason to fail a call, or the stream."""
-        if link not in self._feeds and link in link.tenant.links:  # it may have been closed meanwhile
+        if link not in self._feeds and link in link.owner.links:  # it may have been closed meanwhile
             try:
                 await self._attach(link)
             except CALL_FAILURES as error:

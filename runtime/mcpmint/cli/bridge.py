@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 OWN_SECRETS = (TOKEN_VARIABLE, "MCPMINT_SECRET")
-POOL_OPTIONS = ("max_connections", "idle", "isolate")
+POOL_OPTIONS = ("max_connections", "idle", "shared", "isolate")
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
@@ -37,6 +37,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
     metavar="SECONDS",
     help="When a connection of stateless clients is closed. Default: 600.",
 )
+@click.option("--shared", is_flag=True, help="Take all stateless callers for one user, with one connection.")
 @click.option("--isolate", is_flag=True, help="Give each stateless call to a handshake server a new connection.")
 @click.option("--record", type=FILE, help="Append the clients' traffic to a transcript, for `mcpmint check`.")
 @click.option("--record-upstream", type=FILE, help="Append the traffic with TARGET to a transcript.")
@@ -52,7 +53,7 @@ def command(
     """Present TARGET, a server of any revision and transport, as a server of every revision.
 
     --timeout bounds only connecting: a call may take as long as its client waits. --host, --allow-host,
-    --allow-origin, --max-connections, --idle and --isolate need --http.
+    --allow-origin, --max-connections, --idle, --shared and --isolate need --http.
 
     \b
     Examples:
@@ -66,6 +67,8 @@ def command(
     if given and port is None:
         flags = [option.opts[0] for option in click.get_current_context().command.params if option.name in given]
         raise BadCall(f"{', '.join(flags)} can be used only with --http PORT")
+    if "shared" in given and "isolate" in given:
+        raise BadCall("--shared and --isolate exclude each other")
     reach.resolve(target)
     show_warnings()
     with recorder_for(record) as downstream, recorder_for(record_upstream) as upstream:
@@ -79,7 +82,7 @@ def command(
             bridge.http_app(**{name: value for name, value in given.items() if name != "host"})
         except ValueError as error:
             raise BadCall(str(error)) from None
-        talk(bridge.check())
+        talk(bridge.check(http=True))
         port = free_port(host, port)
         if host not in LOOPBACK:
             note("The bridge asks for no token: whoever can reach this address can use the server as you.")

@@ -13,6 +13,7 @@ from pydantic_core import ValidationError
 from mcpmint.capabilities import has
 from mcpmint.client.session import Agreement, ClientSession
 from mcpmint.errors import (
+    MAX_QUOTED,
     ConnectionClosed,
     ProtocolError,
     Rejected,
@@ -20,6 +21,7 @@ from mcpmint.errors import (
     RequestTimeout,
     SessionExpired,
     explain,
+    printable,
 )
 from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, SET_LEVEL
 from mcpmint.reading import read_result
@@ -124,11 +126,13 @@ class Negotiation:
             self.session.close()
         await self.client.transport.close()
 
-    def _narrow(self, supported: list[Any]) -> None:
+    def _narrow(self, supported: list[Any], refusal: Exception | None = None) -> None:
         mutual = [name for name in self.candidates if name in supported]
         if not mutual:
             ours = ", ".join(self.candidates)
-            raise ProtocolError(f"No revision in common: the server supports {supported!r:.200}, this client {ours}")
+            problem = f"No revision in common: the server supports {supported!r:.200}, this client {ours}"
+            said = "" if refusal is None else f". It says: {printable(str(refusal)[:MAX_QUOTED])}"
+            raise ProtocolError(problem + said)
         self.candidates = mutual
 
     async def _probe(self, session: ClientSession) -> Agreement:
@@ -174,7 +178,7 @@ class Negotiation:
                 raise  # only a stateless server says these
             if (supported := supported_by(error)) is None:
                 raise NotStateless from error
-            self._narrow(supported)
+            self._narrow(supported, error)
             if not retry:
                 raise
             return await self._discover(session, retry=False)

@@ -144,6 +144,10 @@ class Catalog:
         if self.completers or self.prompts.used or self.templates.used:
             yield COMPLETION
 
+    @property
+    def has_scopes(self) -> bool:
+        return any(entry.scopes for shelf in self._shelves for entry in shelf.entries.values())
+
     def add_resource(self, entry: Entry[FunctionResource]) -> None:
         resource = entry.function
         if resource.template is None:

@@ -10,6 +10,7 @@ from mcpmint.errors import InvalidRequest
 from mcpmint.names import DISCOVER, INITIALIZE, PING, SET_LEVEL
 from mcpmint.server.catalog import CacheHint
 from mcpmint.server.terms import Terms
+from mcpmint.wire import with_meta
 
 if TYPE_CHECKING:
     from mcpmint.context import Context
@@ -20,6 +21,13 @@ log = logging.getLogger("mcpmint")
 
 DEFAULT_LOG_LEVEL = "info"
 UNCACHED = CacheHint(0).to_wire()
+META_PROTECTED = "mcpmint/protected"
+
+
+def with_protection(ctx: Context, introduction: Json) -> Json:
+    """Only HTTP checks `auth` and scopes. Elsewhere a server says that it has them, so that no bridge exposes it."""
+    unchecked = not ctx.headers and (ctx.server.auth is not None or ctx.server.catalog.has_scopes)
+    return with_meta(introduction, {META_PROTECTED: True}) if unchecked else introduction
 
 
 def _introduction(ctx: Context) -> Json:
@@ -27,7 +35,7 @@ def _introduction(ctx: Context) -> Json:
     result: Json = {"capabilities": server.offer(ctx.terms.revision).capabilities}
     if server.instructions is not None:
         result["instructions"] = server.instructions
-    return result
+    return with_protection(ctx, result)
 
 
 async def initialize(ctx: Context) -> Json:
