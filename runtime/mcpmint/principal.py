@@ -1,10 +1,13 @@
 """Who is calling a protected server."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
+
+Caller: TypeAlias = Hashable
+"""Whom a shared limit counts something against. Only a principal is named by a string, which is its key."""
 
 
 @dataclass(frozen=True)
@@ -31,3 +34,10 @@ class Principal:
     def key(self) -> str:
         """What sessions and state are bound to: one user of one application, across refreshes and scope changes."""
         return json.dumps([self.issuer, self.subject, self.client_id])
+
+
+def caller_of(principal: Principal | None, address: str | None, connection: Hashable = None) -> Caller:
+    """The principal, or else the IP address, or else the connection. This is for fairness, and proves nothing."""
+    if principal is not None:
+        return principal.key
+    return connection if address is None else (address,)

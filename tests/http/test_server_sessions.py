@@ -90,6 +90,19 @@ async def test_the_longest_idle_session_makes_room():
         assert refusal.status == 503 and "limits.sessions" in (await refusal.error())["message"]
 
 
+async def test_a_session_that_its_client_left_with_a_question_open_makes_room():
+    async with pair_on(None, sessions=1) as pair:
+        gone, _ = await pair.session()
+        stream = await gone.post(call("confirm"))
+        await stream.next()
+        assert (await pair.wires[0].post(initialize())).status == 503
+        stream.close()
+        (session,) = (await pair.wires[0].app.start()).sessions.local.values()
+        await until(lambda: session.unattended)
+        assert (await pair.wires[0].post(initialize())).status == 200
+        assert (await gone.post(request("ping"))).status == 404
+
+
 @pytest.mark.parametrize("auth", [None, Principal])
 async def test_whoever_opens_many_sessions_loses_only_their_own(auth):
     """Without `auth`, the address is all that tells them apart."""

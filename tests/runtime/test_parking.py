@@ -121,12 +121,37 @@ async def test_missing_answers_are_asked_again_and_wrong_ones_cost_nothing():
         assert said(await wire.ask(retry(first, again, NO))) == "accept decline"
 
 
-async def test_parked_calls_are_bounded_in_number_but_take_no_place():
-    async with raw(asking_server(parked=2, in_flight=1)) as wire:
-        asked = [await wire.ask(call(id, "refund")) for id in (1, 2, 3)]
-        assert code(asked[2]) == -32603
-        assert said(await wire.ask(retry(call(1, "refund"), asked[0], YES))) == "accept"
-        assert "requestState" in (await wire.ask(call(4, "refund")))["result"]
+async def test_at_the_limit_the_oldest_call_of_whoever_has_most_is_dropped():
+    server, first = asking_server(parked=4, in_flight=1), call(1, "refund")
+    async with raw(server) as quiet, raw(server) as flood, raw(server) as late:
+        asked = [(wire, await wire.ask(first)) for wire in (quiet, *[flood] * 6, late)]
+        replies = [await wire.ask(retry(first, question, YES)) for wire, question in asked]
+        assert ["result" in reply for reply in replies] == [True, *[False] * 4, True, True, True]
+        assert server.trail.count("cancelled") == 4 and not server.parking.calls
+
+
+async def test_a_resumed_call_is_never_dropped_and_counts_as_in_flight():
+    server = asking_server(parked=1, in_flight=1)
+    async with raw(server) as wire, raw(server) as other:
+        asked = await wire.ask(first := call(1, "refund", slow=True))
+        wire.send(retry(first, asked, YES), request("behind", "ping"))
+        await until(lambda: "resumed" in server.trail)
+        for id in (1, 2):
+            await other.ask(call(id, "refund"))
+        server.gate.set()
+        assert said(await wire.read()) == "accept"
+        assert (await wire.read())["id"] == "behind"
+
+
+async def test_a_parked_call_ends_with_the_connection_that_was_asked_last():
+    server, first = asking_server(), call(1, "both")
+    async with raw(server) as stays:
+        async with raw(server) as leaves:
+            await leaves.ask(call(2, "refund"))
+            asked = await stays.ask(retry(first, await leaves.ask(first), YES))
+        await until(lambda: "cancelled" in server.trail)
+        assert said(await stays.ask(retry(first, asked, NO))) == "accept decline"
+        assert not server.parking.calls
 
 
 async def test_parked_calls_and_returned_state_expire():

@@ -106,7 +106,6 @@ async def test_progress_logs_and_further_questions_come_through(replicas):
             f"Step {step}?"
         ]
         reply = await (request := Request(server, reply, headers={"x-step": str(step)}))
-        request.session.close()
         assert request.notifications == [{"progressToken": "p", "progress": step}, {"level": "info", "data": str(step)}]
     assert (reply["id"], text(reply), runs) == ("r", "done", [owner])
     assert not owner.parking.calls
@@ -278,11 +277,11 @@ async def test_one_principal_cannot_park_all_the_calls():
     server, (alice, bob) = Server("x", limits=Limits(parked=4)), map(Principal, ("alice", "bob"))
     server.tool(confirm, name="tool")
     async with server.running():
-        first, second, third = [await Request(server, principal=alice) for _ in range(3)]
-        assert "result" in second and "Too many calls" in third["error"]["message"]
-        assert text(await Request(server, await Request(server, principal=bob), bob)) == "accept"
-        await Request(server, first, alice)
-        assert "result" in await Request(server, principal=alice)
+        waiting = await Request(server, principal=bob)
+        oldest, *_, newest = [await Request(server, principal=alice) for _ in range(4)]
+        assert "has ended" in (await Request(server, oldest, principal=alice))["error"]["message"]
+        assert text(await Request(server, newest, principal=alice)) == "accept"
+        assert text(await Request(server, waiting, principal=bob)) == "accept"
 
 
 async def test_a_secret_with_no_store_says_what_is_missing(replicas):

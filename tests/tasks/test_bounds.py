@@ -6,7 +6,9 @@ import contextlib
 import pytest
 
 from mcpmint import Client, Context, HttpError, Limits, McpError, Principal, RemoteError
-from tests.http.serving import Wire, hosted, initialize, request
+from mcpmint_types import META_CLIENT_CAPABILITIES
+from tests.http.direct import Caller
+from tests.http.serving import Wire, hosted, initialize, request, stateless
 from tests.replicas.support import eventually
 from tests.tasks.jobs import CORE, EXTENSION, Jobs, echo, raw, reaches, text
 
@@ -108,13 +110,45 @@ async def test_one_principal_cannot_make_all_the_calls():
 
         calls = asyncio.gather(alice.call_tool("slow"), alice.call_tool("slow"))
         await eventually(lambda: len(server.runs) == 2)
-        with pytest.raises(RemoteError, match="too many requests"):
+        with pytest.raises(RemoteError, match="Too many requests"):
             await alice.call_tool("slow")
         assert text(await bob.call_tool("plain")) == "plain"
         server.events["go"].set()
         await calls
         for _ in range(5):
             assert text(await alice.call_tool("slow")) == "7"
+
+
+@pytest.mark.parametrize(("limit", "tool"), [("calls", "slow"), ("tasks", "must"), ("tasks_kept", "must")])
+async def test_one_address_leaves_room_for_another(limit, tool):
+    server = Jobs(limits=Limits(**{limit: 32}))
+
+    @server.tool
+    async def slow(ctx: Context) -> int:
+        return await server.hold(ctx, "")
+
+    message, headers = stateless(request("tools/call", name=tool))
+    message["params"]["_meta"][META_CLIENT_CAPABILITIES] = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+    async with (app := server.http_app()).lifespan():
+        flood = [asyncio.create_task(Caller(app).post(message, headers)) for _ in range(32)]
+        await eventually(lambda: len(server.runs) == 30)
+        other = asyncio.create_task(Caller(app, address="192.0.2.1").post(message, headers))
+        await eventually(lambda: len(server.runs) == 31)
+        server.events["go"].set()
+        assert sum("error" in reply.json() for reply in await asyncio.gather(*flood)) == 2
+        assert "result" in (await other).json()
+
+
+async def test_at_the_limit_the_oldest_task_that_waits_for_an_answer_makes_room(era):
+    async with Client(Jobs(limits=Limits(tasks=3)), revision=era, on_elicit=echo) as client:
+        working, old, recent = [await client.start_tool(tool) for tool in ("hold", "awaits", "awaits")]
+        await reaches(client, recent.id, "input_required")
+        assert (await client.start_tool("must")).id
+        await reaches(client, old.id, "failed")
+        with pytest.raises(RemoteError, match="ended to make room"):
+            await old.result()
+        assert text(await recent.result()) == "q0"
+        await reaches(client, working.id, "working")
 
 
 async def test_one_principal_cannot_keep_all_the_sessions_busy():

@@ -12,7 +12,7 @@ from mcpmint.capabilities import has, lacking
 from mcpmint.errors import McpError
 from mcpmint.filters import FILTERS
 from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
-from mcpmint.server.shares import Shares
+from mcpmint.server.shares import Shares, caller
 from mcpmint.shaping import shaper
 from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
@@ -87,7 +87,8 @@ class Listener:
                 return
         if self._channel.congested or self._backlog:
             self._backlog[topic] = params
-            self._flusher = self._flusher or asyncio.create_task(self._flush())
+            if self._flusher is None or self._flusher.done():
+                self._flusher = asyncio.create_task(self._flush())
         else:
             self.send(method, params)
 
@@ -103,7 +104,6 @@ class Listener:
             await self._channel.drain()
             topic = next(iter(self._backlog))
             self.send(topic[0], self._backlog.pop(topic))
-        self._flusher = None
 
 
 class Changes:
@@ -200,21 +200,21 @@ class Changes:
         self, ctx: Context, accepted: Json, attach: Callable[[Listener], object], ended: asyncio.Event
     ) -> Json:
         """Answer a listen request: `attach` gives its listener something to hear, until `ended` is set."""
-        principal = None if ctx.principal is None else ctx.principal.key
-        if not self._shares.has_room(principal):
+        owner = caller(ctx.request)
+        if not self._shares.has_room(owner):
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
         request, revision = ctx.request, ctx.terms.revision
         listener = Listener(self, request.channel, revision, request.id)
         try:
             self._streams[ended] = request.peer
-            self._shares.take(principal)
+            self._shares.take(owner)
             attach(listener)
             listener.send(ACKNOWLEDGED, {"notifications": accepted})
             request.peer.jobs.release(request)
             await ended.wait()
         finally:
             del self._streams[ended]
-            self._shares.give_back(principal)
+            self._shares.give_back(owner)
             listener.close()
         return {"_meta": {META_SUBSCRIPTION_ID: request.id}}
 

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.errors import ConnectionClosed, InvalidParams, McpError
-from mcpmint.server.shares import Shares
+from mcpmint.errors import ConnectionClosed, InvalidParams
+from mcpmint.server.shares import caller, to_evict
 from mcpmint.tables import check_answer
 from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, encode
-from mcpmint_types import INTERNAL_ERROR, METHODS
+from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from mcpmint.context import Context
+    from mcpmint.principal import Caller
     from mcpmint.server.app import Server
     from mcpmint.server.relaying import Relays
     from mcpmint.server.sealing import Keyring
     from mcpmint.wire import Json
 
-# A retry is the same request but for these.
+log = logging.getLogger("mcpmint")
+
+# Params that may differ between a call and its retry.
 UNBOUND = ("_meta", *RETRY_KEYS)
 
 NO_STORE = ". If it is held by another replica, they need to share MCPMINT_STORE"
@@ -36,9 +40,12 @@ class Parking:
         self._server = server
         self.limits = server.limits
         self._secrets = secrets
-        self._shares = Shares(self.limits.parked)
         self.calls: set[ParkedCall] = set()
         self.tickets: dict[str, ParkedCall] = {}
+        """The calls that wait for a retry."""
+        self._by_caller: dict[Caller, dict[str, ParkedCall]] = {}
+        """The same calls and tickets, oldest first."""
+        self._cancelled: set[asyncio.Task[Any]] = set()
 
     @cached_property
     def keyring(self) -> Keyring:
@@ -77,7 +84,7 @@ class Parking:
         if owner is not None and self._server.replicated and owner != self._server.replica.id:
             await self._relays.forward(ctx, owner, ticket, content["key"])
         else:
-            self.find(ticket).resume(ctx)
+            await self.find(ticket).resume(ctx)
         return True
 
     def find(self, ticket: str) -> ParkedCall:
@@ -88,19 +95,32 @@ class Parking:
             )
         return self.tickets[ticket]
 
-    def admit(self, call: ParkedCall) -> None:
-        if not self._shares.has_room(call.principal):
-            raise McpError(INTERNAL_ERROR, "Too many calls are waiting for an answer; try again later")
-        self._shares.take(call.principal)
-        self.calls.add(call)
+    def issue_ticket(self, call: ParkedCall) -> str:
+        """At the limit an old call is dropped. A client may leave without a word, so a refusal would last for long."""
+        if len(self.tickets) >= self.limits.parked and (oldest := to_evict(self._by_caller, call.caller)):
+            log.warning("Dropped the longest-parked call of the caller that has the most (Limits.parked)")
+            oldest.abandon()
+        ticket = os.urandom(16).hex()
+        self.tickets[ticket] = self._by_caller.setdefault(call.caller, {})[ticket] = call
+        return ticket
 
-    def release(self, call: ParkedCall) -> None:
-        if call in self.calls:
-            self.calls.remove(call)
-            self._shares.give_back(call.principal)
+    def void_ticket(self, ticket: str) -> None:
+        owner = self.tickets.pop(ticket).caller
+        del self._by_caller[owner][ticket]
+        if not self._by_caller[owner]:
+            del self._by_caller[owner]
+
+    def cancel(self, handler: asyncio.Task[Any]) -> None:
+        if handler.cancel():
+            self._cancelled.add(handler)
+            handler.add_done_callback(self._cancelled.discard)
 
     def cancel_all(self) -> list[asyncio.Task[Any]]:
-        return [call.abandon() for call in list(self.calls)]
+        """Returns the tasks of all cancelled handlers that are still cleaning up."""
+        for call in list(self.calls):
+            call.abandon()
+        cancelled, self._cancelled = self._cancelled, set()
+        return list(cancelled)
 
 
 def _binding(ctx: Context) -> bytes:
@@ -116,17 +136,19 @@ class ParkedCall:
         self._parking = parking = ctx.server.parking
         assert ctx.request.task is not None
         self.ctx = ctx
-        self.principal = None if ctx.principal is None else ctx.principal.key
+        self.caller = caller(ctx.request)
         self.key = os.urandom(16).hex()
         """Seals a retry on its way from another replica. Its only copy is inside the `requestState`."""
         self._task = ctx.request.task
+        self._session = ctx.session
+        self._replied = asyncio.Event()
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._asked = 0
         self._owner: str | None = None
         self._ticket: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
-        parking.admit(self)
+        parking.calls.add(self)
 
     async def ask(self, question: Json) -> Json:
         self._owner = await self._parking.address()
@@ -152,8 +174,9 @@ class ParkedCall:
         request = ctx.request
         if request.settled or not self._questions:
             return
-        self._ticket = os.urandom(16).hex()
-        parking.tickets[self._ticket] = self
+        self._ticket = parking.issue_ticket(self)
+        # The end of a connection abandons the call. A stateless HTTP request has no connection, and closes no session.
+        self._session.on_close.append(self.abandon)
         self._expiry = asyncio.get_running_loop().call_later(parking.limits.question, self.abandon)
         result = {
             "resultType": INPUT_REQUIRED,
@@ -162,14 +185,16 @@ class ParkedCall:
         }
         request.reply(ctx.shaped(result))
         request.peer.jobs.release(request)
+        self._replied.set()
 
-    def resume(self, retry: Context) -> None:
+    async def resume(self, retry: Context) -> None:
+        """Returns once the retry has its reply, so that a resumed call counts as a request in flight."""
         responses = retry.request.params.get("inputResponses") or {}
         answered = [key for key in self._questions if key in responses]
         for key in answered:
             check_answer(key, self._questions[key][0], responses[key])
         self._void_ticket()
-        self.ctx.request, self.ctx.terms = retry.request, retry.terms
+        self.ctx.request, self.ctx.terms, self._session = retry.request, retry.terms, retry.session
         if self._outcome is not None:
             return self.end(self._outcome)
         retry.request.task = self._task
@@ -178,6 +203,8 @@ class ParkedCall:
             if not answer.done():
                 answer.set_result(responses[key])
         asyncio.get_running_loop().call_soon(self._park)  # what is still unanswered is asked again
+        self._replied.clear()
+        await self._replied.wait()
 
     def end(self, outcome: Json | BaseException) -> None:
         """The handler is done. If it stopped waiting by itself, the outcome is kept for the retry."""
@@ -187,19 +214,25 @@ class ParkedCall:
         if self._ticket is not None:
             self._outcome = outcome
             return
-        self._parking.release(self)
+        self.release()
         request = self.ctx.request
         if not request.settled or isinstance(outcome, Exception):
             request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
 
-    def abandon(self) -> asyncio.Task[Any]:
+    def release(self) -> None:
+        """The call has ended, or goes on as a task."""
+        self._parking.calls.discard(self)
+        self._replied.set()
+
+    def abandon(self) -> None:
         self._void_ticket()
-        self._parking.release(self)
-        self._task.cancel()
-        return self._task
+        self.release()
+        self._parking.cancel(self._task)
 
     def _void_ticket(self) -> None:
         if self._ticket is not None and self._expiry is not None:
-            del self._parking.tickets[self._ticket]
+            self._parking.void_ticket(self._ticket)
+            if self.abandon in self._session.on_close:
+                self._session.on_close.remove(self.abandon)
             self._ticket = None
             self._expiry.cancel()

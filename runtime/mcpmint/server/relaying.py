@@ -132,7 +132,8 @@ class Relays:
     def _end(self, name: str) -> None:
         """If the retry is still unanswered, this cancels the call."""
         if (relay := self._open.pop(name, None)) is not None:
-            relay.session.close()
+            # The session is not closed, since that would abandon a call that has just asked its next question.
+            relay.session.interrupt()
             if relay.expiry is not None:
                 relay.expiry.cancel()
 

@@ -1,27 +1,53 @@
-"""A bound that all callers share, and that no one of them can use up."""
+"""Limits on counts that all callers share, and that no one of them can use up."""
+
+from __future__ import annotations
 
 from collections import Counter
+from typing import TYPE_CHECKING, TypeVar
+
+from mcpmint.principal import caller_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+    from mcpmint.inbound import Incoming
+    from mcpmint.principal import Caller
+
+T = TypeVar("T")
+
+ANONYMOUS_WEIGHT = 15
+"""An anonymous caller may be a proxy with many users behind it, so it leaves only a sixteenth to others."""
+
+
+def caller(request: Incoming) -> Caller:
+    return caller_of(request.channel.principal, request.channel.address, request.peer)
 
 
 class Shares:
-    """A principal gets more only while it holds less than is still free: half of the whole, if it is alone.
-
-    Callers without a principal cannot be told apart, so only the whole bounds them.
-    """
+    """A principal gets more only while it holds less than is still free: half of the whole, if it is alone."""
 
     def __init__(self, limit: int) -> None:
         self._free = limit
-        self.held: Counter[str | None] = Counter()
+        self.held: Counter[Caller] = Counter()
 
-    def has_room(self, principal: str | None) -> bool:
-        return self.held[principal] < self._free
+    def has_room(self, caller: Caller) -> bool:
+        return self.held[caller] < self._free * (1 if isinstance(caller, str) else ANONYMOUS_WEIGHT)
 
-    def take(self, principal: str | None, amount: int = 1) -> None:
+    def take(self, caller: Caller, amount: int = 1) -> None:
         self._free -= amount
-        if principal is not None:
-            self.held[principal] += amount
-            if not self.held[principal]:
-                del self.held[principal]
+        if held := self.held.pop(caller, 0) + amount:
+            self.held[caller] = held
 
-    def give_back(self, principal: str | None, amount: int = 1) -> None:
-        self.take(principal, -amount)
+    def give_back(self, caller: Caller, amount: int = 1) -> None:
+        self.take(caller, -amount)
+
+
+def to_evict(
+    by_caller: Mapping[Caller, Mapping[str, T]], newcomer: Caller, evictable: Callable[[T], bool] | None = None
+) -> T | None:
+    """The first evictable item of the caller that holds the most. No one evicts a caller that holds fewer."""
+    own = len(by_caller.get(newcomer, ()))
+    for theirs in sorted(by_caller.values(), key=len, reverse=True):
+        if len(theirs) >= own and (item := next(filter(evictable, theirs.values()), None)) is not None:
+            return item
+    return None

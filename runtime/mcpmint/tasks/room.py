@@ -7,40 +7,54 @@ import itertools
 import time
 from typing import TYPE_CHECKING
 
-from mcpmint.server.shares import Shares
+from mcpmint.server.shares import Shares, to_evict
 
 if TYPE_CHECKING:
     from mcpmint.limits import Limits
+    from mcpmint.principal import Caller
+    from mcpmint.tasks.running import RunningTask
 
 
 class Room:
-    """Nothing is dropped before its time to make room: a new task is refused instead."""
+    """No outcome is dropped to make room. A task that waits for an answer is, since its client may have left."""
 
     def __init__(self, limits: Limits) -> None:
         self._per_principal = limits.tasks_per_principal
         self._running, self._kept, self._bytes = map(Shares, (limits.tasks, limits.tasks_kept, limits.task_bytes))
-        self._expiries: list[tuple[float, int, str | None, int]] = []
+        self._expiries: list[tuple[float, int, Caller, int]] = []
+        self._by_caller: dict[Caller, dict[str, RunningTask]] = {}
         self._tie_breakers = itertools.count()
 
-    def take(self, principal: str | None) -> str | None:
+    def take(self, caller: Caller) -> str | None:
         """Take a place for a new task, or say why there is none."""
         now = time.monotonic()
         while self._expiries and self._expiries[0][0] <= now:
             *_, holder, size = heapq.heappop(self._expiries)
             self._kept.give_back(holder)
             self._bytes.give_back(holder, size)
-        if principal is not None and self._running.held[principal] >= self._per_principal:
+        if isinstance(caller, str) and self._running.held[caller] >= self._per_principal:
             return f"You have {self._per_principal} tasks running already"
-        if not self._running.has_room(principal):
-            return "Too many tasks are running"
-        if not (self._kept.has_room(principal) and self._bytes.has_room(principal)):
+        if not (self._kept.has_room(caller) and self._bytes.has_room(caller)):
             return "Too many results of tasks are being kept"
-        self._running.take(principal)
-        self._kept.take(principal)
+        if not self._running.has_room(caller):
+            if (oldest := to_evict(self._by_caller, caller, lambda task: task.waits_for_answer)) is None:
+                return "Too many tasks are running"
+            oldest.stop("The task was ended to make room for another, while it waited for an answer (Limits.tasks)")
+        self._running.take(caller)
+        self._kept.take(caller)
         return None
 
-    def leave(self, principal: str | None, keep: float = 0, size: int = 0) -> None:
-        """The task has ended, and its outcome of `size` bytes stays for `keep` seconds."""
-        self._running.give_back(principal)
-        self._bytes.take(principal, size)
-        heapq.heappush(self._expiries, (time.monotonic() + keep, next(self._tie_breakers), principal, size))
+    def started(self, caller: Caller, task: RunningTask) -> None:
+        self._by_caller.setdefault(caller, {})[task.id] = task
+
+    def leave(self, caller: Caller, task: RunningTask | None = None, keep: float = 0) -> None:
+        """The task has ended, or never began. Its outcome stays for `keep` seconds."""
+        size = 0
+        if task is not None:
+            size = task.outcome_bytes
+            del self._by_caller[caller][task.id]
+            if not self._by_caller[caller]:
+                del self._by_caller[caller]
+        self._running.give_back(caller)
+        self._bytes.take(caller, size)
+        heapq.heappush(self._expiries, (time.monotonic() + keep, next(self._tie_breakers), caller, size))

@@ -43,6 +43,10 @@ class RunningTask:
         self._result: Json | None = None
         self._changed = asyncio.Event()
 
+    @property
+    def waits_for_answer(self) -> bool:
+        return self._ending is None and bool(self._questions)
+
     # For the handler
 
     async def ask(self, question: Json) -> Json:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from mcpmint.capabilities import declare
 from mcpmint.errors import InvalidParams, McpError
 from mcpmint.server.parking import ParkedCall
+from mcpmint.server.shares import caller
 from mcpmint.tasks.dialects import CANCEL, CORE_CAPABILITY, LIST, creation, is_core
 from mcpmint.tasks.methods import Methods, lister
 from mcpmint.tasks.records import Records
@@ -57,20 +58,21 @@ class Tasks:
             await asyncio.sleep(0)  # a question that was just asked takes the request for itself
         if ctx.request.settled:
             return
-        fields = _fields(ctx, tool)
-        if refusal := self._room.take(fields["principal"]):
+        fields, owner = _fields(ctx, tool), caller(ctx.request)
+        if refusal := self._room.take(owner):
             if tool.required or is_core(ctx.terms.revision):
                 raise McpError(INTERNAL_ERROR, f"{refusal}; this one did not run. Try again later")
             return log.warning("%s runs as an ordinary call: %s", tool.name, refusal)
         try:
             record = await self.records.create(fields, lister(ctx))
         except BaseException:
-            self._room.leave(fields["principal"])
+            self._room.leave(owner)
             raise
         task = RunningTask(ctx, self.records, record, tool.listing.get("outputSchema"))
         keeper = asyncio.create_task(task.keep())
         self._keepers[keeper] = task
-        keeper.add_done_callback(lambda _: self._ended(keeper, fields))
+        self._room.started(owner, task)
+        keeper.add_done_callback(lambda _: self._room.leave(owner, self._keepers.pop(keeper), fields["keep"]))
         request = ctx.request
         if request.settled:
             return task.end(McpError(INTERNAL_ERROR, "The call went on without this task"))
@@ -78,7 +80,7 @@ class Tasks:
         request.task = None  # from here on, the end of the request or of its connection is not the handler's
         request.peer.jobs.release(request)
         if isinstance(ctx.parked, ParkedCall):
-            self._server.parking.release(ctx.parked)
+            ctx.parked.release()
         ctx.parked = ctx.task = task
         await asyncio.sleep(0)  # the reply goes out before the work begins
 
@@ -93,9 +95,6 @@ class Tasks:
             await asyncio.wait([*keepers, *handlers], timeout=self._server.limits.drain)
             for keeper in keepers:
                 keeper.cancel()
-
-    def _ended(self, keeper: asyncio.Task[None], fields: Json) -> None:
-        self._room.leave(fields["principal"], fields["keep"], self._keepers.pop(keeper).outcome_bytes)
 
 
 def _fields(ctx: Context, tool: TaskTool) -> Json:

@@ -93,22 +93,20 @@ class EventLog:
         self._size += len(line)
         while self._size > self._server.limits.replay_bytes and len(self._lines) > 1:
             self._size -= len(self._lines.popleft())
-        self._writing = self._writing or asyncio.create_task(self._write())
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
         limits = self._server.limits
-        try:
-            while self._lines:
-                entry, self._size = b"\n".join(self._lines), 0
-                self._lines.clear()
-                with contextlib.suppress(StoreError):
-                    await self._server.store.append(self._key, entry, limits.replay, limits.replay_bytes)
-        finally:
-            self._writing = None
+        while self._lines:
+            entry, self._size = b"\n".join(self._lines), 0
+            self._lines.clear()
+            with contextlib.suppress(StoreError):
+                await self._server.store.append(self._key, entry, limits.replay, limits.replay_bytes)
 
     async def flush(self) -> None:
         """Wait until what was added so far is in the store."""
-        if self._writing is not None:
+        if self._writing is not None and not self._writing.done():
             await asyncio.wait([self._writing], timeout=self._server.limits.store)
 
     async def after(self, seen: Event) -> list[Event]:

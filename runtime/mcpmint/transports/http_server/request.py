@@ -59,9 +59,10 @@ class Request:
             self.headers = _joined(pairs)
 
     @property
-    def address(self) -> str | None:
+    def address(self) -> str:
+        """Empty on a Unix socket."""
         client = self.scope.get("client")
-        return str(client[0]) if client else None
+        return str(client[0]) if client else ""
 
     def accepts(self, kind: str) -> bool:
         return kind in _acceptable(self.headers.get("accept", "*/*"))

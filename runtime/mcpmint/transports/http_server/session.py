@@ -94,6 +94,11 @@ class HttpSession(ServerSession):
     def busy(self) -> bool:
         return bool(self._visitors or self.running)
 
+    @property
+    def unattended(self) -> bool:
+        """Whether its client has no request or stream open here, though calls may be running."""
+        return not self._visitors
+
     @contextlib.contextmanager
     def visited(self) -> Iterator[None]:
         self._visitors += 1
@@ -105,7 +110,7 @@ class HttpSession(ServerSession):
 
     def end_unattended_calls(self, now: float) -> None:
         """A disconnect cancels nothing, so a handler that never ends would keep its session for ever."""
-        if not self._visitors and now - self.attended > self.limits.unattended:
+        if self.unattended and now - self.attended > self.limits.unattended:
             self.interrupt("The call was ended, since its client had gone (limits.unattended)")
 
     def new_id(self) -> RequestId:

@@ -9,12 +9,14 @@ import secrets
 import time
 from typing import TYPE_CHECKING
 
+from mcpmint.server.shares import to_evict
 from mcpmint.store import ReplicaLost, StoreError
 from mcpmint.transports.http_server.events import log_key
 from mcpmint.transports.http_server.request import RETRY_SOON, Refused
 from mcpmint.transports.http_server.session import NEWS, HttpSession, record_key, watched_key
 
 if TYPE_CHECKING:
+    from mcpmint.principal import Caller
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.events import Event
     from mcpmint.transports.http_server.request import Request
@@ -32,7 +34,7 @@ class Sessions:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.local: dict[str, HttpSession] = {}
-        self._by_opener: dict[str | None, dict[str, HttpSession]] = {}
+        self._by_opener: dict[Caller, dict[str, HttpSession]] = {}
         """At both levels, the longest unused comes first."""
         self.sweep_seconds = min(server.limits.idle / 8, MAX_SWEEP_SECONDS)
         # A record is touched once a sweep at most, and the last time may be a sweep before a call ends.
@@ -112,17 +114,16 @@ class Sessions:
         """Be in reach of the other replicas, and have room for one more session."""
         if self.server.store.shared:
             await self.server.changes.join()
-        # Busy sessions never make room, so a principal must leave as many places free as it holds.
+        # Sessions with an open stream never make room, so a principal must leave as many places free as it holds.
         held = len(self._by_opener.get(opener, ())) if self.server.auth is not None else 0
         if len(self.local) + held >= self.server.limits.sessions:
             await self._let_go(self._least_missed(opener))
 
     def _least_missed(self, opener: str | None) -> HttpSession:
-        """An idle session of whoever holds the most. No one takes the place of someone who holds fewer."""
-        own = len(self._by_opener.get(opener, ()))
-        for theirs in sorted(self._by_opener.values(), key=len, reverse=True):
-            if len(theirs) >= own and (idle := next((each for each in theirs.values() if not each.busy), None)):
-                return idle
+        """An idle session, or else one whose client has left its calls behind: those could last for a day."""
+        idle = to_evict(self._by_opener, opener, lambda each: not each.busy)
+        if session := idle or to_evict(self._by_opener, opener, lambda each: each.unattended):
+            return session
         raise Refused(503, "Too many sessions are in use (limits.sessions)", RETRY_SOON)
 
     async def _let_go(self, session: HttpSession) -> None:

@@ -8,7 +8,7 @@ from mcpmint.errors import InvalidParams, McpError
 from mcpmint.inbound import Jobs
 from mcpmint.names import CALL_TOOL, LISTEN, PING
 from mcpmint.server.session import ServerSession
-from mcpmint.server.shares import Shares
+from mcpmint.server.shares import Shares, caller
 from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
 from mcpmint.transports.http_server.exchange import Exchange
 from mcpmint.transports.http_server.request import Refused, is_request, params_of
@@ -55,15 +55,14 @@ class SharedJobs(Jobs):
         self._shares = Shares(limits.calls)
 
     def admit(self, incoming: Incoming) -> None:
-        if (principal := incoming.channel.principal) is not None:
-            if not self._shares.has_room(principal.key):
-                return incoming.fail(McpError(INTERNAL_ERROR, "You have too many requests in flight; this did not run"))
-            self._shares.take(principal.key)
+        if not self._shares.has_room(owner := caller(incoming)):
+            return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
+        self._shares.take(owner)
         super().admit(incoming)
 
     def release(self, incoming: Incoming) -> None:
-        if (principal := incoming.channel.principal) is not None and incoming in self.active:
-            self._shares.give_back(principal.key)
+        if incoming in self.active:
+            self._shares.give_back(caller(incoming))
         super().release(incoming)
 
     def hold_for(self, incoming: Incoming) -> None:
