@@ -232,6 +232,21 @@ class Note(Entry):
         return spec.name == self.revision
 
 
+@dataclass(frozen=True, kw_only=True)
+class Replacement(Entry):
+    """What to do in place of the subjects that `revision` removed or deprecated. `mcpmint diff` prints the `reason`.
+
+    `by` lists the methods and fields that take over. Both lists hold subjects as the diff writes them.
+    """
+
+    revision: str
+    subjects: list[str]
+    by: list[str] = field(default_factory=list)
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.name == self.revision
+
+
 @dataclass(frozen=True)
 class Overlay:
     """One field for each section of the file."""
@@ -252,6 +267,7 @@ class Overlay:
     free_form: tuple[FreeForm, ...] = ()
     open_unions: tuple[OpenUnion, ...] = ()
     notes: tuple[Note, ...] = ()
+    replacements: tuple[Replacement, ...] = ()
 
     def renames_for(self, spec: Spec) -> dict[str, str]:
         """The definitions of this spec that later revisions call by another name: old name to new."""

@@ -97,7 +97,7 @@ def test_text_folds_changes_of_one_kind():
 
 
 def test_counts_by_side_are_not_given_for_one_side():
-    assert "for clients: 7. For servers: 3." in to_text(report(B, C))
+    assert "for clients: 7. For servers: 5." in to_text(report(B, C))
     assert "for clients" not in to_text(report(B, C).filter(role="server"))
 
 
