@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .messages import Message, find_messages
 from .overlay import Overlay
-from .spec import Gate, MethodRow, Spec, Traits, ref_name
+from .spec import META_PREFIX, Gate, MethodRow, Spec, Traits, ref_name
 
 _OTHER_SIDE = {"client": "server", "server": "client"}
 _CORE_RESULT_TYPES = ("complete", "input_required")
@@ -28,6 +28,7 @@ def apply_rules(spec: Spec, overlay: Overlay, as_of: str) -> Spec:
     messages = sorted(find_messages(spec.definitions), key=lambda message: (message.method, not message.embedded))
     spec = replace(spec, methods={message.method: _row(spec, message) for message in messages})
     spec = replace(spec, methods={name: _with_overlay(row, spec, overlay) for name, row in spec.methods.items()})
+    spec = replace(spec, methods={name: _with_invalidated(row, spec) for name, row in spec.methods.items()})
     if spec.extension:
         return replace(spec, extension=replace(spec.extension, results=_added_results(spec)))
     return replace(spec, traits=_traits(spec, overlay, as_of))
@@ -137,11 +138,32 @@ def _with_overlay(row: MethodRow, spec: Spec, overlay: Overlay) -> MethodRow:
     return row
 
 
+def _with_invalidated(row: MethodRow, spec: Spec) -> MethodRow:
+    """A change to a feature's list outdates all of its kept results, and any other change those that name the thing."""
+    feature, _, flag = (row.capability or "").partition(".")
+    if row.kind != "notification" or spec.extension or not flag:
+        return row
+    subject = spec.definitions[row.params].get("required", ())
+    stale = [
+        other.name
+        for other in spec.methods.values()
+        if other.capability == feature and (other.paginated or other.cacheable)
+        if flag == "listChanged" or any(spec.field_at(other.params, key) is not None for key in subject)
+    ]
+    return replace(row, invalidates=tuple(stale))
+
+
+def result_type(spec: Spec, definition: str) -> str | None:
+    """The constant `resultType` of a definition, if it has one."""
+    arms = spec.arms(spec.definitions[definition])
+    values: set[str | None] = {arm.get("properties", {}).get("resultType", {}).get("const") for arm in arms}
+    return values.pop() if len(values) == 1 else None
+
+
 def _added_results(spec: Spec) -> dict[str, str]:
     found = {}
     for name, definition in spec.definitions.items():
-        values = {arm.get("properties", {}).get("resultType", {}).get("const") for arm in spec.arms(definition)}
-        value = values.pop() if len(values) == 1 else None
+        value = result_type(spec, name)
         # A union comes after its arms, and so stands for them.
         if value and value not in _CORE_RESULT_TYPES and "x-imported" not in definition:
             found[value] = name
@@ -149,8 +171,17 @@ def _added_results(spec: Spec) -> dict[str, str]:
 
 
 def _traits(spec: Spec, overlay: Overlay, as_of: str) -> Traits:
+    def reserves(holder: str, key: str) -> bool:
+        return META_PREFIX + key in spec.resolve(spec.field_at(holder, "_meta") or {}).get("properties", {})
+
+    requests = [row for row in spec.methods.values() if row.kind == "request"]
     traits = Traits(
         handshake="initialize" in spec.methods,
+        request_terms=reserves("RequestParams", "protocolVersion"),
+        server_requests=any("server" in row.senders and not row.embedded for row in requests),
+        result_types=spec.field_at("Result", "resultType") is not None,
+        result_server_info=reserves("Result", "serverInfo"),
+        listen_streams="subscriptions/listen" in spec.methods,
         batches="JSONRPCBatchRequest" in spec.definitions,
         implied={entry.capability: entry.means for entry in overlay.implied if entry.fits(spec)},
     )

@@ -14,6 +14,7 @@ Constant = str | int | float | bool
 FORMAT = 1
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 REF_PREFIX = "#/$defs/"
+META_PREFIX = "io.modelcontextprotocol/"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class MethodRow:
     asks: bool = False
     taskable: bool = False
     name_field: str | None = None
+    invalidates: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,15 @@ class Traits:
     """What a revision does beyond its types. An extension has those of its core revision."""
 
     handshake: bool = False
+    request_terms: bool = False
+    server_requests: bool = False
+    result_types: bool = False
+    result_server_info: bool = False
+    listen_streams: bool = False
     batches: bool = False
     streamable_http: bool = False
+    http_sessions: bool = False
+    routing_headers: bool = False
     version_header: bool = False
     sse_priming: bool = False
     resource_not_found: int = 0
@@ -158,6 +167,7 @@ def _read_row(row: dict[str, Any]) -> MethodRow:
     tuples: dict[str, Any] = {
         "senders": tuple(row["senders"]),
         "other_results": tuple(row["other_results"]),
+        "invalidates": tuple(row.get("invalidates", ())),
         "gates": gates,
     }
     return MethodRow(**row | tuples)

@@ -81,6 +81,9 @@ class Widener:
 
     def _widen(self, versions: list[Version], path: Path) -> Schema:
         notes = {keyword: value for keyword, value in versions[0][1].items() if keyword in NOTES}
+        # A type keeps every base that it ever had, so that no revision changes what `issubclass` says.
+        if bases := [base for _, schema in versions for base in schema.get("x-extends", ())]:
+            notes["x-extends"] = list(dict.fromkeys(bases))
         schemas = [bare(schema) for _, schema in versions]
         if {} in schemas:
             return notes

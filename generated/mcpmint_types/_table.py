@@ -30,6 +30,18 @@ class Gate(NamedTuple):
     capability: str
 
 
+class RequestedResult(NamedTuple):
+    """A result that may answer a request only if that has `param`."""
+
+    result_type: str
+    param: str
+    named: Named
+
+    @property
+    def model(self) -> Any:
+        return _resolve(self.named)
+
+
 class Method(Generic[P, R]):
     """A request or a notification, generic in its params and its result. Rows are equal only to themselves."""
 
@@ -52,6 +64,8 @@ class Method(Generic[P, R]):
         asks: bool = False,
         taskable: bool = False,
         name_field: str | None = None,
+        invalidates: tuple[str, ...] = (),
+        requested_results: tuple[RequestedResult, ...] = (),
     ) -> None:
         self._columns = {column: value for column, value in locals().items() if column != "self"}
         self.name = name
@@ -75,6 +89,10 @@ class Method(Generic[P, R]):
         self.taskable = taskable
         self.name_field = name_field
         """The param that the Mcp-Name header mirrors."""
+        self.invalidates = invalidates
+        """For a notification, the requests whose kept results it outdates."""
+        self.requested_results = {result.result_type: result for result in requested_results}
+        """By `resultType`, the results that a request can ask for in place of its own."""
 
     @cached_property
     def params(self) -> type[P]:
@@ -115,8 +133,15 @@ class Revision:
         name: str,
         *,
         handshake: bool,
+        request_terms: bool,
+        server_requests: bool,
+        result_types: bool,
+        result_server_info: bool,
+        listen_streams: bool,
         batches: bool,
         streamable_http: bool,
+        http_sessions: bool,
+        routing_headers: bool,
         version_header: bool,
         sse_priming: bool,
         resource_not_found: int,
@@ -128,15 +153,39 @@ class Revision:
     ) -> None:
         self.name = name
         self.handshake = handshake
+        """A connection opens with `initialize`."""
+        self.request_terms = request_terms
+        """Each request carries its revision, the client's capabilities and its log level in `_meta`."""
+        self.server_requests = server_requests
+        """A server may send requests of its own. If not, it asks its questions inside a result."""
+        self.result_types = result_types
+        """Each result says what kind it is in `resultType`."""
+        self.result_server_info = result_server_info
+        """Each result names its server in `_meta`."""
+        self.listen_streams = listen_streams
+        """A client hears of changes only by `subscriptions/listen`."""
         self.batches = batches
+        """Messages may travel together in a JSON array."""
         self.streamable_http = streamable_http
+        """It defines the Streamable HTTP transport."""
+        self.http_sessions = http_sessions
+        """Over HTTP, requests belong to a session, and a call outlives the connection that began it."""
+        self.routing_headers = routing_headers
+        """An HTTP request mirrors its method, its name and marked arguments in headers."""
         self.version_header = version_header
+        """An HTTP request states its revision in `MCP-Protocol-Version`."""
         self.sse_priming = sse_priming
+        """A server may close an event stream early, for the client to resume."""
         self.resource_not_found = resource_not_found
+        """The error code for a resource that does not exist."""
         self.reserved_codes = reserved_codes
+        """The `least` and `most` of the error codes that only the spec may define."""
         self.implied = implied
+        """What each capability stands for when it is declared empty."""
         self.anonymous_errors = anonymous_errors
+        """An error response may leave out its id."""
         self.flags = flags
+        """The capabilities whose value is a boolean. All others are objects."""
         self.methods = methods
 
     def __repr__(self) -> str:

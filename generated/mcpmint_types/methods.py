@@ -256,6 +256,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="prompts.listChanged",
+        invalidates=("prompts/list",),
     ),
     Method(
         "notifications/resources/list_changed",
@@ -263,6 +264,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="resources.listChanged",
+        invalidates=("resources/list", "resources/read", "resources/templates/list"),
     ),
     Method(
         "notifications/resources/updated",
@@ -270,6 +272,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("ResourceUpdatedNotificationParams"),
         capability="resources.subscribe",
+        invalidates=("resources/read",),
     ),
     Method(
         "notifications/roots/list_changed",
@@ -297,6 +300,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="tools.listChanged",
+        invalidates=("tools/list",),
     ),
     Method(
         "ping",

@@ -11,9 +11,10 @@ from ..spec import Spec, ref
 from .calls import render_calls
 from .declare import tag
 from .facts import SITE
+from .names import render_names
 from .package import HEADER, Package, fill
 from .text import identifier
-from .traits import trait_hints
+from .traits import MEANINGS, trait_hints
 
 __all__ = ["HEADER", "package_name", "render_package", "render_standalone"]
 
@@ -36,6 +37,7 @@ def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> di
     summary = "The types of the Model Context Protocol, merged over all its revisions. Models load on first use."
     files = _shared_files() | package.files(summary, revisions=[spec.name for spec in specs], children=subpackages)
     files["calls.py"] = render_calls(package)
+    files["names.py"] = render_names(merged.spec, extensions)
     files["lifecycles.py"] = fill("lifecycles", merged=merged)
     files["revisions.py"] = _render_revisions(package, specs)
     files |= render_shaping(steady, merged.spec)
@@ -52,7 +54,8 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec]) -> dict[str, str]:
 
 
 def _shared_files() -> dict[str, str]:
-    return {"_base.py": fill("_base"), "_table.py": fill("_table", traits=trait_hints()), "py.typed": ""}
+    table = fill("_table", traits=trait_hints(), meanings=MEANINGS)
+    return {"_base.py": fill("_base"), "_table.py": table, "py.typed": ""}
 
 
 def _exact_files(package: Package) -> dict[str, str]:

@@ -6,6 +6,26 @@ from typing import get_origin, get_type_hints
 from ..spec import Spec, Traits, walk
 from .text import listing, literal
 
+MEANINGS = {
+    "handshake": "A connection opens with `initialize`.",
+    "request_terms": "Each request carries its revision, the client's capabilities and its log level in `_meta`.",
+    "server_requests": "A server may send requests of its own. If not, it asks its questions inside a result.",
+    "result_types": "Each result says what kind it is in `resultType`.",
+    "result_server_info": "Each result names its server in `_meta`.",
+    "listen_streams": "A client hears of changes only by `subscriptions/listen`.",
+    "batches": "Messages may travel together in a JSON array.",
+    "streamable_http": "It defines the Streamable HTTP transport.",
+    "http_sessions": "Over HTTP, requests belong to a session, and a call outlives the connection that began it.",
+    "routing_headers": "An HTTP request mirrors its method, its name and marked arguments in headers.",
+    "version_header": "An HTTP request states its revision in `MCP-Protocol-Version`.",
+    "sse_priming": "A server may close an event stream early, for the client to resume.",
+    "resource_not_found": "The error code for a resource that does not exist.",
+    "reserved_codes": "The `least` and `most` of the error codes that only the spec may define.",
+    "implied": "What each capability stands for when it is declared empty.",
+    "anonymous_errors": "An error response may leave out its id.",
+    "flags": "The capabilities whose value is a boolean. All others are objects.",
+}
+
 
 def trait_hints() -> dict[str, str]:
     hints = get_type_hints(Traits)

@@ -178,6 +178,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="prompts.listChanged",
+        invalidates=("prompts/list",),
     ),
     Method(
         "notifications/resources/list_changed",
@@ -185,6 +186,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="resources.listChanged",
+        invalidates=("resources/list", "resources/templates/list"),
     ),
     Method(
         "notifications/resources/updated",
@@ -206,6 +208,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="tools.listChanged",
+        invalidates=("tools/list",),
     ),
     Method(
         "ping",
@@ -320,8 +323,15 @@ METHODS = cast("_Table", MappingProxyType({row.name: row for row in _ROWS}))
 REVISION = Revision(
     "2024-11-05",
     handshake=True,
+    request_terms=False,
+    server_requests=True,
+    result_types=False,
+    result_server_info=False,
+    listen_streams=False,
     batches=False,
     streamable_http=False,
+    http_sessions=False,
+    routing_headers=False,
     version_header=False,
     sse_priming=False,
     resource_not_found=-32002,

@@ -179,6 +179,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="prompts.listChanged",
+        invalidates=("prompts/list",),
     ),
     Method(
         "notifications/resources/list_changed",
@@ -186,6 +187,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="resources.listChanged",
+        invalidates=("resources/list", "resources/templates/list"),
     ),
     Method(
         "notifications/resources/updated",
@@ -207,6 +209,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="tools.listChanged",
+        invalidates=("tools/list",),
     ),
     Method(
         "ping",
@@ -321,8 +324,15 @@ METHODS = cast("_Table", MappingProxyType({row.name: row for row in _ROWS}))
 REVISION = Revision(
     "2025-03-26",
     handshake=True,
+    request_terms=False,
+    server_requests=True,
+    result_types=False,
+    result_server_info=False,
+    listen_streams=False,
     batches=True,
     streamable_http=True,
+    http_sessions=False,
+    routing_headers=False,
     version_header=False,
     sse_priming=False,
     resource_not_found=-32002,

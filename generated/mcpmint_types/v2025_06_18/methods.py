@@ -190,6 +190,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="prompts.listChanged",
+        invalidates=("prompts/list",),
     ),
     Method(
         "notifications/resources/list_changed",
@@ -197,6 +198,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="resources.listChanged",
+        invalidates=("resources/list", "resources/templates/list"),
     ),
     Method(
         "notifications/resources/updated",
@@ -218,6 +220,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="tools.listChanged",
+        invalidates=("tools/list",),
     ),
     Method(
         "ping",
@@ -332,8 +335,15 @@ METHODS = cast("_Table", MappingProxyType({row.name: row for row in _ROWS}))
 REVISION = Revision(
     "2025-06-18",
     handshake=True,
+    request_terms=False,
+    server_requests=True,
+    result_types=False,
+    result_server_info=False,
+    listen_streams=False,
     batches=False,
     streamable_http=True,
+    http_sessions=False,
+    routing_headers=False,
     version_header=True,
     sse_priming=False,
     resource_not_found=-32002,

@@ -235,6 +235,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="prompts.listChanged",
+        invalidates=("prompts/list",),
     ),
     Method(
         "notifications/resources/list_changed",
@@ -242,6 +243,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="resources.listChanged",
+        invalidates=("resources/list", "resources/templates/list"),
     ),
     Method(
         "notifications/resources/updated",
@@ -270,6 +272,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="tools.listChanged",
+        invalidates=("tools/list",),
     ),
     Method(
         "ping",
@@ -427,8 +430,15 @@ METHODS = cast("_Table", MappingProxyType({row.name: row for row in _ROWS}))
 REVISION = Revision(
     "2025-11-25",
     handshake=True,
+    request_terms=False,
+    server_requests=True,
+    result_types=False,
+    result_server_info=False,
+    listen_streams=False,
     batches=False,
     streamable_http=True,
+    http_sessions=False,
+    routing_headers=False,
     version_header=True,
     sse_priming=True,
     resource_not_found=-32002,

@@ -172,6 +172,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="prompts.listChanged",
+        invalidates=("prompts/list",),
     ),
     Method(
         "notifications/resources/list_changed",
@@ -179,6 +180,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="resources.listChanged",
+        invalidates=("resources/list", "resources/read", "resources/templates/list"),
     ),
     Method(
         "notifications/resources/updated",
@@ -186,6 +188,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("ResourceUpdatedNotificationParams"),
         capability="resources.subscribe",
+        invalidates=("resources/read",),
     ),
     Method(
         "notifications/subscriptions/acknowledged",
@@ -199,6 +202,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("NotificationParams"),
         capability="tools.listChanged",
+        invalidates=("tools/list",),
     ),
     Method(
         "prompts/get",
@@ -328,8 +332,15 @@ METHODS = cast("_Table", MappingProxyType({row.name: row for row in _ROWS}))
 REVISION = Revision(
     "2026-07-28",
     handshake=False,
+    request_terms=True,
+    server_requests=False,
+    result_types=True,
+    result_server_info=True,
+    listen_streams=True,
     batches=False,
     streamable_http=True,
+    http_sessions=False,
+    routing_headers=False,
     version_header=True,
     sse_priming=False,
     resource_not_found=-32602,
