@@ -73,3 +73,10 @@ def test_the_command_does_not_start(command, tmp_path):
     (file := tmp_path / "vault.py").write_text(SOURCE)
     done = run("--http", "0", *command, str(file))
     assert done.returncode == 3 and "mcpmint run --http" in done.stderr and "Serving" not in done.stderr
+
+
+async def test_auth_that_is_set_too_late_does_not_leave_the_endpoint_open():
+    async with serving(server := vault()) as wire:
+        server.auth = lambda token: None
+        assert (await Caller(wire.app).alone(call("wipe"))).status == 500
+    assert not server.wiped

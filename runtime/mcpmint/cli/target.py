@@ -58,16 +58,21 @@ class Reach:
     cwd: Path | None
     revision: str | None
     timeout: float
+    allow_insecure_auth: bool = False
 
     def client(self, target: Sequence[str], *, quiet: bool = False, **options: Any) -> Client:
         """A client that is not yet connected. `options` are the Client's own; `quiet` hides a command's stderr."""
         from importlib.metadata import version
 
         from mcpmint.client.app import Client
+        from mcpmint.client.targets import transport_for
 
         defaults = {"revision": self.revision, "timeout": self.timeout or None, "max_timeout": None}
         settings: dict[str, Any] = {**defaults, "version": version("mcpmint"), **self.resolve(target), **options}
         try:
+            if self.allow_insecure_auth:
+                credentials = {name: settings.pop(name) for name in ("headers", "auth")}
+                settings["target"] = transport_for(settings["target"], allow_insecure_auth=True, **credentials)
             client = Client(**settings)
         except (ValueError, TypeError) as error:
             raise BadCall(str(error)) from None
@@ -80,6 +85,8 @@ class Reach:
         if not (entry.get("url") or entry.get("serverUrl")):
             if self.headers or self.token or self.client_id:
                 raise BadCall("--header, --token and --client-id are for a URL; give a command its secrets with --env")
+            if self.allow_insecure_auth:
+                raise BadCall("--allow-insecure-auth is for a URL")
             return {"target": entry, "env": dict(map(_variable, self.env)), "cwd": self.cwd}
         if self.env or self.cwd:
             raise BadCall("--env and --cwd are for a command, not for a URL")
@@ -191,6 +198,7 @@ OPTIONS = (
     click.option("--config", type=click.Path(path_type=Path), metavar="FILE", help="TARGET is a name in this file."),
     click.option("-H", "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="For a URL. Repeatable."),
     click.option("--token", metavar="TOKEN", help=f"A bearer token. Default: ${TOKEN_VARIABLE}, else a browser login."),
+    click.option("--allow-insecure-auth", is_flag=True, help="Send a token over plain http to a public address."),
     click.option("--client-id", metavar="ID", help="For the login, where the client must be registered beforehand."),
     click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Give a command a variable. Repeatable."),
     click.option("--cwd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A command's folder."),

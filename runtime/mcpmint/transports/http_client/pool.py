@@ -12,6 +12,7 @@ import aiohttp
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+    from aiohttp.abc import AbstractResolver
     from aiohttp.connector import Connection
 
 IDLE_SECONDS = 4.0
@@ -26,8 +27,8 @@ class Pool(aiohttp.TCPConnector):
     may have been too busy to notice that the server closed it.
     """
 
-    def __init__(self, ssl: bool | SSLContext) -> None:
-        super().__init__(ssl=ssl, limit=0, keepalive_timeout=IDLE_SECONDS)
+    def __init__(self, ssl: bool | SSLContext, resolver: AbstractResolver) -> None:
+        super().__init__(ssl=ssl, resolver=resolver, limit=0, keepalive_timeout=IDLE_SECONDS)
         self._used: WeakSet[object] = WeakSet()
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:

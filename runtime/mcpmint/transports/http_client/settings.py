@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _TOKEN = re.compile(r"\ufeff?(?:[Bb]earer +)?([!-~]+)")
 """Tokens get copied with their scheme, and read from files."""
+_CREDENTIAL = re.compile("auth|cookie|key|passw|secret|token", re.IGNORECASE)
+"""Finds the names of headers and query parameters that carry credentials, such as X-Api-Key."""
 _OWN_HEADERS = ("content-length", "transfer-encoding", names.SESSION, names.VERSION, names.LAST_EVENT_ID)
 
 
@@ -53,6 +55,7 @@ class Settings:
         proxy: str | None,
         ssl: bool | SSLContext | str | os.PathLike[str],
         connect_timeout: float,
+        allow_insecure_auth: bool,
     ) -> None:
         address = http_url(url.strip())
         if address is None:
@@ -74,6 +77,9 @@ class Settings:
         elif address.user or address.password:
             login = f"{address.user or ''}:{address.password or ''}"
             self.headers.setdefault("authorization", f"Basic {b64encode(login.encode()).decode()}")
+        has_credentials = any(map(_CREDENTIAL.search, (*self.headers, *address.query)))
+        self.private_only = has_credentials and address.scheme == "http" and not allow_insecure_auth
+        """Whether requests carry unencrypted credentials, and so may go only to loopback and private addresses."""
         self.authorizer = (
             None if auth is None or isinstance(auth, str) else auth.authorizer(str(self.url), ssl=self.ssl, proxy=proxy)
         )

@@ -26,7 +26,8 @@ class Http(Transport):
 
     `headers` and `auth` (a bearer token, or a way to get one) go to the URL's own origin only. `proxy` replaces the
     environment's. `ssl` is a context, the path of a CA file, or False to check no certificate. `session` is what `save`
-    gave. With `listen=False`, no stream is held open for a handshake server's own messages.
+    gave. With `listen=False`, no stream is held open for a handshake server's own messages. Credentials go
+    over plain http to a public address, or through a proxy, only with `allow_insecure_auth`.
     """
 
     def __init__(
@@ -40,8 +41,9 @@ class Http(Transport):
         session: Mapping[str, Any] | None = None,
         listen: bool = True,
         connect_timeout: float = 10.0,
+        allow_insecure_auth: bool = False,
     ) -> None:
-        self._settings = Settings(url, headers or {}, auth, proxy, ssl, connect_timeout)
+        self._settings = Settings(url, headers or {}, auth, proxy, ssl, connect_timeout, allow_insecure_auth)
         self._listen = listen
         self._mirroring = Mirroring()
         self._link: Link | None = None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import aiohttp
 
 from mcpmint.errors import HttpError, ProtocolError, TransportError
+from mcpmint.transports.http_client.addresses import AddressGuard
 from mcpmint.transports.http_client.failures import network_error, status_error, too_large
 from mcpmint.transports.http_client.pool import Pool
 from mcpmint.transports.http_client.settings import http_url
@@ -43,7 +44,8 @@ class Request(NamedTuple):
 class Web:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pool = Pool(settings.ssl)
+        self._guard = AddressGuard(settings)
+        self._pool = Pool(settings.ssl, self._guard)
         self._proxies: dict[URL, URL | None] = {}
         # Load balancers keep a session on one replica with a cookie. Cookies ignore ports, so others get no jar.
         self._home = self._session(aiohttp.CookieJar(unsafe=True, quote_cookie=False))
@@ -91,6 +93,9 @@ class Web:
     ) -> aiohttp.ClientResponse:
         settings, body = self._settings, request.body
         at_home = url is settings.url or same_origin(url, settings.url)
+        proxy = self._proxy_for(url)
+        if at_home:
+            self._guard.check_home(proxy)
         headers = {**settings.headers, **request.headers} if at_home else dict(request.headers)
         if request.session_headers and same_origin(url, request.issuer):
             headers.update(request.session_headers)
@@ -100,7 +105,7 @@ class Web:
             request.method,
             url,
             headers=headers,
-            proxy=self._proxy_for(url),
+            proxy=proxy,
             data=BytesIO(body) if body and len(body) > LARGE_BODY else body,
             allow_redirects=False,
         )
@@ -136,6 +141,7 @@ class Web:
         elif same_origin(target, home) and not same_origin(url, home):
             reason = "another origin may not choose where the credentials go"
         else:
+            self._guard.redirect_hosts.add((target.raw_host or "").rstrip("."))
             return target.with_user(None)
         raise HttpError(f"{url.origin()} redirects to {target.origin()}, which is refused: {reason}", response.status)
 

@@ -134,6 +134,8 @@ class HttpApp:
                 if not isinstance(who, Principal):
                     return await request.respond(who.status, who.headers, who.body)
                 request.principal = who
+            elif self.server.auth is not None:
+                raise Refused(500, McpError(INTERNAL_ERROR, "The server's auth was set after its HTTP app was made"))
             if method == "POST":
                 await request.read_message()
             life = self._life
