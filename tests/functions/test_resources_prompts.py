@@ -1,6 +1,7 @@
 from datetime import date
 from enum import IntEnum
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 import pytest
 from pydantic import BaseModel, Field
@@ -95,6 +96,11 @@ async def test_template():
         *[("x://a{/value*}", tail) for tail in ("a/b/..", "a/b/%2Fc", "a//c")],
         ("x://a{?value}", "a?value=../b"),
         ("x://a{?value*}", "a?k=../b"),
+        *[("x://{value}", tail) for tail in ("%5C%5Chost%5Cshare", "C%3Aa", "%20%2Fa", "a,%2Fb")],
+        *[("x://{value}", quote(text, safe="")) for text in ('["/a"]', '{"k":["\\u002fa"]}', '["","a"]')],
+        *[("x://host{+value}", "host/a"), ("x://a{#value}", "a#/b"), ("x://a{;value}", "a;value=%2Fb")],
+        *[("x://a{?value}", f"a?value={path}") for path in ("/b", "%2fb", "%5Cb", "c:/b")],
+        *[("x://a{?value*}", f"a?{query}") for query in ("k=/b", "%2Fk=b", "value=a&value=/b")],
     ],
 )
 async def test_traversal_is_refused_unless_allowed(template, tail):
@@ -112,8 +118,9 @@ async def test_traversal_is_refused_unless_allowed(template, tail):
         ("x://{value}", "x://v1..v2", "v1..v2"),
         ("x://{value}", "x://feature%2Fa", "feature/a"),
         ("x://{value}", "x://%252e%252e", "%2e%2e"),
-        ("file://{+value}", "file:///a/b", "/a/b"),
-        ("x://host{+value}", "x://host/a", "/a"),
+        ("file:///{+value}", "file:///a/b", "a/b"),
+        ("x://{value}", "x://https:%2F%2Fb", "https://b"),
+        ("x://{value}", "x://%5Ba", "[a"),
     ],
 )
 async def test_harmless_values_pass(template, uri, value):

@@ -2,24 +2,24 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.errors import InvalidParams, ResourceNotFound
+from mcpmint.errors import InvalidParams, McpError, ResourceNotFound
 from mcpmint.functions.base import Icons, Offered
 from mcpmint.functions.content import BINARY, RESOURCE_CONTENTS, Media, Wire, blob, checked, is_content, to_wire
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.hints import protocol_name
 from mcpmint.functions.templates import UriTemplate
+from mcpmint.wire import parse
 
 if TYPE_CHECKING:
     from mcpmint_types import Annotations
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|\{")
-_CLIMBS = re.compile(r"(?:^|[/\\]|^[A-Za-z]:)\.\.(?:[/\\]|\Z)|\x00")
-_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
-# Where the template itself leaves the leading slash to the value: `file://{+path}`, `x://host{+path}`, `{#pointer}`.
-_ROOTED = re.compile(r"(?:(?:^file://|[^/])\{\+|\{#)([\w.]+)")
+# A root, a UNC share, a drive (on Windows even `C:a` leaves the folder that it is joined to), a `..` segment or a NUL.
+_ESCAPES = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|\Z)|\x00")
 
 
 class FunctionResource(Offered):
@@ -56,7 +56,6 @@ class FunctionResource(Offered):
         self._allow_paths = frozenset(allow_paths)
         if unknown := self._allow_paths - self._variables.keys():
             raise ValueError(f"allow_paths names {min(unknown)!r}, which is no variable of {uri}")
-        self._may_be_absolute = {*_ROOTED.findall(uri), *(v.name for v in self._variables.values() if v.named)}
         self._check_parameters()
 
     @cached_property
@@ -67,8 +66,8 @@ class FunctionResource(Offered):
     async def read(self, uri: str, variables: Mapping[str, Any], ctx: Any) -> Wire:
         """The wire result. Raises InvalidParams for a variable that does not fit, and whatever the function raises."""
         for name, value in variables.items():
-            if name not in self._allow_paths:
-                self._refuse_traversal(name, value)
+            if name not in self._allow_paths and any(_ESCAPES.search(text.strip()) for text in _texts(value)):
+                raise InvalidParams(f"Invalid arguments: {name}: may not hold '..', an absolute path or a NUL")
         value = await self._signature.invoke(self._signature.convert(variables), ctx)
         if value is None:
             raise ResourceNotFound(uri)
@@ -91,11 +90,6 @@ class FunctionResource(Offered):
             return to_wire(value)
         return {"uri": uri, "mimeType": self._mime_type or "application/json", "text": dump(value)[1]}
 
-    def _refuse_traversal(self, name: str, value: Any) -> None:
-        for text in _texts(value):
-            if _CLIMBS.search(text) or (name not in self._may_be_absolute and _ABSOLUTE.match(text)):
-                raise InvalidParams(f"Invalid arguments: {name}: may not hold '..', an absolute path or a NUL")
-
     def _check_parameters(self) -> None:
         try:
             parameters = self._signature.parameters
@@ -110,12 +104,19 @@ class FunctionResource(Offered):
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Every string that a hint could make of a variable's value."""
     if isinstance(value, str):
         yield value
         if "," in value:  # A list hint splits it.
-            yield from (item.strip() for item in value.split(","))
+            yield from value.split(",")
+        if value.lstrip().startswith(("[", "{")):  # A list, dict or model hint reads it as JSON.
+            with suppress(McpError):
+                yield from _texts(parse(value.encode()))
     elif isinstance(value, list):
-        yield from value
-        yield "/".join(value)  # An empty first segment makes the whole absolute.
-    else:
-        yield from (*value, *value.values())
+        for item in value:
+            yield from _texts(item)
+        if all(isinstance(item, str) for item in value):
+            yield "/".join(value)  # An empty first segment makes the whole absolute.
+    elif isinstance(value, dict):
+        for item in (*value, *value.values()):
+            yield from _texts(item)

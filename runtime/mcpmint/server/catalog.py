@@ -6,6 +6,7 @@ import inspect
 import itertools
 import logging
 from bisect import bisect_right
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -176,6 +177,12 @@ class Catalog:
             found[0].admit(ctx)
         return True
 
+    def expect_tool_result(self, ctx: Context) -> None:
+        """Shapes the call's result for the tool that it names, even if middleware or a handler gives that result."""
+        if (entry := self.tools.entries.get(ctx.params.name)) is not None:
+            with suppress(TypeError, ValueError):  # A tool whose hints give no schema is not listed.
+                _shape_for(entry.function, ctx)
+
     async def _list(self, shelf: Shelf[Any], ctx: Context) -> Json:
         entries, cursor = shelf.page(ctx.params.cursor, self.page_size)
         assert ctx.route.method.items is not None
@@ -184,8 +191,7 @@ class Catalog:
 
     def _call_tool(self, ctx: Context) -> Awaitable[Json]:
         tool = self.tools.find(ctx.params.name, ctx).function
-        if "outputSchema" in tool.listing:
-            ctx.shape = tool_shaper(ctx.terms.revision, tool.listing["outputSchema"])
+        _shape_for(tool, ctx)
         return tool.call(ctx.params.arguments or {}, ctx)
 
     def _get_prompt(self, ctx: Context) -> Awaitable[Json]:
@@ -218,3 +224,9 @@ class Catalog:
             assert entry is not None
             values = [value for value in entry.function.choices(name) if value.lower().startswith(typed.lower())]
         return {"completion": {"values": values, "total": len(values), "hasMore": False}}
+
+
+def _shape_for(tool: FunctionTool, ctx: Context) -> None:
+    """The first tool with a schema decides: if middleware calls another, the client still expects the one it named."""
+    if "outputSchema" in tool.listing and ctx.shape is ctx.route.shape:
+        ctx.shape = tool_shaper(ctx.terms.revision, tool.listing["outputSchema"])

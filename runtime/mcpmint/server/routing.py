@@ -93,7 +93,7 @@ class Offer:
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
         if name == CALL_TOOL and step is not server.steps.get(name):
-            step = partial(_tell_tool_errors, step)
+            step = partial(_as_tool, step)
         route = Route(method, self.revision, step)
         if known:  # names that a client makes up must not fill the cache
             self.requests[name] = route
@@ -120,8 +120,9 @@ async def _copied(call_next: Step, ctx: Context) -> Json:
     return result
 
 
-async def _tell_tool_errors(call_next: Step, ctx: Context) -> Json:
-    """A ToolError from middleware or a handler reaches the model, as a tool's own does."""
+async def _as_tool(call_next: Step, ctx: Context) -> Json:
+    """A result or a ToolError from middleware or a handler goes out as the tool's own would."""
+    ctx.server.catalog.expect_tool_result(ctx)
     try:
         return await call_next(ctx)
     except ToolError as error:
