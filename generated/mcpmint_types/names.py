@@ -53,6 +53,7 @@ FORM_KEYWORDS: Final[dict[str, tuple[str, ...]]] = {
         "maxLength",
         "minLength",
         "oneOf",
+        "pattern",
         "title",
         "type",
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .. import overlay
 from ..rules import result_type
 from ..spec import Spec, ref
 from .package import fill
@@ -33,4 +34,6 @@ def _form_vocabulary(merged: Spec) -> tuple[dict[str, list[str]], list[str]]:
         formats += properties.get("format", {}).get("enum", ())
         for kind in properties["type"].get("enum") or [properties["type"]["const"]]:
             keywords.setdefault(kind, set()).update(properties)
+    for entry in overlay.load().form_keywords:
+        keywords.get(entry.type, set()).add(entry.keyword)
     return {kind: sorted(keys) for kind, keys in keywords.items()}, list(dict.fromkeys(formats))

@@ -1,18 +1,9 @@
-"""Typed access to overlay.toml: the facts found only in the spec's prose, and the exceptions to the rules."""
+"""The overlay's entries that state what only the spec's prose says, or make an exception to a rule."""
 
-import tomllib
 from dataclasses import dataclass, field, fields
-from functools import cache
-from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal
 
-import mcpmint_schemas
-
-from .errors import CodegenError
-from .spec import Spec
-
-SCHEMAS = Path(mcpmint_schemas.__file__).parent
+from ..spec import Schema, Spec, walk
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,11 +147,45 @@ class OpenUnion(Entry):
 class Fill(Entry):
     """The value that shaping gives a property that a revision requires. It goes without saying in the others."""
 
+    definition: str | None = None
     property: str
-    value: str | int | bool
+    value: Any
+
+    def covers(self, holder: str, key: str, schema: Schema) -> bool:
+        """With a `definition`, it is only for that type, or path below a type, and for its heirs."""
+        return key == self.property and self.definition in (None, holder, schema.get("x-from"))
 
     def fits(self, spec: Spec) -> bool:
-        return any(self.property in definition.get("required", ()) for definition in spec.definitions.values())
+        return any(
+            self.covers(path, key, schema["properties"][key])
+            for name, definition in spec.definitions.items()
+            for path, schema in walk(definition, name)
+            for key in schema.get("required", ())
+            if key in schema.get("properties", ())
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inlined(Entry):
+    """A property that the schema leaves open, but that `holds` a value of a core type."""
+
+    definition: str
+    property: str
+    holds: str
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.field_at(self.definition, self.property) is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormKeyword(Entry):
+    """A keyword that a form's field of this type may have, though no schema lists it."""
+
+    type: str
+    keyword: str
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.field_at(f"{self.type.title()}Schema", "type") is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -245,70 +270,3 @@ class Replacement(Entry):
 
     def fits(self, spec: Spec) -> bool:
         return spec.name == self.revision
-
-
-@dataclass(frozen=True)
-class Overlay:
-    """One field for each section of the file."""
-
-    renames: tuple[Rename, ...] = ()
-    patches: tuple[Patch, ...] = ()
-    capabilities: tuple[Capability, ...] = ()
-    gates: tuple[ParamGate, ...] = ()
-    name_fields: tuple[NameField, ...] = ()
-    other_results: tuple[OtherResult, ...] = ()
-    implied: tuple[Implied, ...] = ()
-    traits: tuple[Trait, ...] = ()
-    errata: tuple[Erratum, ...] = ()
-    fills: tuple[Fill, ...] = ()
-    limits: tuple[Limit, ...] = ()
-    meta_keys: tuple[MetaKey, ...] = ()
-    error_codes: tuple[ErrorCode, ...] = ()
-    free_form: tuple[FreeForm, ...] = ()
-    open_unions: tuple[OpenUnion, ...] = ()
-    notes: tuple[Note, ...] = ()
-    replacements: tuple[Replacement, ...] = ()
-
-    def renames_for(self, spec: Spec) -> dict[str, str]:
-        """The definitions of this spec that later revisions call by another name: old name to new."""
-        return {entry.old: entry.new for entry in self.renames if entry.fits(spec)}
-
-    def entries(self) -> list[tuple[str, Entry]]:
-        return [(section.name, entry) for section in fields(self) for entry in getattr(self, section.name)]
-
-
-def _conforms(value: object, hint: Any) -> bool:
-    if get_origin(hint) in (Union, UnionType):
-        return any(_conforms(value, arm) for arm in get_args(hint))
-    if get_origin(hint) is Literal:
-        return value in get_args(hint)
-    return hint is Any or isinstance(value, get_origin(hint) or hint)
-
-
-def parse(text: str, origin: str = "overlay.toml") -> Overlay:
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise CodegenError(f"{origin}: {error}") from None
-    kinds = {section: get_args(hint)[0] for section, hint in get_type_hints(Overlay).items()}
-    sections = {}
-    for section, tables in document.items():
-        if section not in kinds:
-            raise CodegenError(f"{origin}: unknown section {section!r}; the sections are {', '.join(kinds)}")
-        try:
-            sections[section] = tuple(kinds[section](**table) for table in tables)
-        except TypeError as error:
-            raise CodegenError(f"{origin}: a bad entry in [[{section}]]: {error}") from None
-        hints = get_type_hints(kinds[section])
-        for key, value in (item for table in tables for item in table.items()):
-            if not _conforms(value, hints[key]):
-                raise CodegenError(f"{origin}: a bad entry in [[{section}]]: {key} cannot be {value!r}")
-        if not all(entry.reason for entry in sections[section]):
-            raise CodegenError(f"{origin}: an entry in [[{section}]] has an empty reason")
-    return Overlay(**sections)
-
-
-@cache
-def load() -> Overlay:
-    path = SCHEMAS / "overlay.toml"
-    return parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))

@@ -1,0 +1,129 @@
+"""The overlay's entries that settle a revision's breaking changes, so that it can be served."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..spec import Schema, Spec
+from .facts import Entry
+
+Keys = str | list[str]
+"""One key, or the keys that lead down to a nested value."""
+
+
+def path_of(keys: Keys) -> tuple[str, ...]:
+    return (keys,) if isinstance(keys, str) else tuple(keys)
+
+
+def find(spec: Spec, holder: Schema, keys: Keys) -> Schema | None:
+    """The schema of a property, at any depth of an object."""
+    found: Schema | None = holder
+    for key in path_of(keys):
+        found = None if found is None else spec.resolve(found).get("properties", {}).get(key)
+    return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accepted(Entry):
+    """Changes that need no translation, or that the runtime has code for. With no `changes`, all of the revision's."""
+
+    revision: str
+    changes: list[str] | None = None
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.name == self.revision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settlement(Entry):
+    """Holds from the revision `since` on, in each that it fits."""
+
+    since: str
+
+    def fits(self, spec: Spec) -> bool:
+        return spec.name >= self.since and not spec.extension
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bound(Settlement):
+    """What shaping does with a value that is beyond the bounds at these places."""
+
+    places: list[str]
+    beyond: Literal["refuse", "cut", "drop"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Absorbed(Settlement):
+    """A pinned extension that has become part of the core protocol, under `capability`."""
+
+    extension: str
+    capability: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split(Settlement):
+    """A type that has become a union of `arms`. Of the arms that lose least of a value, the first is written."""
+
+    definition: str
+    arms: list[str]
+
+    def fits(self, spec: Spec) -> bool:
+        return super().fits(spec) and set(self.arms) <= spec.definitions.keys()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PropertyEntry(Settlement):
+    """About a property of the merged type `definition`, and of each type that inherits the property from it."""
+
+    definition: str
+    property: Keys
+
+    def on_the_wire(self) -> Keys:
+        """Where the revision has the property."""
+        return self.property
+
+    def fits(self, spec: Spec) -> bool:
+        holders = spec.arms(spec.definitions[self.definition]) if self.definition in spec.definitions else ()
+        return super().fits(spec) and any(find(spec, holder, self.on_the_wire()) is not None for holder in holders)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move(PropertyEntry):
+    """The property is at `to`. `values` has pairs of a merged value and the revision's, if those differ too."""
+
+    to: Keys
+    values: list[list[Any]] = field(default_factory=list)
+
+    def on_the_wire(self) -> Keys:
+        return self.to
+
+
+@dataclass(frozen=True, kw_only=True)
+class Default(PropertyEntry):
+    """A required property has become optional, and reads as `value` where it is left out."""
+
+    value: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block(PropertyEntry):
+    """The property has become a block of `content` of this `type`, and is under `key` in that block."""
+
+    property: str
+    type: str
+    key: str
+
+    def on_the_wire(self) -> Keys:
+        return "content"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flag(PropertyEntry):
+    """A boolean has become the object `to`, present when it is true. `text` is its key for the content's text."""
+
+    property: str
+    to: str
+    text: str | None = None
+    fill: dict[str, Any] = field(default_factory=dict)
+
+    def on_the_wire(self) -> Keys:
+        return self.to
