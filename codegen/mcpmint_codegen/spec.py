@@ -14,6 +14,20 @@ Constant = str | int | float | bool
 FORMAT = 1
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 REF_PREFIX = "#/$defs/"
+
+BOUNDS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"),
+    *("minItems", "maxItems", "uniqueItems", "minProperties", "maxProperties"),
+)
+"""The keywords that limit a value of one type by a number, a flag or a pattern."""
+
+CONDITIONS = (
+    *("not", "if", "then", "else", "oneOf", "allOf", "contains", "minContains", "maxContains"),
+    *("propertyNames", "dependentRequired", "dependentSchemas"),
+)
+"""The keywords that a value must satisfy beside its type. The schemas in them are plain JSON Schema."""
+
+Sides = Literal["both", "client", "server"]
 META_PREFIX = "io.modelcontextprotocol/"
 
 
@@ -51,6 +65,7 @@ class MethodRow:
     asks: bool = False
     taskable: bool = False
     name_field: str | None = None
+    declared_by: Sides = "both"
     invalidates: tuple[str, ...] = ()
 
 
@@ -101,6 +116,10 @@ class Spec:
     methods: dict[str, MethodRow]
     definitions: dict[str, Schema]
     extension: Extension | None = None
+    is_exact: bool = False
+    """It describes documents, whose models allow none of the slips that those of messages do."""
+    assumptions: tuple[str, ...] = field(default=(), compare=False)
+    """What the source left unsaid, and how that was settled."""
 
     def resolve(self, schema: Schema) -> Schema:
         """The schema itself, or the definition at the end of its chain of references."""
@@ -185,13 +204,21 @@ def ref_name(schema: Schema) -> str | None:
     return schema["$ref"].removeprefix(REF_PREFIX) if "$ref" in schema else None
 
 
+_SUBSCHEMAS = {
+    **dict.fromkeys(("anyOf", "allOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"), ""),
+    **dict.fromkeys(("prefixItems", "items", "contains"), "[]"),
+    **dict.fromkeys(("patternProperties", "additionalProperties", "propertyNames"), ".*"),
+}
+
+
 def walk(schema: Schema, path: str = "") -> Iterator[tuple[str, Schema]]:
     """The schema and every schema inside it, each with a path such as `Tool.icons[]`. References are not followed."""
     yield path, schema
     for key, child in schema.get("properties", {}).items():
         yield from walk(child, f"{path}.{key}")
-    for child in (*schema.get("anyOf", ()), *schema.get("allOf", ())):
-        yield from walk(child, path)
-    for keyword, suffix in (("items", "[]"), ("additionalProperties", ".*")):
-        if isinstance(schema.get(keyword), dict):
-            yield from walk(schema[keyword], path + suffix)
+    for keyword, suffix in _SUBSCHEMAS.items():
+        children = schema.get(keyword)
+        if isinstance(children, dict):
+            children = children.values() if keyword in ("patternProperties", "dependentSchemas") else [children]
+        for child in children or ():
+            yield from walk(child, path + suffix)

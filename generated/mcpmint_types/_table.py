@@ -64,6 +64,7 @@ class Method(Generic[P, R]):
         asks: bool = False,
         taskable: bool = False,
         name_field: str | None = None,
+        declared_by: Literal["both", "client", "server"] = "both",
         invalidates: tuple[str, ...] = (),
         requested_results: tuple[RequestedResult, ...] = (),
     ) -> None:
@@ -89,6 +90,8 @@ class Method(Generic[P, R]):
         self.taskable = taskable
         self.name_field = name_field
         """The param that the Mcp-Name header mirrors."""
+        self.declared_by = declared_by
+        """For an extension's method, who must have declared the extension."""
         self.invalidates = invalidates
         """For a notification, the requests whose kept results it outdates."""
         self.requested_results = {result.result_type: result for result in requested_results}
