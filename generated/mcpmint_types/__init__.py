@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from ._base import Model as Model
     from .methods import METHODS as METHODS
     from .models.answers import *  # noqa: F403
+    from .models.bases import *  # noqa: F403
     from .models.cancelled import *  # noqa: F403
     from .models.capabilities import *  # noqa: F403
     from .models.common import *  # noqa: F403
@@ -86,6 +87,7 @@ else:
         ".v2026_07_28": (),
         ".ext_tasks": (),
         ".models.common": (
+            "BaseMetadata",
             "ClientCapabilities",
             "ClientCapabilitiesElicitation",
             "ClientCapabilitiesRoots",
@@ -97,6 +99,7 @@ else:
             "Cursor",
             "EmptyResult",
             "Icon",
+            "Icons",
             "Implementation",
             "JSONArray",
             "JSONObject",
@@ -115,6 +118,16 @@ else:
             "Role",
             "TaskMetadata",
         ),
+        ".models.bases": (
+            "CacheableResult",
+            "JSONRPCNotification",
+            "JSONRPCRequest",
+            "Notification",
+            "PaginatedRequest",
+            "PaginatedResult",
+            "Request",
+            "TaskAugmentedRequestParams",
+        ),
         ".models.capabilities": (
             "ServerCapabilities",
             "ServerCapabilitiesPrompts",
@@ -125,6 +138,7 @@ else:
             "ServerCapabilitiesTools",
         ),
         ".models.content": (
+            "Annotated",
             "Annotations",
             "AudioContent",
             "BlobResourceContents",
@@ -132,6 +146,8 @@ else:
             "EmbeddedResource",
             "ImageContent",
             "MetaObject",
+            "Resource",
+            "ResourceContents",
             "ResourceLink",
             "TextContent",
             "TextResourceContents",
@@ -141,9 +157,11 @@ else:
             "CreateMessageResult",
             "ElicitResult",
             "InputResponse",
+            "InputResponseRequestParams",
             "InputResponses",
             "ListRootsResult",
             "Root",
+            "SamplingMessage",
             "SamplingMessageContentBlock",
             "ToolResultContent",
             "ToolUseContent",
@@ -179,8 +197,8 @@ else:
             "ReadResourceRequest",
             "ReadResourceRequestParams",
             "ReadResourceResult",
-            "Resource",
             "ResourceListChangedNotification",
+            "ResourceRequestParams",
             "ResourceTemplate",
             "ResourceUpdatedNotification",
             "ResourceUpdatedNotificationParams",
@@ -242,7 +260,6 @@ else:
             "CreateMessageRequestParams",
             "ModelHint",
             "ModelPreferences",
-            "SamplingMessage",
             "ToolChoice",
         ),
         ".models.tasks": (
@@ -275,8 +292,6 @@ else:
             "JSONRPCBatchResponseItem",
             "JSONRPCErrorResponse",
             "JSONRPCMessage",
-            "JSONRPCNotification",
-            "JSONRPCRequest",
             "JSONRPCResponse",
             "JSONRPCResultResponse",
         ),
@@ -318,22 +333,7 @@ else:
             "ServerRequest",
             "ServerResult",
         ),
-        ".models.other": (
-            "Annotated",
-            "BaseMetadata",
-            "CacheableResult",
-            "CreateTaskResult",
-            "Icons",
-            "InputResponseRequestParams",
-            "Notification",
-            "PaginatedRequest",
-            "PaginatedResult",
-            "RelatedTaskMetadata",
-            "Request",
-            "ResourceContents",
-            "ResourceRequestParams",
-            "TaskAugmentedRequestParams",
-        ),
+        ".models.other": ("CreateTaskResult", "RelatedTaskMetadata"),
     }
     __all__ = [name for name in dir() if name[0].isupper() and name not in ("TYPE_CHECKING", "Final")]
     __all__ += [name for names in _HOMES.values() for name in names]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
 if TYPE_CHECKING:
-    from pydantic import GetCoreSchemaHandler, SerializationInfo, SerializerFunctionWrapHandler
+    from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, SerializationInfo, SerializerFunctionWrapHandler
     from typing_extensions import deprecated
 
 T = TypeVar("T")
@@ -24,6 +24,7 @@ class Model(BaseModel):
     model_config = ConfigDict(
         defer_build=True,
         extra="allow",
+        polymorphic_serialization=True,  # A subclass keeps its own fields where its base is asked for.
         protected_namespaces=(),
         ser_json_inf_nan="constants",  # The default would write NaN as null, which is another value.
         serialize_by_alias=True,
@@ -157,6 +158,9 @@ def _to_int(value: float) -> int:
     return int(value)
 
 
+_BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+
+
 class _JsonNumber:
     """Takes an int as it is, and a float as `from_float` says. A bool or a string is neither."""
 
@@ -173,8 +177,10 @@ class _JsonNumber:
             serialization=core_schema.simple_ser_schema("any"),
         )
 
-    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: object) -> dict[str, Any]:
-        return {"type": self.kind}
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: "GetJsonSchemaHandler") -> dict[str, Any]:
+        # Pydantic sees a union here, and so leaves the bounds under its own names.
+        bounds = {_BOUNDS[name]: bound for name, bound in handler(schema).items() if name in _BOUNDS}
+        return {"type": self.kind, **bounds}
 
 
 _finite = core_schema.float_schema(strict=True, allow_inf_nan=False)
@@ -226,25 +232,27 @@ class Holding:
     """Marks a value that, if it is a dict, must hold these constants."""
 
     def __init__(self, constants: dict[str, Any]) -> None:
-        self.check: Callable[[Any], Any] = partial(_require, constants)
+        self.constants = constants
 
     def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
-        return core_schema.no_info_before_validator_function(self.check, handler(source))
+        return core_schema.no_info_before_validator_function(partial(_require, self.constants), handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: "GetJsonSchemaHandler") -> dict[str, Any]:
+        fields = {key: {"const": constant} for key, constant in self.constants.items()}
+        return handler(schema) | {"properties": fields, "required": [*fields]}
 
 
 class Choice:
     """Marks a union whose arms are told apart by their constants, so that none of those may be left out."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
-        arms = [(handler.generate_schema(arm), arm) for arm in get_args(source)]
-        return core_schema.union_schema([self._guarded(schema, arm) for schema, arm in arms])
+        return core_schema.union_schema([self._guarded(arm, handler) for arm in get_args(source)])
 
     @staticmethod
-    def _guarded(schema: CoreSchema, arm: Any) -> CoreSchema | tuple[CoreSchema, str]:
-        constants = _constants(arm)
-        if not constants:
-            return schema
-        return core_schema.no_info_before_validator_function(partial(_require, constants), schema), arm.__name__
+    def _guarded(arm: Any, handler: "GetCoreSchemaHandler") -> CoreSchema | tuple[CoreSchema, str]:
+        if constants := _constants(arm):
+            return handler.generate_schema(Annotated[arm, Holding(constants)]), arm.__name__
+        return handler.generate_schema(arm)
 
 
 class Tagged:
@@ -267,6 +275,15 @@ class Tagged:
 
         return core_schema.tagged_union_schema(arms | {other.__name__: handler.generate_schema(other)}, tag_of)
 
+    def __get_pydantic_json_schema__(self, schema: Any, handler: "GetJsonSchemaHandler") -> dict[str, Any]:
+        exported: dict[str, Any] = handler(schema) | {"required": [self.key]}
+        if self.is_open:
+            # `oneOf` refuses a value that two arms accept, so the last arm must not accept the known tags.
+            *known, other = exported["oneOf"]
+            tags = [*schema["choices"]][:-1]
+            exported["oneOf"] = [*known, other | {"properties": {self.key: {"not": {"enum": tags}}}}]
+        return exported
+
 
 class Exactly:
     """Marks a constant number or bool. To Python True is 1; to JSON it is not."""
@@ -281,3 +298,6 @@ class Exactly:
 
     def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
         return core_schema.no_info_before_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: "GetJsonSchemaHandler") -> dict[str, Any]:
+        return handler(schema) | {"const": self.constant}

@@ -31,16 +31,11 @@ if TYPE_CHECKING:
         PromptReference,
         ResourceTemplateReference,
     )
+    from .models.content import Resource
     from .models.initialize import InitializeResult
     from .models.progress import ProgressNotificationParams
     from .models.prompts import GetPromptResult, ListPromptsResult, Prompt
-    from .models.resources import (
-        ListResourcesResult,
-        ListResourceTemplatesResult,
-        ReadResourceResult,
-        Resource,
-        ResourceTemplate,
-    )
+    from .models.resources import ListResourcesResult, ListResourceTemplatesResult, ReadResourceResult, ResourceTemplate
     from .models.server import DiscoverResult
     from .models.subscriptions import SubscriptionFilter, SubscriptionsListenResult
     from .models.tasks import CancelTaskResult, GetTaskPayloadResult, GetTaskResult, ListTasksResult, Task

@@ -17,7 +17,20 @@ from tests.drift import agreement
 from tests.models.packages import import_folder
 
 SPECS = sources.pinned()
-MERGED = merge(under_known_names(SPECS)[0]).spec
+
+
+def with_inherited_fields(spec):
+    """A merged class also has the fields that its bases gained after it last extended them."""
+
+    def completed(schema):
+        bases = [completed(spec.definitions[base]) for base in schema.get("x-extends", ())]
+        inherited = {key: field for base in bases for key, field in base.get("properties", {}).items()}
+        return schema | {"properties": inherited | schema["properties"]} if inherited else schema
+
+    return replace(spec, definitions={name: completed(schema) for name, schema in spec.definitions.items()})
+
+
+MERGED = with_inherited_fields(merge(under_known_names(SPECS)[0]).spec)
 each_revision = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
 
 

@@ -77,6 +77,18 @@ export interface Bounded {
 }
 export interface Counts { total: number; [key: string]: number }
 
+export interface Shape { list?: string; note?: string | null; parts?: Circle[]; fooBar?: string }
+export interface Circle extends Shape { list: "round"; note?: string; radii: number[] }
+export interface Snake { foo_bar: number }
+export interface Clash extends Shape, Snake {}
+export type Bare = Omit<Shape, "list">;
+export interface Sums extends Counts { average: number }
+export interface Left { left?: string }
+export interface Right { right?: string }
+export interface LeftRight extends Left, Right {}
+export interface RightLeft extends Right, Left {}
+export interface Crossed extends LeftRight, RightLeft {}
+
 export interface OddRequest { method: "odd\"/im-port"; params: { timeout: number; cursor?: string } }
 export interface OddResult extends Result { nextCursor?: string; items: string[] }
 export type ClientRequest = OddRequest;

@@ -152,7 +152,7 @@ def test_tables_load_no_model():
 def test_a_type_loads_only_what_it_needs():
     loaded = modules_after("from mcpmint_types import METHODS; METHODS['tools/call'].read_params({'name': 'a'})")
     ours = {name.removeprefix("mcpmint_types.") for name in loaded if name.startswith("mcpmint_types.")}
-    models = {"models", "models.common", "models.content", "models.answers", "models.tools"}
+    models = {"models", "models.common", "models.bases", "models.content", "models.answers", "models.tools"}
     assert ours == {"_base", "_table", "methods", *models}
 
 

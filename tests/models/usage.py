@@ -5,10 +5,14 @@ from typing import Any, assert_type
 import mcpmint_types
 from mcpmint_types import (
     METHODS,
+    CallToolRequest,
     CallToolRequestParams,
     CallToolResult,
     EmptyResult,
     ImageContent,
+    JSONRPCResultResponse,
+    ListToolsResult,
+    PaginatedResult,
     RequestMetaObject,
     ServerCapabilities,
     TextContent,
@@ -33,6 +37,18 @@ def construct() -> None:
     TextContent()  # type: ignore[call-arg]
     TextContent(text=1)  # type: ignore[arg-type]
     CallToolResult(content=[], isError=True)  # type: ignore[call-arg]
+
+
+def inherit(page: ListToolsResult, request: CallToolRequest) -> PaginatedResult:
+    JSONRPCResultResponse(id=1, result=CallToolResult(content=[], result_type="complete"))
+    JSONRPCResultResponse(id=1, result=ext_tasks.CancelTaskResult())
+    assert_type(request.params, CallToolRequestParams)
+    CallToolRequest(id=1)  # type: ignore[call-arg]
+    CallToolRequest(id=1, params={"name": "t"})  # type: ignore[arg-type]
+    CallToolRequest(id=1, method="ping", params=request.params)  # type: ignore[arg-type]
+    ListToolsResult(tools=[], next_cursor=1)  # type: ignore[arg-type]
+    JSONRPCResultResponse(id=1, result=request)  # type: ignore[arg-type]
+    return page
 
 
 def deprecated() -> None:

@@ -59,7 +59,7 @@ def _object(spec, schema, rng, depth):
         return value | {
             f"key{n}": sample(spec, others, rng, depth + 1) for n in range(rng.randrange(3 if depth < 9 else 1))
         }
-    if rng.random() < 0.5:
+    if others is not False and rng.random() < 0.5:
         value[VENDOR_KEY] = f"mark-{rng.getrandbits(64):x}"
     return value
 

@@ -1,9 +1,10 @@
 """Decides how each definition is declared in Python: its name, its fields' names, their types and their checks."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..spec import Schema, Spec, ref_name, walk
+from ..widen import bare
 from .facts import Facts
 from .hints import Hint, type_hints
 from .hoist import CONSTRAINTS, Definition, constants, is_ambiguous, is_choice, is_class
@@ -44,7 +45,10 @@ MODEL_ATTRIBUTES = {
 
 @dataclass(frozen=True)
 class Attribute:
-    """A field. `hint` is its bare type, `annotation` that with its checks, and `default` the source after `=`."""
+    """A field. `hint` is its bare type, `annotation` that with its checks, and `default` the source after `=`.
+
+    One that `is_inherited` is not declared again. One that `overrides` is, because it differs from a base's.
+    """
 
     name: str
     key: str
@@ -52,22 +56,34 @@ class Attribute:
     annotation: str
     default: str | None
     docs: list[str]
+    is_inherited: bool = False
+    overrides: bool = False
 
 
 @dataclass
 class Declaration:
-    """A class, or else an alias, whose whole statement is `alias`. `uses` has the names it needs from IMPORTS."""
+    """A class, or else an alias, whose whole statement is `alias`.
+
+    `uses` has the names that it needs from IMPORTS, and `needs` the definitions.
+    """
 
     name: str
     docs: list[str]
     uses: set[str] = field(default_factory=set)
+    needs: set[str] = field(default_factory=set)
     alias: str | None = None
+    bases: list[str] = field(default_factory=list)
     deprecation: str | None = None
     attributes: list[Attribute] = field(default_factory=list)
-    nullable: list[str] = field(default_factory=list)
+    nullable: list[str] | None = None
     is_closed: bool = False
     is_catch_all: bool = False
     extras: str | None = None
+
+    @property
+    def declared(self) -> list[Attribute]:
+        """The fields in the class's body. Overrides go last, since their names may hide a type, as `list` does."""
+        return sorted((each for each in self.attributes if not each.is_inherited), key=lambda each: each.overrides)
 
 
 def python_names(names: Iterable[str], others: Iterable[str] = ()) -> dict[str, str]:
@@ -80,12 +96,17 @@ def python_names(names: Iterable[str], others: Iterable[str] = ()) -> dict[str, 
 
 
 class Declarer:
-    def __init__(self, spec: Spec, definitions: dict[str, Definition], names: dict[str, str], facts: Facts) -> None:
-        """`spec` has the same definitions, and serves to resolve references."""
+    def __init__(
+        self, spec: Spec, definitions: dict[str, Definition], names: dict[str, str], facts: Facts, borrowed: set[str]
+    ) -> None:
+        """`spec` has the same definitions, and resolves references. The `borrowed` ones are another package's."""
         self.spec = spec
         self.definitions = definitions
         self.names = names
         self.facts = facts
+        self.borrowed = borrowed
+        self.declared: dict[str, Declaration] = {}
+        self._named: dict[int, tuple[list[str], dict[str, str]]] = {}
         typed = [schema for definition in definitions.values() for schema in _typed_parts(definition.schema)]
         self.hints = dict(zip(map(id, typed), type_hints(typed, names), strict=True))
 
@@ -99,6 +120,7 @@ class Declarer:
             declaration = Declaration(self.names[name], self.facts.of_type(definition.path, definition.schema))
             (self._class if is_class(definition.schema) else self._alias)(declaration, definition)
             declarations.append(declaration)
+            self.declared[name] = declaration
             self.undefined.remove(name)
         return declarations
 
@@ -106,6 +128,7 @@ class Declarer:
         name, schema = declaration.name, definition.schema
         hint, checks = self.hints[id(schema)], self._checks(schema, declaration)
         declaration.uses |= hint.helpers()
+        declaration.needs.update(references(schema))
         is_recursive = bool(self.undefined.intersection(references(schema)))
         if is_recursive or any(part.get("items") or part.get("additionalProperties") for _, part in walk(schema)):
             declaration.uses.add("StopEarly")
@@ -133,20 +156,50 @@ class Declarer:
         if "x-catch-all" in schema:
             declaration.is_catch_all = True
             declaration.uses |= {"TYPE_CHECKING", "Any", "Literal"}
-        for key, name in self._attribute_names(schema).items():
-            attribute = self._attribute(name, key, definition, declaration)
+        bases, names = self._bases_and_names(schema)
+        declaration.bases = [self.names[base] for base in bases] or ["Model"]
+        declaration.needs.update(bases)
+        for key in fields:
+            owners = [base for base in bases if key in self.definitions[base].schema.get("properties", {})]
+            if owners and all(self._has_same_field(base, definition, key) for base in owners):
+                # What the field would import goes to a declaration that is thrown away.
+                attribute = self._attribute(names[key], key, definition, Declaration("", []))
+                attribute = replace(attribute, is_inherited=True)
+            else:
+                attribute = self._attribute(names[key], key, definition, declaration, overrides=bool(owners))
             declaration.attributes.append(attribute)
-            if key not in schema.get("required", ()) and self._is_nullable(fields[key]):
-                declaration.nullable.append(name)
+        nullable = [names[key] for key in self._nullable_keys(schema)]
+        # An heir that allows no null must still replace its base's serializer.
+        if nullable or any(self._nullable_keys(self.definitions[base].schema) for base in bases):
+            declaration.nullable = nullable
         if others := schema.get("additionalProperties"):
             declaration.extras = self._quoted(f"dict[str, {self.hints[id(others)]}]", others)
+            declaration.needs.update(references(others))
             declaration.uses |= {"Field", *self.hints[id(others)].helpers()}
         wanted = {"deprecated": declaration.deprecation, "ConfigDict": declaration.is_closed}
-        wanted |= {"keep_nulls": bool(declaration.nullable), "Model": True}
+        wanted |= {"keep_nulls": declaration.nullable is not None, "Model": not bases}
         declaration.uses |= {name for name, is_used in wanted.items() if is_used}
 
-    def _attribute(self, name: str, key: str, owner: Definition, declaration: Declaration) -> Attribute:
+    def _has_same_field(self, base: str, heir: Definition, key: str) -> bool:
+        """Whether the heir can take the field from this base as it is."""
+        owner = self.definitions[base]
+        theirs, ours = owner.schema["properties"][key], heir.schema["properties"][key]
+        if bare(theirs) != bare(ours) or self.facts.meaning((*owner.path, key), theirs) != self.facts.meaning(
+            (*heir.path, key), ours
+        ):
+            return False
+        if base in self.borrowed:
+            return "x-from" in ours  # The merged class may be looser than this copy of it, and is right.
+        # Pydantic would look the names of a quoted annotation up in the heir's module.
+        is_quoted = any(each.key == key and each.annotation.startswith('"') for each in self.declared[base].attributes)
+        is_required = [key in each.schema.get("required", ()) for each in (owner, heir)]
+        return not is_quoted and is_required[0] == is_required[1] and theirs.get("deprecated") == ours.get("deprecated")
+
+    def _attribute(
+        self, name: str, key: str, owner: Definition, declaration: Declaration, *, overrides: bool = False
+    ) -> Attribute:
         schema = owner.schema["properties"][key]
+        declaration.needs.update(references(schema))
         hint, checks = self.hints[id(schema)], self._checks(schema, declaration)
         declaration.uses |= hint.helpers()
         is_optional = key not in owner.schema.get("required", ())
@@ -157,6 +210,8 @@ class Declarer:
         elif key != name:
             declaration.uses.add("Field")
             checks.append(f"Field(alias={literal(key)})")
+        if overrides and default is None:
+            declaration.uses.add("Field")
         annotation = self._checked(str(hint), checks, declaration)
         if is_optional and not {"Any", "None"}.intersection(hint.arms):
             annotation += " | None"
@@ -165,18 +220,29 @@ class Declarer:
             declaration.uses.add("Deprecated")
             annotation = f"Deprecated[{annotation}]"
         docs = self.facts.of_field((*owner.path, key), schema)
-        return Attribute(name, key, hint, self._quoted(annotation, schema), default, docs)
+        return Attribute(name, key, hint, self._quoted(annotation, schema), default, docs, overrides=overrides)
 
-    def _attribute_names(self, schema: Schema) -> dict[str, str]:
-        """A name that the class's own body uses, such as `list`, would be hidden by a field of that name."""
+    def _bases_and_names(self, schema: Schema) -> tuple[list[str], dict[str, str]]:
+        """The bases that agree on the names of their fields, and the name of each key."""
+        if id(schema) in self._named:
+            return self._named[id(schema)]
+        bases: list[str] = []
+        names: dict[str, str] = {}
+        for base in schema.get("x-bases", ()):
+            theirs = self._bases_and_names(self.definitions[base].schema)[1]
+            both = names | theirs
+            if both == theirs | names and len(set(both.values())) == len(both):
+                bases, names = [*bases, base], both
+        # A name that the class's own body uses, such as `list`, would be hidden by a field of that name.
         taken = MODEL_ATTRIBUTES | {"optional", "keep_nulls", "typing"}
         taken.update(word for part in _typed_parts(schema) for word in self.hints[id(part)].words())
-        names = {}
+        taken.update(names.values())
         for key in schema.get("properties", {}):
-            # A reserved `_meta` key is known by what follows its prefix.
-            names[key] = identifier(snake(key.rpartition("/")[2]), taken, "field_")
-            taken.add(names[key])
-        return names
+            if key not in names:
+                # A reserved `_meta` key is known by what follows its prefix.
+                names[key] = identifier(snake(key.rpartition("/")[2]), taken, "field_")
+                taken.add(names[key])
+        return self._named.setdefault(id(schema), (bases, names))
 
     def _checks(self, schema: Schema, declaration: Declaration) -> list[str]:
         """What pydantic must check beyond the type."""
@@ -204,6 +270,11 @@ class Declarer:
 
     def _quoted(self, annotation: str, schema: Schema) -> str:
         return literal(annotation) if self.undefined.intersection(references(schema)) else annotation
+
+    def _nullable_keys(self, schema: Schema) -> list[str]:
+        """The optional fields that may hold null."""
+        fields, required = schema.get("properties", {}), schema.get("required", ())
+        return [key for key, each in fields.items() if key not in required and self._is_nullable(each)]
 
     def _is_nullable(self, schema: Schema) -> bool:
         return any(arm.get("type", "null") == "null" and "not" not in arm for arm in self.spec.arms(schema))

@@ -27,6 +27,9 @@ class Facts:
         history = _history(lifecycle, schema) if is_news else ""
         return _paragraphs(_sentences(history, _values(schema)), schema.get("description"))
 
+    def meaning(self, path: Path, schema: Schema) -> str | None:
+        return schema.get("description")
+
     def of_method(self, row: MethodRow) -> list[str]:
         needs = f"Needs the {row.owner}'s `{row.capability}` capability." if row.capability else ""
         lifecycle = self.merged.methods[row.name] if self.merged else None

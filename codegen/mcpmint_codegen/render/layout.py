@@ -4,15 +4,17 @@ import re
 
 from ..spec import Schema, Spec, ref_name, walk
 from .hoist import Definition
+from .inherit import bases_first
 from .text import identifier, snake
 
 # Each module takes the names that match, and whatever they refer to that no earlier module took. So a module imports
 # only earlier ones. These patterns decide where a type lives and nothing else.
 BEFORE_FEATURES = {
     "common": "(Request|Notification|PaginatedRequest)Params|(Empty)?Result|RequestId|Role|TaskMetadata|Implementation",
+    "bases": "JSONRPC(Request|Notification)|Paginated(Request|Result)|CacheableResult|TaskAugmentedRequestParams",
     "capabilities": "(Client|Server)Capabilities",
     "content": "ContentBlock|(Text|Image|Audio)Content|EmbeddedResource",
-    "answers": "InputResponses",
+    "answers": "InputResponses|InputResponseRequestParams",
 }
 AFTER_FEATURES = {
     "questions": "InputRequests|InputRequiredResult",
@@ -25,11 +27,11 @@ AFTER_FEATURES = {
 
 
 def references(schema: Schema) -> list[str]:
-    return [name for _, inner in walk(schema) if (name := ref_name(inner))]
+    return [*schema.get("x-bases", ()), *(name for _, inner in walk(schema) if (name := ref_name(inner)))]
 
 
 def layout(spec: Spec, definitions: dict[str, Definition]) -> dict[str, list[str]]:
-    """The names in each module. But for cycles, a name comes after those it refers to."""
+    """The names in each module. A name comes after its bases and, but for cycles, after those it refers to."""
     placed: set[str] = set()
 
     def closure(roots: list[str]) -> list[str]:
@@ -42,7 +44,7 @@ def layout(spec: Spec, definitions: dict[str, Definition]) -> dict[str, list[str
             elif name in definitions and name not in placed:
                 placed.add(name)
                 pending += [(name, True), *((inner, False) for inner in reversed(references(definitions[name].schema)))]
-        return found
+        return bases_first(found, {name: definitions[name].schema.get("x-bases", []) for name in found})
 
     def matching(patterns: dict[str, str]) -> dict[str, list[str]]:
         return {

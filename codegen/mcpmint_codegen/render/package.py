@@ -12,6 +12,7 @@ from ..spec import MethodRow, Spec
 from .declare import IMPORTS, Declaration, Declarer, python_names
 from .facts import Facts
 from .hoist import hoist
+from .inherit import with_bases
 from .layout import layout, references
 from .text import docstring, imported_from, listing, literal, snake, tuple_of
 from .traits import trait_arguments
@@ -58,7 +59,7 @@ class Package:
         self.root = root
         self.borrowed = borrowed or {}
         self.facts = Facts(spec, merged)
-        hoisted = hoist(spec)
+        hoisted = with_bases(hoist(spec), is_merged=merged is not None)
         self.definitions = {name: value for name, value in hoisted.items() if value.path[0] not in self.borrowed}
         # What an heir inherits from a borrowed base may have been named after that base.
         pending = [name for value in self.definitions.values() for name in references(value.schema)]
@@ -70,7 +71,7 @@ class Package:
         self.members = layout(spec, self.definitions)
         self.homes = {name: module for module, members in self.members.items() for name in members}
         self.resolver = replace(spec, definitions={name: value.schema for name, value in hoisted.items()})
-        declarer = Declarer(self.resolver, self.definitions, self.names, self.facts)
+        declarer = Declarer(self.resolver, hoisted, self.names, self.facts, set(self.borrowed))
         self.modules = {module: declarer.module(members) for module, members in self.members.items()}
         self.declarations = {each.name: each for declarations in self.modules.values() for each in declarations}
 
@@ -148,5 +149,4 @@ class Package:
         return f"{name}={literal(value)}"
 
     def _needs(self, module: str) -> set[str]:
-        members = self.members[module]
-        return {name for member in members for name in references(self.definitions[member].schema)} - set(members)
+        return {name for declaration in self.modules[module] for name in declaration.needs} - set(self.members[module])

@@ -6,6 +6,7 @@ from typing_extensions import TypeAliasType, deprecated
 from .._base import Deprecated, Integer, Model, Number, StopEarly, optional
 
 __all__ = [
+    "BaseMetadata",
     "ClientCapabilities",
     "ClientCapabilitiesElicitation",
     "ClientCapabilitiesRoots",
@@ -17,6 +18,7 @@ __all__ = [
     "Cursor",
     "EmptyResult",
     "Icon",
+    "Icons",
     "Implementation",
     "JSONArray",
     "JSONObject",
@@ -49,17 +51,25 @@ class Icon(Model):
     theme: Literal["light", "dark"] | None = optional()
 
 
-class Implementation(Model):
+class Icons(Model):
+    """Since 2025-11-25."""
+
+    icons: list[Icon] | None = optional()
+
+
+class BaseMetadata(Model):
+    """Since 2025-06-18."""
+
+    name: str
+    title: str | None = optional()
+
+
+class Implementation(Icons, BaseMetadata):
     """Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#implementation
     """
 
-    name: str
-    title: str | None = optional()
-    """Since 2025-06-18."""
-    icons: list[Icon] | None = optional()
-    """Since 2025-11-25."""
     version: str
     description: str | None = optional()
     """Since 2025-11-25."""
@@ -251,24 +261,6 @@ class RequestMetaObject(Model):
     """Since 2026-07-28; deprecated in 2026-07-28."""
 
 
-Cursor: TypeAlias = str
-"""Since 2024-11-05.
-
-https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor
-"""
-
-
-class PaginatedRequestParams(Model):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`. Since
-    2024-11-05.
-
-    https://modelcontextprotocol.io/specification/2026-07-28/schema#paginatedrequestparams
-    """
-
-    meta: RequestMetaObject | None = optional("_meta")
-    cursor: Cursor | None = optional()
-
-
 class RequestParams(Model):
     """The params of `ping`, `server/discover`. Since 2024-11-05.
 
@@ -276,6 +268,23 @@ class RequestParams(Model):
     """
 
     meta: RequestMetaObject | None = optional("_meta")
+
+
+Cursor: TypeAlias = str
+"""Since 2024-11-05.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor
+"""
+
+
+class PaginatedRequestParams(RequestParams):
+    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`. Since
+    2024-11-05.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#paginatedrequestparams
+    """
+
+    cursor: Cursor | None = optional()
 
 
 Role: TypeAlias = Literal["user", "assistant"]

@@ -2,6 +2,7 @@
 from typing import Annotated, Any, Literal, TypeAlias
 
 from .._base import Choice, Integer, Model, StopEarly, keep_nulls, optional
+from .bases import JSONRPCNotification, JSONRPCRequest
 from .common import RequestId, Result
 
 __all__ = [
@@ -12,35 +13,9 @@ __all__ = [
     "JSONRPCBatchResponseItem",
     "JSONRPCErrorResponse",
     "JSONRPCMessage",
-    "JSONRPCNotification",
-    "JSONRPCRequest",
     "JSONRPCResponse",
     "JSONRPCResultResponse",
 ]
-
-
-class JSONRPCRequest(Model):
-    """Since 2024-11-05.
-
-    https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcrequest
-    """
-
-    method: str
-    params: dict[str, Any] | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
-    id: RequestId
-
-
-class JSONRPCNotification(Model):
-    """Since 2024-11-05.
-
-    https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcnotification
-    """
-
-    method: str
-    params: dict[str, Any] | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
-
 
 JSONRPCBatchRequestItem: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotification, Choice()]
 """The `[]` of `JSONRPCBatchRequest`."""

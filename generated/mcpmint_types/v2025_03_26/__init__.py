@@ -19,6 +19,7 @@ INTERNAL_ERROR: Final = -32603
 if TYPE_CHECKING:
     from .methods import METHODS as METHODS
     from .methods import REVISION as REVISION
+    from .models.bases import *  # noqa: F403
     from .models.cancelled import *  # noqa: F403
     from .models.capabilities import *  # noqa: F403
     from .models.common import *  # noqa: F403
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from .models.jsonrpc import *  # noqa: F403
     from .models.logging import *  # noqa: F403
     from .models.message import *  # noqa: F403
-    from .models.other import *  # noqa: F403
     from .models.ping import *  # noqa: F403
     from .models.progress import *  # noqa: F403
     from .models.prompts import *  # noqa: F403
@@ -54,6 +54,17 @@ else:
             "Result",
             "Role",
         ),
+        ".models.bases": (
+            "JSONRPCNotification",
+            "JSONRPCNotificationParams",
+            "JSONRPCRequest",
+            "JSONRPCRequestParams",
+            "JSONRPCRequestParamsMeta",
+            "Notification",
+            "PaginatedRequest",
+            "PaginatedResult",
+            "Request",
+        ),
         ".models.capabilities": (
             "ClientCapabilities",
             "ClientCapabilitiesRoots",
@@ -68,6 +79,7 @@ else:
             "BlobResourceContents",
             "EmbeddedResource",
             "ImageContent",
+            "ResourceContents",
             "TextContent",
             "TextResourceContents",
         ),
@@ -145,11 +157,6 @@ else:
             "JSONRPCError",
             "JSONRPCErrorBody",
             "JSONRPCMessage",
-            "JSONRPCNotification",
-            "JSONRPCNotificationParams",
-            "JSONRPCRequest",
-            "JSONRPCRequestParams",
-            "JSONRPCRequestParamsMeta",
             "JSONRPCResponse",
         ),
         ".models.unions": (
@@ -160,7 +167,6 @@ else:
             "ServerRequest",
             "ServerResult",
         ),
-        ".models.other": ("Notification", "PaginatedRequest", "PaginatedResult", "Request", "ResourceContents"),
     }
     __all__ = [name for name in dir() if name[0].isupper() and name not in ("TYPE_CHECKING", "Final")]
     __all__ += [name for names in _HOMES.values() for name in names]

@@ -19,6 +19,7 @@ INTERNAL_ERROR: Final = -32603
 if TYPE_CHECKING:
     from .methods import METHODS as METHODS
     from .methods import REVISION as REVISION
+    from .models.bases import *  # noqa: F403
     from .models.cancelled import *  # noqa: F403
     from .models.capabilities import *  # noqa: F403
     from .models.common import *  # noqa: F403
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from .models.jsonrpc import *  # noqa: F403
     from .models.logging import *  # noqa: F403
     from .models.message import *  # noqa: F403
-    from .models.other import *  # noqa: F403
     from .models.ping import *  # noqa: F403
     from .models.progress import *  # noqa: F403
     from .models.prompts import *  # noqa: F403
@@ -43,6 +43,7 @@ else:
     _HOMES = {
         ".methods": ("METHODS", "REVISION"),
         ".models.common": (
+            "BaseMetadata",
             "Cursor",
             "EmptyResult",
             "Implementation",
@@ -54,6 +55,17 @@ else:
             "RequestParamsMeta",
             "Result",
             "Role",
+        ),
+        ".models.bases": (
+            "JSONRPCNotification",
+            "JSONRPCNotificationParams",
+            "JSONRPCRequest",
+            "JSONRPCRequestParams",
+            "JSONRPCRequestParamsMeta",
+            "Notification",
+            "PaginatedRequest",
+            "PaginatedResult",
+            "Request",
         ),
         ".models.capabilities": (
             "ClientCapabilities",
@@ -70,6 +82,8 @@ else:
             "ContentBlock",
             "EmbeddedResource",
             "ImageContent",
+            "Resource",
+            "ResourceContents",
             "ResourceLink",
             "TextContent",
             "TextResourceContents",
@@ -105,7 +119,6 @@ else:
             "ReadResourceRequest",
             "ReadResourceRequestParams",
             "ReadResourceResult",
-            "Resource",
             "ResourceListChangedNotification",
             "ResourceTemplate",
             "ResourceUpdatedNotification",
@@ -152,17 +165,7 @@ else:
         ".models.cancelled": ("CancelledNotification", "CancelledNotificationParams"),
         ".models.message": ("LoggingMessageNotification", "LoggingMessageNotificationParams"),
         ".models.progress": ("ProgressNotification", "ProgressNotificationParams"),
-        ".models.jsonrpc": (
-            "JSONRPCError",
-            "JSONRPCErrorBody",
-            "JSONRPCMessage",
-            "JSONRPCNotification",
-            "JSONRPCNotificationParams",
-            "JSONRPCRequest",
-            "JSONRPCRequestParams",
-            "JSONRPCRequestParamsMeta",
-            "JSONRPCResponse",
-        ),
+        ".models.jsonrpc": ("JSONRPCError", "JSONRPCErrorBody", "JSONRPCMessage", "JSONRPCResponse"),
         ".models.unions": (
             "ClientNotification",
             "ClientRequest",
@@ -170,14 +173,6 @@ else:
             "ServerNotification",
             "ServerRequest",
             "ServerResult",
-        ),
-        ".models.other": (
-            "BaseMetadata",
-            "Notification",
-            "PaginatedRequest",
-            "PaginatedResult",
-            "Request",
-            "ResourceContents",
         ),
     }
     __all__ = [name for name in dir() if name[0].isupper() and name not in ("TYPE_CHECKING", "Final")]

@@ -22,6 +22,7 @@ META_RELATED_TASK: Final = "io.modelcontextprotocol/related-task"
 if TYPE_CHECKING:
     from .methods import METHODS as METHODS
     from .methods import REVISION as REVISION
+    from .models.bases import *  # noqa: F403
     from .models.cancelled import *  # noqa: F403
     from .models.capabilities import *  # noqa: F403
     from .models.common import *  # noqa: F403
@@ -48,9 +49,11 @@ else:
     _HOMES = {
         ".methods": ("METHODS", "REVISION"),
         ".models.common": (
+            "BaseMetadata",
             "Cursor",
             "EmptyResult",
             "Icon",
+            "Icons",
             "Implementation",
             "NotificationParams",
             "PaginatedRequestParams",
@@ -61,6 +64,15 @@ else:
             "Result",
             "Role",
             "TaskMetadata",
+        ),
+        ".models.bases": (
+            "JSONRPCNotification",
+            "JSONRPCRequest",
+            "Notification",
+            "PaginatedRequest",
+            "PaginatedResult",
+            "Request",
+            "TaskAugmentedRequestParams",
         ),
         ".models.capabilities": (
             "ClientCapabilities",
@@ -86,6 +98,8 @@ else:
             "ContentBlock",
             "EmbeddedResource",
             "ImageContent",
+            "Resource",
+            "ResourceContents",
             "ResourceLink",
             "TextContent",
             "TextResourceContents",
@@ -121,8 +135,8 @@ else:
             "ReadResourceRequest",
             "ReadResourceRequestParams",
             "ReadResourceResult",
-            "Resource",
             "ResourceListChangedNotification",
+            "ResourceRequestParams",
             "ResourceTemplate",
             "ResourceUpdatedNotification",
             "ResourceUpdatedNotificationParams",
@@ -209,8 +223,6 @@ else:
             "Error",
             "JSONRPCErrorResponse",
             "JSONRPCMessage",
-            "JSONRPCNotification",
-            "JSONRPCRequest",
             "JSONRPCResponse",
             "JSONRPCResultResponse",
         ),
@@ -227,19 +239,7 @@ else:
             "ServerRequest",
             "ServerResult",
         ),
-        ".models.other": (
-            "BaseMetadata",
-            "CreateTaskResult",
-            "Icons",
-            "Notification",
-            "PaginatedRequest",
-            "PaginatedResult",
-            "RelatedTaskMetadata",
-            "Request",
-            "ResourceContents",
-            "ResourceRequestParams",
-            "TaskAugmentedRequestParams",
-        ),
+        ".models.other": ("CreateTaskResult", "RelatedTaskMetadata"),
     }
     __all__ = [name for name in dir() if name[0].isupper() and name not in ("TYPE_CHECKING", "Final")]
     __all__ += [name for names in _HOMES.values() for name in names]

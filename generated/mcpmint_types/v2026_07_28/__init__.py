@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .methods import METHODS as METHODS
     from .methods import REVISION as REVISION
     from .models.answers import *  # noqa: F403
+    from .models.bases import *  # noqa: F403
     from .models.cancelled import *  # noqa: F403
     from .models.capabilities import *  # noqa: F403
     from .models.common import *  # noqa: F403
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
     from .models.errors import *  # noqa: F403
     from .models.jsonrpc import *  # noqa: F403
     from .models.message import *  # noqa: F403
-    from .models.other import *  # noqa: F403
     from .models.progress import *  # noqa: F403
     from .models.prompts import *  # noqa: F403
     from .models.questions import *  # noqa: F403
@@ -54,6 +54,7 @@ else:
     _HOMES = {
         ".methods": ("METHODS", "REVISION"),
         ".models.common": (
+            "BaseMetadata",
             "ClientCapabilities",
             "ClientCapabilitiesElicitation",
             "ClientCapabilitiesRoots",
@@ -61,6 +62,7 @@ else:
             "Cursor",
             "EmptyResult",
             "Icon",
+            "Icons",
             "Implementation",
             "JSONArray",
             "JSONObject",
@@ -78,6 +80,15 @@ else:
             "ResultType",
             "Role",
         ),
+        ".models.bases": (
+            "CacheableResult",
+            "JSONRPCNotification",
+            "JSONRPCRequest",
+            "Notification",
+            "PaginatedRequest",
+            "PaginatedResult",
+            "Request",
+        ),
         ".models.capabilities": (
             "ServerCapabilities",
             "ServerCapabilitiesPrompts",
@@ -92,6 +103,8 @@ else:
             "EmbeddedResource",
             "ImageContent",
             "MetaObject",
+            "Resource",
+            "ResourceContents",
             "ResourceLink",
             "TextContent",
             "TextResourceContents",
@@ -100,9 +113,11 @@ else:
             "CreateMessageResult",
             "ElicitResult",
             "InputResponse",
+            "InputResponseRequestParams",
             "InputResponses",
             "ListRootsResult",
             "Root",
+            "SamplingMessage",
             "SamplingMessageContentBlock",
             "ToolResultContent",
             "ToolUseContent",
@@ -136,8 +151,8 @@ else:
             "ReadResourceRequest",
             "ReadResourceRequestParams",
             "ReadResourceResult",
-            "Resource",
             "ResourceListChangedNotification",
+            "ResourceRequestParams",
             "ResourceTemplate",
             "ResourceUpdatedNotification",
             "ResourceUpdatedNotificationParams",
@@ -193,7 +208,6 @@ else:
             "CreateMessageRequestParams",
             "ModelHint",
             "ModelPreferences",
-            "SamplingMessage",
             "ToolChoice",
         ),
         ".models.cancelled": ("CancelledNotification", "CancelledNotificationParams"),
@@ -204,8 +218,6 @@ else:
             "Error",
             "JSONRPCErrorResponse",
             "JSONRPCMessage",
-            "JSONRPCNotification",
-            "JSONRPCRequest",
             "JSONRPCResponse",
             "JSONRPCResultResponse",
         ),
@@ -237,18 +249,6 @@ else:
             "SubscriptionsListenResultResponse",
         ),
         ".models.unions": ("ClientNotification", "ClientRequest", "ClientResult", "ServerNotification", "ServerResult"),
-        ".models.other": (
-            "BaseMetadata",
-            "CacheableResult",
-            "Icons",
-            "InputResponseRequestParams",
-            "Notification",
-            "PaginatedRequest",
-            "PaginatedResult",
-            "Request",
-            "ResourceContents",
-            "ResourceRequestParams",
-        ),
     }
     __all__ = [name for name in dir() if name[0].isupper() and name not in ("TYPE_CHECKING", "Final")]
     __all__ += [name for names in _HOMES.values() for name in names]

@@ -49,23 +49,21 @@ class RequestParamsMeta(Model):
     progress_token: ProgressToken | None = optional("progressToken")
 
 
-Cursor: TypeAlias = str
-
-
-class PaginatedRequestParams(Model):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`."""
-
-    meta: RequestParamsMeta | None = optional("_meta")
-    cursor: Cursor | None = optional()
-
-
-RequestId: TypeAlias = str | Integer
-
-
 class RequestParams(Model):
     """The params of `ping`, `roots/list`."""
 
     meta: RequestParamsMeta | None = optional("_meta")
 
+
+Cursor: TypeAlias = str
+
+
+class PaginatedRequestParams(RequestParams):
+    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`."""
+
+    cursor: Cursor | None = optional()
+
+
+RequestId: TypeAlias = str | Integer
 
 Role: TypeAlias = Literal["user", "assistant"]

@@ -12,6 +12,7 @@ __all__ = [
     "BlobResourceContents",
     "EmbeddedResource",
     "ImageContent",
+    "ResourceContents",
     "TextContent",
     "TextResourceContents",
 ]
@@ -29,15 +30,16 @@ class AudioContent(Model):
     annotations: Annotations | None = optional()
 
 
-class TextResourceContents(Model):
+class ResourceContents(Model):
     uri: str
     mime_type: str | None = optional("mimeType")
+
+
+class TextResourceContents(ResourceContents):
     text: str
 
 
-class BlobResourceContents(Model):
-    uri: str
-    mime_type: str | None = optional("mimeType")
+class BlobResourceContents(ResourceContents):
     blob: str
 
 

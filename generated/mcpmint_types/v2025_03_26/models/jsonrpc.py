@@ -2,7 +2,8 @@
 from typing import Annotated, Any, Literal, TypeAlias
 
 from ..._base import Choice, Integer, Model, StopEarly, keep_nulls, optional
-from .common import ProgressToken, RequestId, Result
+from .bases import JSONRPCNotification, JSONRPCRequest
+from .common import RequestId, Result
 
 __all__ = [
     "JSONRPCBatchRequest",
@@ -12,45 +13,8 @@ __all__ = [
     "JSONRPCError",
     "JSONRPCErrorBody",
     "JSONRPCMessage",
-    "JSONRPCNotification",
-    "JSONRPCNotificationParams",
-    "JSONRPCRequest",
-    "JSONRPCRequestParams",
-    "JSONRPCRequestParamsMeta",
     "JSONRPCResponse",
 ]
-
-
-class JSONRPCRequestParamsMeta(Model):
-    """The `params._meta` of `JSONRPCRequest`."""
-
-    progress_token: ProgressToken | None = optional("progressToken")
-
-
-class JSONRPCRequestParams(Model):
-    """The `params` of `JSONRPCRequest`."""
-
-    meta: JSONRPCRequestParamsMeta | None = optional("_meta")
-
-
-class JSONRPCRequest(Model):
-    method: str
-    params: JSONRPCRequestParams | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
-    id: RequestId
-
-
-class JSONRPCNotificationParams(Model):
-    """The `params` of `JSONRPCNotification`."""
-
-    meta: dict[str, Any] | None = optional("_meta")
-
-
-class JSONRPCNotification(Model):
-    method: str
-    params: JSONRPCNotificationParams | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
-
 
 JSONRPCBatchRequestItem: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotification, Choice()]
 """The `[]` of `JSONRPCBatchRequest`."""

@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 from ..._base import Integer, Model, optional
 
 __all__ = [
+    "BaseMetadata",
     "Cursor",
     "EmptyResult",
     "Implementation",
@@ -31,11 +32,14 @@ https://modelcontextprotocol.io/specification/2025-06-18/schema#emptyresult
 """
 
 
-class Implementation(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#implementation"""
-
+class BaseMetadata(Model):
     name: str
     title: str | None = optional()
+
+
+class Implementation(BaseMetadata):
+    """https://modelcontextprotocol.io/specification/2025-06-18/schema#implementation"""
+
     version: str
 
 
@@ -58,26 +62,24 @@ class RequestParamsMeta(Model):
     progress_token: ProgressToken | None = optional("progressToken")
 
 
-Cursor: TypeAlias = str
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#cursor"""
-
-
-class PaginatedRequestParams(Model):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`."""
-
-    meta: RequestParamsMeta | None = optional("_meta")
-    cursor: Cursor | None = optional()
-
-
-RequestId: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#requestid"""
-
-
 class RequestParams(Model):
     """The params of `ping`, `roots/list`."""
 
     meta: RequestParamsMeta | None = optional("_meta")
 
+
+Cursor: TypeAlias = str
+"""https://modelcontextprotocol.io/specification/2025-06-18/schema#cursor"""
+
+
+class PaginatedRequestParams(RequestParams):
+    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`."""
+
+    cursor: Cursor | None = optional()
+
+
+RequestId: TypeAlias = str | Integer
+"""https://modelcontextprotocol.io/specification/2025-06-18/schema#requestid"""
 
 Role: TypeAlias = Literal["user", "assistant"]
 """https://modelcontextprotocol.io/specification/2025-06-18/schema#role"""

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from ..._base import Integer, Model, Number, Tagged, optional
-from .common import Role
+from .common import BaseMetadata, Role
 
 __all__ = [
     "Annotations",
@@ -13,6 +13,8 @@ __all__ = [
     "ContentBlock",
     "EmbeddedResource",
     "ImageContent",
+    "Resource",
+    "ResourceContents",
     "ResourceLink",
     "TextContent",
     "TextResourceContents",
@@ -56,35 +58,38 @@ class ImageContent(Model):
     meta: dict[str, Any] | None = optional("_meta")
 
 
-class ResourceLink(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcelink"""
+class Resource(BaseMetadata):
+    """https://modelcontextprotocol.io/specification/2025-06-18/schema#resource"""
 
-    name: str
-    title: str | None = optional()
     uri: str
     description: str | None = optional()
     mime_type: str | None = optional("mimeType")
     annotations: Annotations | None = optional()
     size: Integer | None = optional()
     meta: dict[str, Any] | None = optional("_meta")
+
+
+class ResourceLink(Resource):
+    """https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcelink"""
+
     type: Literal["resource_link"] = "resource_link"
 
 
-class TextResourceContents(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#textresourcecontents"""
-
+class ResourceContents(Model):
     uri: str
     mime_type: str | None = optional("mimeType")
     meta: dict[str, Any] | None = optional("_meta")
+
+
+class TextResourceContents(ResourceContents):
+    """https://modelcontextprotocol.io/specification/2025-06-18/schema#textresourcecontents"""
+
     text: str
 
 
-class BlobResourceContents(Model):
+class BlobResourceContents(ResourceContents):
     """https://modelcontextprotocol.io/specification/2025-06-18/schema#blobresourcecontents"""
 
-    uri: str
-    mime_type: str | None = optional("mimeType")
-    meta: dict[str, Any] | None = optional("_meta")
     blob: str
 
 

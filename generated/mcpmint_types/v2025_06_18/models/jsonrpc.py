@@ -2,19 +2,10 @@
 from typing import Annotated, Any, Literal, TypeAlias
 
 from ..._base import Choice, Integer, Model, keep_nulls, optional
-from .common import ProgressToken, RequestId, Result
+from .bases import JSONRPCNotification, JSONRPCRequest
+from .common import RequestId, Result
 
-__all__ = [
-    "JSONRPCError",
-    "JSONRPCErrorBody",
-    "JSONRPCMessage",
-    "JSONRPCNotification",
-    "JSONRPCNotificationParams",
-    "JSONRPCRequest",
-    "JSONRPCRequestParams",
-    "JSONRPCRequestParamsMeta",
-    "JSONRPCResponse",
-]
+__all__ = ["JSONRPCError", "JSONRPCErrorBody", "JSONRPCMessage", "JSONRPCResponse"]
 
 
 class JSONRPCErrorBody(Model):
@@ -33,41 +24,6 @@ class JSONRPCError(Model):
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
     error: JSONRPCErrorBody
-
-
-class JSONRPCRequestParamsMeta(Model):
-    """The `params._meta` of `JSONRPCRequest`."""
-
-    progress_token: ProgressToken | None = optional("progressToken")
-
-
-class JSONRPCRequestParams(Model):
-    """The `params` of `JSONRPCRequest`."""
-
-    meta: JSONRPCRequestParamsMeta | None = optional("_meta")
-
-
-class JSONRPCRequest(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcrequest"""
-
-    method: str
-    params: JSONRPCRequestParams | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
-    id: RequestId
-
-
-class JSONRPCNotificationParams(Model):
-    """The `params` of `JSONRPCNotification`."""
-
-    meta: dict[str, Any] | None = optional("_meta")
-
-
-class JSONRPCNotification(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcnotification"""
-
-    method: str
-    params: JSONRPCNotificationParams | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
 
 
 class JSONRPCResponse(Model):

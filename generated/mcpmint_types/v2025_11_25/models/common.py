@@ -4,9 +4,11 @@ from typing import Any, Literal, TypeAlias
 from ..._base import Integer, Model, optional
 
 __all__ = [
+    "BaseMetadata",
     "Cursor",
     "EmptyResult",
     "Icon",
+    "Icons",
     "Implementation",
     "NotificationParams",
     "PaginatedRequestParams",
@@ -42,12 +44,18 @@ class Icon(Model):
     theme: Literal["light", "dark"] | None = optional()
 
 
-class Implementation(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#implementation"""
+class Icons(Model):
+    icons: list[Icon] | None = optional()
 
+
+class BaseMetadata(Model):
     name: str
     title: str | None = optional()
-    icons: list[Icon] | None = optional()
+
+
+class Implementation(Icons, BaseMetadata):
+    """https://modelcontextprotocol.io/specification/2025-11-25/schema#implementation"""
+
     version: str
     description: str | None = optional()
     website_url: str | None = optional("websiteUrl")
@@ -72,26 +80,24 @@ class RequestParamsMeta(Model):
     progress_token: ProgressToken | None = optional("progressToken")
 
 
-Cursor: TypeAlias = str
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#cursor"""
-
-
-class PaginatedRequestParams(Model):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`."""
-
-    meta: RequestParamsMeta | None = optional("_meta")
-    cursor: Cursor | None = optional()
-
-
-RequestId: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#requestid"""
-
-
 class RequestParams(Model):
     """The params of `ping`, `roots/list`."""
 
     meta: RequestParamsMeta | None = optional("_meta")
 
+
+Cursor: TypeAlias = str
+"""https://modelcontextprotocol.io/specification/2025-11-25/schema#cursor"""
+
+
+class PaginatedRequestParams(RequestParams):
+    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`."""
+
+    cursor: Cursor | None = optional()
+
+
+RequestId: TypeAlias = str | Integer
+"""https://modelcontextprotocol.io/specification/2025-11-25/schema#requestid"""
 
 Role: TypeAlias = Literal["user", "assistant"]
 """https://modelcontextprotocol.io/specification/2025-11-25/schema#role"""

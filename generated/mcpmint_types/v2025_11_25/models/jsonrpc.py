@@ -2,17 +2,10 @@
 from typing import Annotated, Any, Literal, TypeAlias
 
 from ..._base import Choice, Integer, Model, keep_nulls, optional
+from .bases import JSONRPCNotification, JSONRPCRequest
 from .common import RequestId, Result
 
-__all__ = [
-    "Error",
-    "JSONRPCErrorResponse",
-    "JSONRPCMessage",
-    "JSONRPCNotification",
-    "JSONRPCRequest",
-    "JSONRPCResponse",
-    "JSONRPCResultResponse",
-]
+__all__ = ["Error", "JSONRPCErrorResponse", "JSONRPCMessage", "JSONRPCResponse", "JSONRPCResultResponse"]
 
 
 class Error(Model):
@@ -31,23 +24,6 @@ class JSONRPCErrorResponse(Model):
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId | None = optional()
     error: Error
-
-
-class JSONRPCRequest(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#jsonrpcrequest"""
-
-    method: str
-    params: dict[str, Any] | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
-    id: RequestId
-
-
-class JSONRPCNotification(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#jsonrpcnotification"""
-
-    method: str
-    params: dict[str, Any] | None = optional()
-    jsonrpc: Literal["2.0"] = "2.0"
 
 
 class JSONRPCResultResponse(Model):

@@ -5,16 +5,18 @@ from pydantic import Field
 from typing_extensions import deprecated
 
 from ..._base import Model, Number, StopEarly, Tagged, keep_nulls, optional
-from .common import Role
+from .common import RequestParams, Role
 from .content import AudioContent, ContentBlock, ImageContent, MetaObject, TextContent
 
 __all__ = [
     "CreateMessageResult",
     "ElicitResult",
     "InputResponse",
+    "InputResponseRequestParams",
     "InputResponses",
     "ListRootsResult",
     "Root",
+    "SamplingMessage",
     "SamplingMessageContentBlock",
     "ToolResultContent",
     "ToolUseContent",
@@ -63,15 +65,24 @@ https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessagec
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
-class CreateMessageResult(Model):
-    """A result of `sampling/createMessage`. Deprecated.
+class SamplingMessage(Model):
+    """Deprecated.
 
-    https://modelcontextprotocol.io/specification/2026-07-28/schema#createmessageresult
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessage
     """
 
     role: Role
     content: SamplingMessageContentBlock | list[SamplingMessageContentBlock]
     meta: MetaObject | None = optional("_meta")
+
+
+@deprecated("Deprecated in MCP 2026-07-28.", category=None)
+class CreateMessageResult(SamplingMessage):
+    """A result of `sampling/createMessage`. Deprecated.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#createmessageresult
+    """
+
     model: str
     stop_reason: str | None = optional("stopReason")
     """Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
@@ -113,3 +124,8 @@ InputResponse: TypeAlias = CreateMessageResult | ListRootsResult | ElicitResult
 
 InputResponses: TypeAlias = Annotated[dict[str, InputResponse], StopEarly()]
 """https://modelcontextprotocol.io/specification/2026-07-28/schema#inputresponses"""
+
+
+class InputResponseRequestParams(RequestParams):
+    input_responses: InputResponses | None = optional("inputResponses")
+    request_state: str | None = optional("requestState")

@@ -7,6 +7,7 @@ from typing_extensions import TypeAliasType, deprecated
 from ..._base import Deprecated, Integer, Model, Number, StopEarly, optional
 
 __all__ = [
+    "BaseMetadata",
     "ClientCapabilities",
     "ClientCapabilitiesElicitation",
     "ClientCapabilitiesRoots",
@@ -14,6 +15,7 @@ __all__ = [
     "Cursor",
     "EmptyResult",
     "Icon",
+    "Icons",
     "Implementation",
     "JSONArray",
     "JSONObject",
@@ -42,12 +44,18 @@ class Icon(Model):
     theme: Literal["light", "dark"] | None = optional()
 
 
-class Implementation(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#implementation"""
+class Icons(Model):
+    icons: list[Icon] | None = optional()
 
+
+class BaseMetadata(Model):
     name: str
     title: str | None = optional()
-    icons: list[Icon] | None = optional()
+
+
+class Implementation(Icons, BaseMetadata):
+    """https://modelcontextprotocol.io/specification/2026-07-28/schema#implementation"""
+
     version: str
     description: str | None = optional()
     website_url: str | None = optional("websiteUrl")
@@ -162,20 +170,6 @@ class RequestMetaObject(Model):
     """Deprecated."""
 
 
-Cursor: TypeAlias = str
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor"""
-
-
-class PaginatedRequestParams(Model):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`.
-
-    https://modelcontextprotocol.io/specification/2026-07-28/schema#paginatedrequestparams
-    """
-
-    meta: Annotated[RequestMetaObject, Field(alias="_meta")]
-    cursor: Cursor | None = optional()
-
-
 class RequestParams(Model):
     """The params of `server/discover`.
 
@@ -183,6 +177,19 @@ class RequestParams(Model):
     """
 
     meta: Annotated[RequestMetaObject, Field(alias="_meta")]
+
+
+Cursor: TypeAlias = str
+"""https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor"""
+
+
+class PaginatedRequestParams(RequestParams):
+    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#paginatedrequestparams
+    """
+
+    cursor: Cursor | None = optional()
 
 
 Role: TypeAlias = Literal["user", "assistant"]

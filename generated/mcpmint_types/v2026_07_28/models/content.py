@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from ..._base import Integer, Model, Number, Tagged, optional
-from .common import Icon, Role
+from .common import BaseMetadata, Icons, Role
 
 __all__ = [
     "Annotations",
@@ -14,6 +14,8 @@ __all__ = [
     "EmbeddedResource",
     "ImageContent",
     "MetaObject",
+    "Resource",
+    "ResourceContents",
     "ResourceLink",
     "TextContent",
     "TextResourceContents",
@@ -61,36 +63,38 @@ class ImageContent(Model):
     meta: MetaObject | None = optional("_meta")
 
 
-class ResourceLink(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcelink"""
+class Resource(Icons, BaseMetadata):
+    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resource"""
 
-    name: str
-    title: str | None = optional()
-    icons: list[Icon] | None = optional()
     uri: str
     description: str | None = optional()
     mime_type: str | None = optional("mimeType")
     annotations: Annotations | None = optional()
     size: Integer | None = optional()
     meta: MetaObject | None = optional("_meta")
+
+
+class ResourceLink(Resource):
+    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcelink"""
+
     type: Literal["resource_link"] = "resource_link"
 
 
-class TextResourceContents(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#textresourcecontents"""
-
+class ResourceContents(Model):
     uri: str
     mime_type: str | None = optional("mimeType")
     meta: MetaObject | None = optional("_meta")
+
+
+class TextResourceContents(ResourceContents):
+    """https://modelcontextprotocol.io/specification/2026-07-28/schema#textresourcecontents"""
+
     text: str
 
 
-class BlobResourceContents(Model):
+class BlobResourceContents(ResourceContents):
     """https://modelcontextprotocol.io/specification/2026-07-28/schema#blobresourcecontents"""
 
-    uri: str
-    mime_type: str | None = optional("mimeType")
-    meta: MetaObject | None = optional("_meta")
     blob: str
 
 

@@ -5,31 +5,11 @@ from pydantic import Field
 from typing_extensions import deprecated
 
 from ..._base import Integer, Model, Number, optional
-from .answers import SamplingMessageContentBlock
-from .common import JSONObject, Role
-from .content import MetaObject
+from .answers import SamplingMessage
+from .common import JSONObject
 from .tools import Tool
 
-__all__ = [
-    "CreateMessageRequest",
-    "CreateMessageRequestParams",
-    "ModelHint",
-    "ModelPreferences",
-    "SamplingMessage",
-    "ToolChoice",
-]
-
-
-@deprecated("Deprecated in MCP 2026-07-28.", category=None)
-class SamplingMessage(Model):
-    """Deprecated.
-
-    https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessage
-    """
-
-    role: Role
-    content: SamplingMessageContentBlock | list[SamplingMessageContentBlock]
-    meta: MetaObject | None = optional("_meta")
+__all__ = ["CreateMessageRequest", "CreateMessageRequestParams", "ModelHint", "ModelPreferences", "ToolChoice"]
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
