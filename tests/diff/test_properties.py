@@ -154,7 +154,7 @@ def test_random_edit_is_reported_with_its_subject_and_direction(edit):
         assert (change.rule, change.subject, change.direction) == (rule, f"{name}.{key}", direction)
         assert set(change.methods) == {method for method, _ in routes[name]}
         written_by = {writer for _, writer in routes[name]}
-        if rule in ("field-added", "field-deprecated") or direction == "changed":
+        if rule in ("field-added", "field-removed", "field-deprecated") or direction == "changed":
             assert change.affects == BOTH
         else:
             assert set(change.affects) == (written_by if direction == "narrowed" else {OTHER[w] for w in written_by})

@@ -8,20 +8,23 @@ from typing import Any, Literal, Self
 from ..errors import CodegenError
 from ..spec import Spec
 from .places import Mark
-from .rules import SEVERITIES, Direction, Role, Severity
+from .rules import RULES, SEVERITIES, Direction, Role, Severity
 from .wording import unknown
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """`old`, `new` and `value` hold the particulars. `types` lists every type that inherits the change."""
+    """`old`, `new` and `value` hold the particulars. `types` lists every type that inherits the change.
+
+    `affects` is whom the change breaks, and `writers` and `readers` are the sides that send and receive its subject.
+    """
 
     rule: str
     subject: str
     severity: Severity
     affects: tuple[Role, ...]
     methods: tuple[str, ...]
-    summary: str
+    statement: str = field(repr=False, compare=False)  # the summary without its remarks
     feature: str
     direction: Direction
     source: Literal["schema", "note"] = "schema"
@@ -30,10 +33,28 @@ class Change:
     new: str | None = None
     value: str | None = None
     link: str | None = None
+    writers: tuple[Role, ...] = ()
+    readers: tuple[Role, ...] = ()
+    remarks: tuple[str, ...] = ()
+    replacement: str | None = None
+    replaced_by: tuple[str, ...] = ()
+    names: tuple[str, ...] = field(default=(), repr=False, compare=False)  # the subject under its base and each heir
     marks: frozenset[Mark] = field(default=frozenset(), repr=False, compare=False)
+
+    @property
+    def summary(self) -> str:
+        remarks = f" ({'; '.join(self.remarks)})" if self.remarks else ""
+        return f"{self.statement.removesuffix('.')}{remarks}."
+
+    @property
+    def concerns(self) -> tuple[Role, ...]:
+        """The sides that have something to do: those that the change affects, and those that must now read it."""
+        must_read = self.readers if RULES[self.rule].must_read else ()
+        return tuple(sorted({*self.affects, *must_read}))
 
     def to_json(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self) if item.compare}
+        values |= {"summary": self.summary, "concerns": self.concerns}
         return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
 
@@ -47,6 +68,11 @@ class Diff:
     caveats: tuple[str, ...] = ()
     role: Role | None = None  # the side that a filter kept
     specs: tuple[Spec, Spec] = field(repr=False, compare=False)
+
+    @property
+    def has_sides(self) -> bool:
+        """False for schemas with no methods, which have no clients and servers."""
+        return any(spec.methods for spec in self.specs)
 
     def counts(self) -> dict[Severity, int]:
         found = Counter(change.severity for change in self.changes)
@@ -67,12 +93,12 @@ class Diff:
         kept = tuple(
             change
             for change in self.changes
-            if (role is None or role in change.affects)
+            if (role is None or role in change.concerns)
             and (not methods or not set(methods).isdisjoint(change.methods))
             and (not severities or change.severity in severities)
         )
         if len(kept) == len(self.changes):
-            return self
+            return replace(self, role=role or self.role)
         caveat = f"The filters hide {len(self.changes) - len(kept)} of {len(self.changes)} changes."
         return replace(self, changes=kept, role=role or self.role, caveats=(*self.caveats, caveat))
 

@@ -6,9 +6,11 @@ from os import PathLike, fspath
 from .. import sources
 from ..spec import Spec, is_dated
 from .changes import Diff
-from .facts import batch_facts, constant_facts, method_facts, type_deprecations
+from .facts import batch_facts, constant_facts, method_facts, type_deprecations, with_public_types
 from .notes import missing_notes, noted_changes
 from .places import Graph
+from .replacements import with_needed_additions, with_new_neighbours, with_replacements
+from .results import unbound_result_facts
 from .shapes import shape_facts
 from .verdicts import feature_of, in_order, judge
 from .wording import visible
@@ -27,15 +29,19 @@ def diff(old: Side | None = None, new: Side | None = None) -> Diff:
     new_label, after = _load(revisions[-1] if new is None else new)
     caveats = missing_notes(before, after, (old_label, new_label))
 
-    if bool(before.extension) == bool(after.extension):
-        facts = [*constant_facts(before, after), *batch_facts(before, after)]
-    else:
-        facts = []
+    alike = bool(before.extension) == bool(after.extension) or not (before.methods or after.methods)
+    if not alike:
         before, after = _beside(before, after), _beside(after, before)
         caveats.append("An extension adds to a revision, so only the methods in its own namespace are compared.")
     graphs = Graph(before), Graph(after)
-    facts += [*method_facts(*graphs), *shape_facts(*graphs), *type_deprecations(*graphs)]
-    changes = in_order([*judge(facts, before, after), *noted_changes(before, after)])
+    facts = [*method_facts(*graphs), *shape_facts(*graphs), *type_deprecations(*graphs)]
+    if alike:
+        facts += [*constant_facts(before, after), *batch_facts(before, after), *unbound_result_facts(*graphs)]
+        facts = with_public_types(facts, *graphs)
+    judged = judge(facts, before, after)
+    if before.methods and not before.extension:
+        judged = with_replacements(judged, after)
+    changes = in_order([*with_needed_additions(with_new_neighbours(judged)), *noted_changes(before, after)])
     return Diff(old=old_label, new=new_label, changes=changes, caveats=tuple(caveats), specs=(before, after))
 
 

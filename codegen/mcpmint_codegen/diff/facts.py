@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..spec import Gate, MethodRow, Spec
 from .places import Graph, Mark, Name, Place, Route, literal, routes_of
-from .rules import ROLES
+from .rules import ROLES, Severity
 
 ANY_METHOD = frozenset(Route("", role) for role in ROLES)
 BATCH_MARK: Mark = ("a batch", "")
@@ -13,7 +13,10 @@ BATCH_MARK: Mark = ("a batch", "")
 
 @dataclass
 class Fact:
-    """`marks` are what a message of the old spec must use for the fact to concern it."""
+    """`marks` are what a message of the old spec must use for the fact to concern it.
+
+    `severity` is set where the circumstances overrule the rule's own, and one of the `remarks` then says why.
+    """
 
     rule: str
     name: Name
@@ -23,6 +26,14 @@ class Fact:
     value: str | None = None
     routes: set[Route] = field(default_factory=set)
     feature: str | None = None
+    remarks: tuple[str, ...] = ()
+    severity: Severity | None = None
+    replaced_by: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What the facts about all the heirs of one change have in common."""
+        return self.rule, self.name.base, self.name.path, self.old, self.new, self.value, self.remarks
 
 
 def method_mark(method: str, sender: str = "") -> Mark:
@@ -130,5 +141,16 @@ def type_deprecations(old: Graph, new: Graph) -> Iterator[Fact]:
     for name in sorted((old.definitions.keys() & new.definitions.keys()) - implied):
         was, now = (graph.definitions[name].schema.get("deprecated", False) for graph in (old, new))
         if rule := flipped("type", was, now):
-            routes = old.routes.get(name, set()) & new.routes.get(name, set())
+            routes = (new if now else old).routes.get(name)
             yield Fact(rule, Name(name, name), {old.definitions[name].mark}, routes=routes or set(ANY_METHOD))
+
+
+def with_public_types(facts: list[Fact], old: Graph, new: Graph) -> list[Fact]:
+    """Adds the public types that came or went. Others depend on their names, so a rename is a removal too."""
+    gone, fresh = old.public - new.definitions.keys(), new.public - old.definitions.keys()
+    found = [fact for fact in facts if fact.rule != "type-renamed" or (fact.old not in gone and fact.new not in fresh)]
+    for name in sorted(gone | fresh):
+        rule, marks = ("type-removed", {old.definitions[name].mark}) if name in gone else ("type-added", set())
+        successors = sorted({f.new for f in facts if f.rule == "type-renamed" and f.old == name and f.new})
+        found.append(Fact(rule, Name(name, name), marks, routes=set(ANY_METHOD), replaced_by=tuple(successors)))
+    return found

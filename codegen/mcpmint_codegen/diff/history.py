@@ -10,12 +10,15 @@ from ..errors import CodegenError
 from ..merge import Lifecycle, lifecycle, merge, renamed
 from ..spec import Gate, MethodRow, Schema, Spec, is_dated, ref_name
 from .methods import capability_text, traits
-from .places import literal, type_text
-from .shapes import BOUNDS
+from .places import HINTS, STRUCTURE, Name, literal, matters, type_text
+from .replacements import replacement_for
 from .wording import aligned, unknown, visible
 
 Entry = dict[str, Any]
 Path = tuple[str, ...]
+
+# These show in the type of a field, or do not constrain it.
+NO_LIMITS = HINTS.union({"$ref", "anyOf", "type", "const", "enum", "prefixItems"}, *STRUCTURE.values())
 
 
 class History:
@@ -47,7 +50,7 @@ class History:
         row = spec.methods[name]
         return {
             **asdict(row),
-            **_dates(life),
+            **self._life([name], life),
             "as_of": spec.name,
             "extension": spec.extension and spec.extension.id,
             "params": self._type(row.params, life.revisions),
@@ -65,7 +68,7 @@ class History:
         return {
             "name": name,
             "kind": "type",
-            **_dates(life),
+            **self._life([name], life),
             "as_of": spec.name,
             "extension": spec.extension and spec.extension.id,
             "type": type_text(shape),
@@ -89,12 +92,21 @@ class History:
             if shown in history:
                 life = lifecycle(list(self.specs), ((at, details["deprecated"]) for at, details in history.items()))
                 run = [*takewhile(lambda item: item[1]["required"], (i for i in history.items() if i[0] <= shown))]
-                dates = _dates(life) | {"required_since": run[-1][0] if run else None}
+                dates = self._life(self._subjects(name, path, shown), life)
+                dates["required_since"] = run[-1][0] if run else None
                 yield {"name": ".".join(path).replace(".[]", "[]"), **history[shown], **dates}
 
+    def _subjects(self, name: str, path: Path, revision: str) -> list[str]:
+        """What a diff may call a field: by its own type, and by the base that declares it."""
+        subject = Name(name, name)
+        for key in path:
+            subject = subject.field(key, self.specs[revision].field_at(name, key) or {})
+        return [str(subject), subject.base + subject.path]
 
-def _dates(life: Lifecycle) -> Entry:
-    return {"since": life.since, **asdict(life)}
+    def _life(self, subjects: list[str], life: Lifecycle) -> Entry:
+        newest = list(self.specs.values())[-1]
+        advice = replacement_for(subjects, newest) if life.removed or life.deprecated else None
+        return {"since": life.since, **asdict(life), "replacement": advice and advice.reason}
 
 
 def _named_arms(spec: Spec, schema: Schema) -> list[str]:
@@ -111,7 +123,9 @@ def _details(spec: Spec, schema: Schema, inline: set[Path], above: Path = ()) ->
             "type": type_text(field),
             "required": key in schema.get("required", ()),
             "deprecated": field.get("deprecated", False),
-            "limits": {keyword: field[keyword] for keyword in BOUNDS if keyword in field},
+            "limits": {
+                keyword: value for keyword, value in field.items() if matters(keyword) and keyword not in NO_LIMITS
+            },
             "deprecated_values": field.get("x-deprecated-values", []),
         }
         yield (*above, key), details
@@ -141,6 +155,7 @@ def look_up(name: str, source: str | None = None) -> list[Entry]:
 def entry_text(entry: Entry) -> str:
     place = f"extension {entry['extension']}" if entry["extension"] else _life_text(entry)
     lines = [f"{entry['name']}: {entry['kind']}, {place}"]
+    lines += _advice("instead", entry)
     if entry["kind"] == "type":
         lines += [f"  formerly {name}" for name in entry["formerly"]]
         lines += _shape_lines(entry, entry)
@@ -165,13 +180,21 @@ def _shape_lines(shape: Entry, parent: Entry) -> Iterator[str]:
         for field in shape["fields"]
     ]
     yield from (f"  {line}" for line in aligned(rows))
+    for field in shape["fields"]:
+        yield from _advice(f"instead of {field['name']}", field)
     for arm in shape["arms"]:
         yield f"  {arm['name']}  {_life_text(arm, parent)}".rstrip()
         yield from (f"  {line}" for line in _shape_lines(arm, arm))
 
 
+def _advice(label: str, entry: Entry) -> list[str]:
+    return [f"  {label}: {entry['replacement'].replace('`', '')}"] if entry["replacement"] else []
+
+
 def _type_cell(field: Entry) -> str:
-    remarks = [f"{keyword} {bound}" for keyword, bound in field["limits"].items()]
+    remarks = [
+        f"{keyword} {bound if isinstance(bound, str) else literal(bound)}" for keyword, bound in field["limits"].items()
+    ]
     remarks += [f"{literal(value)} deprecated" for value in field["deprecated_values"]]
     return f"{field['type']} ({', '.join(remarks)})" if remarks else str(field["type"])
 

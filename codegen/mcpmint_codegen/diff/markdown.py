@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from .changes import Change, Diff
-from .text import HEADINGS, grouped, overview, tally
+from .rules import Role
+from .text import HEADINGS, duties, grouped, overview, tally
 from .wording import code
 
 
@@ -19,9 +20,13 @@ def _blocks(diff: Diff) -> Iterator[str]:
         yield f"### {HEADINGS[severity]}"
         for feature, changes in grouped(section, lambda change: change.feature).items():
             yield f"**{feature if feature.replace(' ', '').isalnum() else code(feature)}**"
-            yield "\n".join(map(_item, changes))
+            yield "\n".join(_item(change, diff.role) for change in changes)
 
 
-def _item(change: Change) -> str:
-    whom = f" _({', '.join(change.affects)})_" if change.affects else ""
-    return f"- [Note]({change.link}): {change.summary}{whom}" if change.link else f"- {change.summary}{whom}"
+def _item(change: Change, role: Role | None) -> str:
+    whom = ", ".join(change.affects)
+    if role:
+        whom = f"{role} {' and '.join(duties(change, role))}".rstrip()
+    item = f"- [Note]({change.link}): {change.summary}" if change.link else f"- {change.summary}"
+    item += f" _({whom})_" if whom else ""
+    return f"{item}\n  - Instead: {change.replacement}" if change.replacement else item

@@ -32,7 +32,7 @@ def _change(note: overlay.Note, *, backwards: bool) -> Change:
         severity=RULES[name].severity,
         affects=tuple(role for role in ROLES if role in note.affects),
         methods=tuple(sorted(note.methods)),
-        summary=f"Not so before {note.revision}: {note.reason}" if backwards else note.reason,
+        statement=f"Not so before {note.revision}: {note.reason}" if backwards else note.reason,
         feature=note.feature,
         direction=RULES[name].direction,
         source="note",
@@ -43,7 +43,7 @@ def _change(note: overlay.Note, *, backwards: bool) -> Change:
 
 def missing_notes(old: Spec, new: Spec, labels: tuple[str, str]) -> list[str]:
     """Says so where the report has nothing but the schemas to go on."""
-    if labels[0] == labels[1] and old == new:
+    if (labels[0] == labels[1] and old == new) or not (old.methods or new.methods):
         return []
     undated = [label for label, spec in zip(labels, (old, new), strict=True) if not is_dated(spec.name)]
     if undated or old.name == new.name:

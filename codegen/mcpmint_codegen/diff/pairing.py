@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .. import overlay
+from ..spec import MethodRow
 from .facts import ANY_METHOD
 from .places import Graph, Place, Route, routes_of, type_text
 
@@ -11,6 +12,7 @@ Root = tuple[Pair, set[Route]]
 
 # The share of their fields that two differently named objects must have in common to be one arm, changed.
 LEAST_LIKENESS = 1 / 3
+INPUT_REQUIRED = "InputRequiredResult"
 
 
 class Pairing:
@@ -48,12 +50,36 @@ class Pairing:
                 taken.add(b)
         return list(pairs.items())
 
+    def with_split_arms(self, pairs: list[Pair], old: Place, new: Place) -> list[list[Pair]]:
+        """Each pair of arms, and after it a further pair for each arm that the object was split into or joined from.
+
+        Such an arm is paired with nothing else, and has a field of the object that its first partner lacks.
+        """
+        taken = {arm for pair in pairs for arm in pair}
+
+        def further(whole: Place, first: Place, union: Place) -> list[Place]:
+            missing = whole.fields.keys() - first.fields.keys()
+            spare = [arm for arm in union.arms if arm not in taken and not _tags_differ(whole, arm)]
+            found = [arm for arm in spare if not missing.isdisjoint(arm.fields)]
+            taken.update(found)
+            return found
+
+        groups = []
+        for a, b in pairs:
+            more: list[Pair] = []
+            if not (a.is_definition and self._named_alike(a, b)):
+                more = [(a, arm) for arm in further(a, b, new)] or [(arm, b) for arm in further(b, a, old)]
+            groups.append([(a, b), *more])
+        return groups
+
     def _likeness(self, old: Place, new: Place) -> float:
         if (old.id, new.id) in self._renames:
             return 2
         if not old.fields and not new.fields:
-            return 1 if type_text(old.schema) == type_text(new.schema) else LEAST_LIKENESS
-        if any(old.tags[key].isdisjoint(new.tags[key]) for key in old.tags.keys() & new.tags.keys()):
+            if type_text(old.schema) != type_text(new.schema):
+                return LEAST_LIKENESS
+            return 1 if old.keywords == new.keywords else 2 * LEAST_LIKENESS
+        if _tags_differ(old, new):
             return 0
         likeness = len(old.fields.keys() & new.fields.keys()) / len(old.fields.keys() | new.fields.keys())
         swapped = old.id in self.new.definitions and new.id in self.old.definitions
@@ -67,21 +93,30 @@ class Pairing:
                 continue
             sent = routes_of(was) & routes_of(now) or routes_of(now)
             answered = routes_of(was, answer=True) & routes_of(now, answer=True) or routes_of(now, answer=True)
-            yield self._pair(was.message, now.message), sent
+            yield self.pair(was.message, now.message), sent
             if was.result and now.result:
-                yield self._pair(was.result, now.result), answered
-            for result in was.other_results:
-                if result in now.other_results:
-                    yield self._pair(result, result), answered
+                yield from ((pair, answered) for pair in self._results(was, now))
             uses = {was.kind: sent} | ({"result": answered, "error": answered} if was.result else {})
             for kind in uses.keys() & envelope_routes.keys():
                 envelope_routes[kind] |= uses[kind]
         for kind, routes in envelope_routes.items():
             if kind in self.new.envelopes:
                 yield (self.old.envelopes[kind], self.new.envelopes[kind]), routes | ANY_METHOD
-        if (before := self.old.spec.extension) and (after := self.new.spec.extension):
-            for tag in sorted(before.results.keys() & after.results.keys()):
-                yield self._pair(before.results[tag], after.results[tag]), {Route("", "server")}
+        before, after = self.old.unbound_results, self.new.unbound_results
+        for tag in sorted(before.keys() & after.keys()):
+            yield (before[tag], after[tag]), {Route("", "server")}
+
+    def _results(self, was: MethodRow, now: MethodRow) -> Iterator[Pair]:
+        """Pairs a method's results. Whether it may ask for input is a fact about the method, and is left out."""
+        if was.asks and now.asks:
+            yield self.pair(INPUT_REQUIRED, INPUT_REQUIRED)
+        old, new = ([n for n in (row.result, *row.other_results) if n and n != INPUT_REQUIRED] for row in (was, now))
+        if set(old) == set(new):
+            yield from (self.pair(name, name) for name in old)
+        elif len(old) == len(new) == 1:
+            yield self.pair(old[0], new[0])
+        else:
+            yield self.old.results(was, old), self.new.results(now, new)
 
     def moved_roots(self, compared: set[Place]) -> Iterator[Root]:
         """Types that still travel, but in other messages, as the capabilities did when the handshake went."""
@@ -90,20 +125,21 @@ class Pairing:
         for name in sorted((self.old.routes.keys() & self.new.routes.keys()) - tops):
             was, now = self.old.routes[name], self.new.routes[name]
             writers = {route.writer for route in was} & {route.writer for route in now}
-            if writers and compared.isdisjoint(self._pair(name, name)):
-                yield self._pair(name, name), {route for route in was | now if route.writer in writers}
+            if writers and compared.isdisjoint(self.pair(name, name)):
+                yield self.pair(name, name), {route for route in was | now if route.writer in writers}
 
     def loose_roots(self, compared: set[Place]) -> Iterator[Root]:
-        """Objects that no method leads to, such as errors. Bases and wrappers of results say nothing new."""
+        """Public types, and objects that no method leads to, such as errors. Bases and wrappers say nothing new."""
         schemas = [schema for graph in (self.old, self.new) for schema in graph.spec.definitions.values()]
         bases = {base for schema in schemas for base in schema.get("x-extends", ())}
         known = bases | self.old.routes.keys() | self.new.routes.keys()
-        for name in sorted((self.old.definitions.keys() & self.new.definitions.keys()) - known):
-            pair = self._pair(name, name)
-            if compared.isdisjoint(pair) and all(map(_stands_alone, pair)):
+        public = self.old.public | self.new.public
+        for name in sorted(self.old.definitions.keys() & self.new.definitions.keys()):
+            pair = self.pair(name, name)
+            if name in public or (name not in known and compared.isdisjoint(pair) and all(map(_stands_alone, pair))):
                 yield pair, set(ANY_METHOD)
 
-    def _pair(self, old: str, new: str) -> Pair:
+    def pair(self, old: str, new: str) -> Pair:
         return self.old.definitions[old], self.new.definitions[new]
 
 
@@ -115,6 +151,10 @@ def split_by(whole: Place, union: Place) -> str | None:
             if all(parts) and sum(part < values for part in parts) > 1:
                 return key
     return None
+
+
+def _tags_differ(old: Place, new: Place) -> bool:
+    return any(old.tags[key].isdisjoint(new.tags[key]) for key in old.tags.keys() & new.tags.keys())
 
 
 def _stands_alone(place: Place) -> bool:

@@ -1,16 +1,24 @@
 """A spec as a graph of places: each definition, and each field, item or arm inside one."""
 
+import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..spec import MethodRow, Schema, Spec, ref_name
+from ..spec import MethodRow, Schema, Spec, ref, ref_name, walk
 from .rules import ROLES, Role, other
 
 # Something a message can be seen to use: a place, then "" for any value there, ".key", "=literal", "|arm" or MISSING.
 Mark = tuple[str, str]
 MISSING = "missing"
+
+# Keywords that say nothing about which values are valid. So do all that start with `x-`.
+ANNOTATIONS = {"title", "description", "examples", "deprecated", "readOnly", "writeOnly", "$comment", "$id", "$schema"}
+# Keywords that a validator may ignore, but whose change is worth reporting.
+HINTS = {"format", "default"}
+# The keywords that the walk follows itself, in a place of each kind.
+STRUCTURE = {"object": {"properties", "required", "additionalProperties"}, "array": {"items"}, "never": {"not"}}
 
 
 class Route(NamedTuple):
@@ -31,6 +39,11 @@ class Name(NamedTuple):
         step = f".{key}" if key.replace("$", "_").isidentifier() else f"[{literal(key)}]"
         return Name(self.definition, self.base if self.path else schema.get("x-from", self.base), self.path + step)
 
+    def arm(self, schema: Schema, index: int) -> "Name":
+        """Tells one of several nameless objects in a union from the others, by its tag or else by its position."""
+        tags = [f"{key}={literal(field['const'])}" for key, field in schema["properties"].items() if "const" in field]
+        return self._replace(path=f"{self.path}<{', '.join(tags) or index + 1}>")
+
     def __str__(self) -> str:
         return self.definition + self.path
 
@@ -40,6 +53,7 @@ class Place:
 
     def __init__(self, graph: "Graph", name: Name, schema: Schema, id: str) -> None:
         self.graph, self.name, self.schema, self.id = graph, name, schema, id
+        self.results_of: MethodRow | None = None  # set on the union of all that a method may answer
         self.is_definition = id == name.definition
 
     @property
@@ -49,7 +63,7 @@ class Place:
     @cached_property
     def kind(self) -> str:
         """The JSON type of a place that is neither a reference nor a union."""
-        return "never" if "not" in self.schema else str(self.schema.get("type", "any"))
+        return "never" if self.schema.get("not") == {} else str(self.schema.get("type", "any"))
 
     @cached_property
     def literals(self) -> list[Any]:
@@ -81,14 +95,48 @@ class Place:
         schema = self.schema.get("additionalProperties", {})
         return self._below(".*", {"not": {}} if schema is False else schema)
 
+    @cached_property
+    def slots(self) -> dict[str, "Place"]:
+        """The positions of a tuple, and what an object holds under the keys that match a pattern."""
+        steps = {f"[{index}]": schema for index, schema in enumerate(self.schema.get("prefixItems", ()))}
+        steps |= {f"[/{pattern}/]": schema for pattern, schema in self.schema.get("patternProperties", {}).items()}
+        return {step: self._below(step, schema) for step, schema in steps.items()}
+
+    @cached_property
+    def keywords(self) -> dict[str, Any]:
+        """The keywords that bear on a value here, apart from those that make up the places below and behind."""
+        structure = {"type", "const", "enum", *STRUCTURE.get(self.kind, ())}
+        if self.options:
+            structure = {"$ref" if self.target else "anyOf"}
+        found = {key: value for key, value in self.schema.items() if key not in structure and matters(key)}
+        # What the slots hold is compared place by place, so only which slots there are counts here.
+        if self.kind == "array" and "prefixItems" in found:
+            found["prefixItems"] = [{} for _ in found["prefixItems"]]
+        if self.kind == "object" and "patternProperties" in found:
+            found["patternProperties"] = {pattern: {} for pattern in found["patternProperties"]}
+        return found
+
+    @cached_property
+    def hops_with_keywords(self) -> list["Place"]:
+        return [hop for hop in self.hops if hop.keywords]
+
+    def limits(self, arm: "Place") -> dict[str, Any]:
+        """The keywords that constrain one of this place's arms."""
+        hops = (hop for hop in self.hops_with_keywords if arm in hop.arms)
+        return {key: value for hop in hops for key, value in hop.keywords.items() if key not in HINTS}
+
     def _below(self, step: str, schema: Schema) -> "Place":
         return Place(self.graph, self.name._replace(path=self.name.path + step), schema, self.id + step)
 
     @cached_property
     def options(self) -> list["Place"]:
         """What this place stands for, one step down: the target of a reference, or the arms of a union."""
-        arms = enumerate(self.schema.get("anyOf", ()))
-        return [self.target] if self.target else [Place(self.graph, self.name, s, f"{self.id}|{n}") for n, s in arms]
+        if self.target:
+            return [self.target]
+        arms = self.schema.get("anyOf", ())
+        several = sum("properties" in arm for arm in arms) > 1
+        names = [self.name.arm(arm, n) if several and "properties" in arm else self.name for n, arm in enumerate(arms)]
+        return [Place(self.graph, names[n], arm, f"{self.id}|{n}") for n, arm in enumerate(arms)]
 
     @cached_property
     def hops(self) -> list["Place"]:
@@ -102,7 +150,7 @@ class Place:
     @cached_property
     def is_any(self) -> bool:
         """True for `unknown`, and for a recursive union that spells out every JSON value."""
-        plain = {arm.kind: arm for arm in self.arms if not arm.literals and not arm.fields}
+        plain = {arm.kind: arm for arm in self.arms if not (arm.literals or arm.fields or self.limits(arm))}
         if "any" in plain:
             return True
         if not plain.keys() >= {"string", "number", "boolean", "null", "array", "object"}:
@@ -119,13 +167,11 @@ class Place:
             if all(arm.literals for arm in field.arms)
         }
 
-    def inside(self) -> Iterator["Place"]:
-        yield from self.options
-        yield from self.fields.values()
-        if "items" in self.schema:
-            yield self.items
-        if "additionalProperties" in self.schema:
-            yield self.values
+    @property
+    def result_type(self) -> str | None:
+        """The one `resultType` that this object has, as a literal."""
+        tags = self.tags.get("resultType", set())
+        return min(tags) if len(tags) == 1 else None
 
 
 class Graph:
@@ -140,10 +186,67 @@ class Graph:
         for name in filter(None, (row.result, *row.other_results)):
             yield self.definitions[name], routes_of(row, answer=True)
 
+    def results(self, row: MethodRow, names: list[str]) -> Place:
+        """Some results of a method as one union."""
+        place = Place(self, Name(row.name, row.name), {"anyOf": [ref(name) for name in names]}, f"{row.name} results")
+        place.results_of = row
+        return place
+
+    def has(self, subject: str) -> bool:
+        """Whether there is a method, a constant, a type or a field that a report would call by this name."""
+        pending = [(place.name, place) for place in self.definitions.values()]
+        while pending:
+            name, place = pending.pop()
+            if str(name) == subject:
+                return True
+            if subject.startswith(str(name)):
+                pending += ((name.field(key, {}), field) for arm in place.arms for key, field in arm.fields.items())
+        return subject in self.spec.methods or subject in self.spec.constants
+
+    def fingerprint(self, schema: Schema) -> str:
+        """A text that two schemas share only if they, and all the types that they refer to, allow the same values."""
+        found: dict[str, Schema] = {}
+        pending = [("", schema)]
+        while pending:
+            name, original = pending.pop()
+            if name not in found:
+                found[name] = copy.deepcopy(original)
+                for _, inner in list(walk(found[name])):
+                    for key in [key for key in inner if not matters(key)]:
+                        del inner[key]
+                    inner.update({key: sorted(inner[key], key=literal) for key in inner.keys() & {"required", "enum"}})
+                pending += ((target, self.spec.definitions[target]) for target in _references(original))
+        return json.dumps(found, sort_keys=True)
+
+    @cached_property
+    def public(self) -> set[str]:
+        """The types that others use directly, and not only through a method.
+
+        In a schema with no methods that is every type. In an extension it is those that no method accounts for, such as
+        what it puts in `_meta`.
+        """
+        own = {name for name, schema in self.spec.definitions.items() if "x-imported" not in schema}
+        if not self.spec.methods:
+            return own
+        if not self.spec.extension:
+            return set()
+        travelling = self.routes.keys() | set(self.spec.extension.results.values())
+        bases = {base for schema in self.spec.definitions.values() for base in schema.get("x-extends", ())}
+        unions = {name for name in own if any(arm.id in travelling | bases for arm in self.definitions[name].arms)}
+        return {name for name in own - travelling - bases - unions if "jsonrpc" not in self.definitions[name].fields}
+
+    @cached_property
+    def unbound_results(self) -> dict[str, Place]:
+        """By their `resultType`, the results that no method lists, and that any request may therefore get."""
+        if self.spec.extension:
+            return {literal(tag): self.definitions[name] for tag, name in self.spec.extension.results.items()}
+        loose = [place for name, place in self.definitions.items() if self.routes and name not in self.routes]
+        return {tag: place for place in loose if (tag := place.result_type) and tag != literal("complete")}
+
     @cached_property
     def routes(self) -> dict[str, set[Route]]:
         """For each definition that some method reaches, the ways that it travels."""
-        uses = {name: set(_references(place)) for name, place in self.definitions.items()}
+        uses = {name: _references(schema) for name, schema in self.spec.definitions.items()}
         found: dict[str, set[Route]] = {}
         for row in self.spec.methods.values():
             for root, routes in self.parts(row):
@@ -157,13 +260,18 @@ class Graph:
         return {
             kind: place
             for name, place in self.definitions.items()
-            if name.startswith("JSONRPC") and (kind := next((kind for kind, key in kinds if key in place.fields), None))
+            if self.spec.methods and name.startswith("JSONRPC")
+            if (kind := next((kind for kind, key in kinds if key in place.fields), None))
         }
 
 
-def _references(place: Place) -> Iterator[str]:
-    for inner in place.inside():
-        yield from [inner.id] if inner.is_definition else _references(inner)
+def matters(keyword: str) -> bool:
+    """Whether a keyword constrains a value, or hints at it."""
+    return keyword not in ANNOTATIONS and not keyword.startswith("x-")
+
+
+def _references(schema: Schema) -> set[str]:
+    return {name for _, inner in walk(schema) if (name := ref_name(inner))}
 
 
 def spread(start: Any, routes: set[Route], edges: Mapping[Any, Iterable[Any]], found: dict[Any, set[Route]]) -> None:
@@ -181,7 +289,7 @@ def routes_of(row: MethodRow, *, answer: bool = False) -> set[Route]:
 
 
 def literal(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 def type_text(schema: Schema) -> str:
@@ -194,9 +302,11 @@ def type_text(schema: Schema) -> str:
         return " | ".join(map(literal, schema.get("enum") or [schema["const"]]))
     if "x-known-values" in schema:
         return " | ".join([*map(literal, schema["x-known-values"]), schema["type"]])
+    if "prefixItems" in schema:
+        return f"[{', '.join(map(type_text, schema['prefixItems']))}]"
     if schema.get("type") == "array":
         item = type_text(schema.get("items", {}))
         return f"({item})[]" if " | " in item else f"{item}[]"
     if schema.get("additionalProperties") and not schema.get("properties"):
         return f"map of {type_text(schema['additionalProperties'])}"
-    return "never" if "not" in schema else str(schema.get("type", "any"))
+    return "never" if schema.get("not") == {} else str(schema.get("type", "any"))

@@ -1,6 +1,6 @@
 """Every kind of change, and the verdict on it. Rule ids are permanent: scripts match on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 Role = Literal["client", "server"]
@@ -22,6 +22,8 @@ class Rule:
     label: str
     sentence: str
     detail: str = ""
+    must_read: bool = False  # the change breaks the writer, and gives the reader something to read
+    retires: bool = False  # the subject is gone or deprecated, so something may replace it
 
 
 def _narrowing(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
@@ -39,7 +41,16 @@ def _addition(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
 
 def _removal(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
     """Something that one side can no longer send, and that the other may be waiting for."""
-    return Rule("narrowed", "breaking", "both", mirror, label, sentence, detail)
+    return Rule("narrowed", "breaking", "both", mirror, label, sentence, detail, retires=True)
+
+
+def _withdrawal(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    """One of several things that a writer could choose from, and no longer can."""
+    return replace(_narrowing(mirror, label, sentence, detail), retires=True)
+
+
+def _requirement(mirror: str, label: str, sentence: str) -> Rule:
+    return replace(_narrowing(mirror, label, sentence), must_read=True)
 
 
 def _replacement(mirror: str, label: str, sentence: str, detail: str = "{old} -> {new}") -> Rule:
@@ -54,7 +65,7 @@ def _deprecation(kind: str, what: str = "{subject}", detail: str = "") -> dict[s
     on, off = f"{kind}-deprecated", f"{kind}-undeprecated"
     words = kind.replace("-", " ")
     return {
-        on: Rule("none", "deprecation", "both", off, words, what + " is deprecated", detail),
+        on: Rule("none", "deprecation", "both", off, words, what + " is deprecated", detail, retires=True),
         off: _harmless(on, f"{words} undeprecated", what + " is no longer deprecated", detail),
     }
 
@@ -79,17 +90,29 @@ RULES: dict[str, Rule] = {
         "{subject} is a request of its own: it no longer travels inside an input_required result",
         "",
     ),
-    "sender-removed": _narrowing("sender-added", "may no longer send", "The {value} may no longer send {subject}"),
+    "sender-removed": _withdrawal("sender-added", "may no longer send", "The {value} may no longer send {subject}"),
     "sender-added": _addition("sender-removed", "new sender", "The {value} may now send {subject}", "{value}"),
     "input-required-added": _widening(
-        "input-required-removed", "may answer input_required", "{subject} may now answer with an InputRequiredResult"
+        "input-required-removed", "result may be input_required", "{subject} may now answer with an InputRequiredResult"
     ),
     "input-required-removed": _narrowing(
         "input-required-added",
-        "may not answer input_required",
+        "result may not be input_required",
         "{subject} may no longer answer with an InputRequiredResult",
     ),
-    "gate-added": _removal("gate-removed", "needs a capability", "{subject} now needs the capability {new}", "{new}"),
+    "result-removed": _withdrawal(
+        "result-added", "result removed", "{subject} may no longer answer with {value}", "{value}"
+    ),
+    "result-added": _widening("result-removed", "new result", "{subject} may now also answer with {value}", "{value}"),
+    "gate-added": Rule(
+        "narrowed",
+        "breaking",
+        "both",
+        "gate-removed",
+        "needs a capability",
+        "{subject} now needs the capability {new}",
+        "{new}",
+    ),
     "gate-removed": _addition(
         "gate-added", "needs no capability", "{subject} no longer needs the capability {old}", "was {old}"
     ),
@@ -98,9 +121,24 @@ RULES: dict[str, Rule] = {
     ),
     "capability-removed": _removal("capability-added", "capability removed", "The capability {subject} was removed"),
     "capability-added": _addition("capability-removed", "new capability", "The capability {subject} was added"),
-    "batching-removed": _narrowing("batching-added", "batches removed", "A {subject} may no longer be a batch"),
+    "batching-removed": _withdrawal("batching-added", "batches removed", "A {subject} may no longer be a batch"),
     "batching-added": _widening("batching-removed", "may be a batch", "A {subject} may now be a batch of messages"),
-    "required-field-added": _narrowing(
+    "type-removed": _removal("type-added", "type removed", "The type {subject} was removed"),
+    "type-added": _addition("type-removed", "new type", "The type {subject} was added"),
+    "type-split": _replacement("type-joined", "now a union", "{subject} is now a union of {value}", "{value}"),
+    "type-joined": _replacement(
+        "type-split", "no longer a union", "{subject} is one object in place of the union {value}", "was {value}"
+    ),
+    "field-confined": _replacement(
+        "field-unconfined", "now only in some alternatives", "{subject} is now only in {value}", "{value}"
+    ),
+    "field-unconfined": _replacement(
+        "field-confined",
+        "no longer only in some alternatives",
+        "{subject} is no longer only in {value}",
+        "was in {value}",
+    ),
+    "required-field-added": _requirement(
         "required-field-removed", "new required field", "{subject} was added as a required field of type {new}"
     ),
     "required-field-removed": Rule(
@@ -110,10 +148,11 @@ RULES: dict[str, Rule] = {
         "required-field-added",
         "required field removed",
         "The required field {subject} was removed",
+        retires=True,
     ),
-    "field-removed": _narrowing("field-added", "field removed", "The optional field {subject} was removed"),
+    "field-removed": _removal("field-added", "field removed", "The optional field {subject} was removed"),
     "field-added": _addition("field-removed", "new field", "{subject} was added as an optional field of type {new}"),
-    "field-now-required": _narrowing("field-now-optional", "now required", "{subject} is now required"),
+    "field-now-required": _requirement("field-now-optional", "now required", "{subject} is now required"),
     "field-now-optional": _widening("field-now-required", "now optional", "{subject} is now optional"),
     "field-loosened": _widening(
         "field-constrained", "now any value", "{subject} is no longer declared as {old}: its object allows any key"
@@ -128,9 +167,9 @@ RULES: dict[str, Rule] = {
     "type-widened": _widening(
         "type-narrowed", "type widened", "{subject} widened from {old} to {new}", "{old} -> {new}"
     ),
-    "union-arm-removed": _narrowing("union-arm-added", "alternative removed", _LOST, "{value}"),
+    "union-arm-removed": _withdrawal("union-arm-added", "alternative removed", _LOST, "{value}"),
     "union-arm-added": _widening("union-arm-removed", "new alternative", _GAINED, "{value}"),
-    "enum-value-removed": _narrowing("enum-value-added", "value removed", _LOST, "{value}"),
+    "enum-value-removed": _withdrawal("enum-value-added", "value removed", _LOST, "{value}"),
     "enum-value-added": _widening("enum-value-removed", "new value", _GAINED, "{value}"),
     "known-value-removed": _harmless(
         "known-value-added", "value no longer named", "{subject} no longer names the value {value}", "{value}"
@@ -140,6 +179,17 @@ RULES: dict[str, Rule] = {
     ),
     "bound-tightened": _narrowing("bound-loosened", "limit tightened", _BOUND, "{value} {old} -> {new}"),
     "bound-loosened": _widening("bound-tightened", "limit loosened", _BOUND, "{value} {old} -> {new}"),
+    "pattern-added": _narrowing("pattern-removed", "new pattern", "{subject} must now match {new}", "{new}"),
+    "pattern-removed": _widening(
+        "pattern-added", "pattern removed", "{subject} need no longer match {old}", "was {old}"
+    ),
+    "pattern-changed": _replacement(
+        "pattern-changed", "pattern changed", "{subject} must match {new} instead of {old}"
+    ),
+    "constraint-changed": _replacement("constraint-changed", "constraint changed", _BOUND, "{value} {old} -> {new}"),
+    "default-changed": _harmless(
+        "default-changed", "default changed", "The default of {subject} went from {old} to {new}", "{old} -> {new}"
+    ),
     "format-changed": _harmless(
         "format-changed", "format hint changed", "The format of {subject} went from {old} to {new}", "{old} -> {new}"
     ),

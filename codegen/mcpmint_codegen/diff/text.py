@@ -11,7 +11,7 @@ from click import style, unstyle
 from ..spec import Spec
 from .changes import Change, Diff
 from .compare import diff as compare
-from .rules import ROLES, RULES
+from .rules import ROLES, RULES, Role
 from .wording import visible
 
 K = TypeVar("K")
@@ -37,17 +37,24 @@ def tally(diff: Diff) -> str:
 def overview(diff: Diff) -> Iterator[str]:
     """The sentence that opens a report, if anything breaks and both sides are shown."""
     breaking = [change for change in diff.changes if change.severity == "breaking"]
-    if breaking and not diff.role:
-        clients, servers = (sum(role in change.affects for change in breaking) for role in ROLES)
+    if breaking and diff.has_sides and not diff.role:
+        clients, servers = (sum(role in change.concerns for change in breaking) for role in ROLES)
         yield f"Breaking changes for clients: {clients}. For servers: {servers}."
 
 
-def whom(change: Change) -> str:
-    return "both" if len(change.affects) > 1 else "".join(change.affects)
+def duties(change: Change, role: Role) -> list[str]:
+    """What one side does with the subject of a change. A note does not say."""
+    return [verb for verb, roles in (("writes", change.writers), ("reads", change.readers)) if role in roles]
+
+
+def _column(change: Change, role: Role | None) -> str:
+    """Whom a change affects, or in the report for one side, what that side does."""
+    words = duties(change, role) if role else change.affects
+    return "both" if len(words) > 1 else "".join(words)
 
 
 def to_text(diff: Diff, *, colour: bool = False, width: int = WIDTH) -> str:
-    text = "\n".join([*_opening(diff, width), *_sections(diff.changes, width)]) + "\n"
+    text = "\n".join([*_opening(diff, width), *_sections(diff.changes, width, diff.role)]) + "\n"
     return text if colour else unstyle(text)
 
 
@@ -57,20 +64,29 @@ def _opening(diff: Diff, width: int) -> Iterator[str]:
         yield from textwrap.wrap(sentence.replace("`", ""), width)
 
 
-def _sections(everything: tuple[Change, ...], width: int) -> Iterator[str]:
+def _sections(everything: tuple[Change, ...], width: int, role: Role | None = None) -> Iterator[str]:
     links: dict[str, int] = {}
+    advised: dict[str, str] = {}  # how to refer back to each replacement that is printed already
     margin = max((len(visible(change.feature)) for change in everything), default=0)
     margin = max(margin, *map(len, HEADINGS.values())) + 2
     for severity, section in grouped(everything, lambda change: change.severity).items():
         colour = COLOURS[severity]
         yield ""
-        yield style(HEADINGS[severity].upper().ljust(margin + 2), fg=colour, bold=True) + style("affects", dim=True)
+        heading = HEADINGS[severity].upper().ljust(margin + 2)
+        yield style(heading, fg=colour, bold=True) + style(f"the {role}" if role else "affects", dim=True)
         for feature, changes in grouped(section, lambda change: change.feature).items():
             title = visible(feature)
-            for alike in grouped(changes, lambda c: (c.rule, c.affects, c.link and c.subject)).values():
+            for alike in grouped(
+                changes, lambda c: (c.rule, _column(c, role), c.link and c.subject, c.replacement)
+            ).values():
                 label, body = _entry(alike, links)
-                head = f"  {style(title.ljust(margin), bold=True)}{whom(alike[0]):8}"
-                first, *rest = _wrap(label + body, max(width - margin - 10, 40))
+                head = f"  {style(title.ljust(margin), bold=True)}{_column(alike[0], role):8}"
+                room = max(width - margin - 10, 40)
+                first, *rest = _wrap(label + body, room)
+                if advice := alike[0].replacement:
+                    words = min(advice.replace("`", ""), advised.get(advice, advice), key=len)
+                    advised.setdefault(advice, f"as for {visible(alike[0].subject)}, above.")
+                    rest += (f"  {line}" for line in _wrap(f"instead: {words}", room - 2))
                 yield head + style(first[: len(label)], fg=colour) + first[len(label) :]
                 yield from (" " * (margin + 10) + line for line in rest)
                 title = ""
@@ -92,12 +108,13 @@ def _entry(alike: list[Change], links: dict[str, int]) -> tuple[str, str]:
     items = []
     for subject, changes in grouped(alike, lambda change: change.subject).items():
         details = [RULES[c.rule].detail.format(old=c.old, new=c.new, value=c.value) for c in changes]
-        owner, path = re.findall(r"(?s)([^.\[]*)(.*)", subject)[0]
+        owner, path = re.findall(r"(?s)([^.\[<]*)(.*)", subject)[0]
         heirs = sorted({name for change in changes for name in change.types})
         if len(heirs) > 1 and len(", ".join(heirs)) <= ROOM_FOR_HEIRS:
             owner = _braced(heirs)
         elif len(heirs) > 1:
             details.append(f"in {len(heirs)} types")
+        details += (remark.replace("`", "") for change in changes for remark in change.remarks)
         detail = ", ".join(dict.fromkeys(filter(None, details)))
         items.append((owner, path, f" ({detail})" if detail else ""))
     return label, visible(", ".join(_shortened(items)))

@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from ..spec import Spec
 from .changes import Change
 from .facts import Fact
+from .fields import CAPABILITIES
 from .rules import ROLES, RULES, SEVERITIES, other
-from .shapes import CAPABILITIES
 from .wording import code, listed
 
 BASE = "base protocol"
 SHARED = "shared types"
+TYPES = "types"
 IMPORTS = "Python imports"
 LEADING_FEATURES = (BASE, SHARED, "capabilities", "errors", "transports", "authorization")
 
 
 def judge(facts: Iterable[Fact], old: Spec, new: Spec) -> list[Change]:
-    groups: dict[tuple[str | None, ...], list[Fact]] = {}
+    groups: dict[object, list[Fact]] = {}
     for fact in facts:
-        key = (fact.rule, fact.name.base, fact.name.path, fact.old, fact.new, fact.value)
-        groups.setdefault(key, []).append(fact)
+        groups.setdefault(fact.key, []).append(fact)
     features = {name: feature_of(name, old, new) for name in (*old.methods, *new.methods)}
     return [_change(group, features, (new, old)) for group in groups.values()]
 
@@ -28,7 +28,8 @@ def _change(group: list[Fact], features: dict[str, str], specs: tuple[Spec, Spec
     fact, rule = group[0], RULES[group[0].rule]
     routes = {route for each in group for route in each.routes}
     writers = {route.writer for route in routes}
-    hit = {"writer": writers, "reader": set(map(other, writers)), "both": set(ROLES), "nobody": set()}[rule.hits]
+    readers = set(map(other, writers))
+    hit = {"writer": writers, "reader": readers, "both": set(ROLES), "nobody": set()}[rule.hits]
 
     holders = sorted({each.name.definition for each in group})
     subject = fact.name.base + fact.name.path if len(holders) > 1 else str(fact.name)
@@ -42,16 +43,22 @@ def _change(group: list[Fact], features: dict[str, str], specs: tuple[Spec, Spec
     return Change(
         rule=fact.rule,
         subject=subject,
-        severity=rule.severity,
+        severity=fact.severity or rule.severity,
         affects=tuple(role for role in ROLES if role in hit),
         methods=tuple(sorted({route.method for route in routes} - {""})),
-        summary=summary + ".",
+        statement=summary,
         feature=fact.feature or _feature(fact, {route.method for route in routes}, features, specs),
         direction=rule.direction,
         types=tuple(name for name in holders if any(name in spec.definitions for spec in specs)),
         old=fact.old,
         new=fact.new,
         value=fact.value,
+        writers=tuple(sorted(writers)),
+        readers=tuple(sorted(readers)),
+        remarks=fact.remarks,
+        replacement=f"Use {listed([code(name) for name in fact.replaced_by])}." if fact.replaced_by else None,
+        replaced_by=fact.replaced_by,
+        names=tuple(name + fact.name.path for name in (fact.name.base, *holders)),
         marks=frozenset(mark for each in group for mark in each.marks),
     )
 
@@ -59,6 +66,8 @@ def _change(group: list[Fact], features: dict[str, str], specs: tuple[Spec, Spec
 def _feature(fact: Fact, methods: set[str], features: dict[str, str], specs: tuple[Spec, Spec]) -> str:
     if RULES[fact.rule].hits == "nobody":
         return IMPORTS
+    if not features:
+        return TYPES
     if fact.name.definition in CAPABILITIES:
         return "capabilities"
     reached = {features[method] for method in methods} if "" not in methods else {BASE}

@@ -4,7 +4,7 @@ const buttons = [...document.querySelectorAll("#grid button")];
 const changes = [...document.querySelectorAll(".change")].map((element) => ({
   element,
   severity: element.dataset.severity,
-  affects: element.dataset.affects.split(" "),
+  roles: element.dataset.roles.split(" "),
   methods: JSON.parse(element.dataset.methods),
   text: [
     element.textContent,
@@ -23,7 +23,7 @@ function update() {
   for (const change of changes) {
     change.element.hidden = !(
       severities.includes(change.severity) &&
-      (!role || change.affects.includes(role)) &&
+      (!role || change.roles.includes(role)) &&
       (method === null || change.methods.includes(method)) &&
       words.every((word) => change.text.includes(word))
     );

@@ -1,0 +1,93 @@
+"""Facts about the fields of two objects, and of an object that the other spec has split into a union."""
+
+from collections.abc import Collection, Iterator
+
+from .alternatives import arm_text
+from .facts import Fact, flipped
+from .pairing import Pair
+from .places import MISSING, Name, Place, type_text
+from .wording import code
+
+CAPABILITIES = ("ClientCapabilities", "ServerCapabilities")
+
+
+def field_facts(
+    old: Place, new: Place, old_name: Name, new_name: Name, ignored: Collection[str]
+) -> Iterator[Fact | Pair]:
+    """Also yields the pair of places for each field that both objects have."""
+    kind = "capability" if new_name.definition in CAPABILITIES else "field"
+    ignored = {*ignored, *_told_elsewhere(old)}
+    for key, was in old.fields.items():
+        if key not in new.fields and key not in ignored:
+            rule = _presence(kind, "removed", key in old.required)
+            rule = "field-loosened" if _takes_over(new, old) else rule
+            yield Fact(rule, old_name.field(key, was.schema), {was.mark}, old=type_text(was.schema))
+    for key, now in new.fields.items():
+        if key in ignored:
+            continue
+        name = new_name.field(key, now.schema)
+        if key not in old.fields:
+            yield _added(kind, key, name, old, new)
+            continue
+        was = old.fields[key]
+        if key in new.required and key not in old.required:
+            yield Fact("field-now-required", name, {was.mark, (was.id, MISSING)})
+        if key in old.required and key not in new.required:
+            yield Fact("field-now-optional", name, {was.mark})
+        if change := flipped(kind, was.schema.get("deprecated", False), now.schema.get("deprecated", False)):
+            yield Fact(change, name, {was.mark})
+        yield was, now
+
+
+def _added(kind: str, key: str, name: Name, old: Place, new: Place) -> Fact:
+    field, is_required = new.fields[key], key in new.required
+    rule = "field-constrained" if _takes_over(old, new) else _presence(kind, "added", is_required)
+    fact = Fact(rule, name, {old.mark if is_required else (old.id, f".{key}")}, new=type_text(field.schema))
+    if field.schema.get("deprecated"):
+        fact.remarks += ("already deprecated",)
+    # A reader of the old spec ignores a new field only if it allows that value under a key that it does not know.
+    fits = old.values.is_any or old.graph.fingerprint(old.values.schema) == new.graph.fingerprint(field.schema)
+    if not fits and not is_required:
+        fact.severity, fact.marks = "breaking", {old.mark}
+        allowed = "refused" if old.values.kind == "never" else f"read as {code(type_text(old.values.schema))}"
+        fact.remarks += (f"unknown keys were {allowed}",)
+    return fact
+
+
+def _presence(kind: str, verb: str, required: bool) -> str:
+    return f"required-field-{verb}" if required else f"{kind}-{verb}"
+
+
+def _told_elsewhere(place: Place) -> tuple[str, ...]:
+    """An envelope leaves its payload to the methods, and a method's message leaves the rest to the envelope."""
+    if place in place.graph.messages:
+        return "jsonrpc", "id", "method"
+    return ("params", "result") if place in place.graph.envelopes.values() else ()
+
+
+def _takes_over(place: Place, other: Place) -> bool:
+    """Whether an index signature, which `other` lacks, stands beside the fields that `place` itself declares."""
+    is_open = place.schema.get("additionalProperties") == {} and "additionalProperties" not in other.schema
+    return is_open and bool(place.fields) and "x-extends" not in place.schema
+
+
+def confined_keys(whole: Place, parts: list[Place]) -> list[str]:
+    """The fields of an object that some arms of its union have, and others lack."""
+    return [key for key in whole.fields if 0 < sum(key in part.fields for part in parts) < len(parts)]
+
+
+def split_facts(whole: Place, parts: list[Place], *, whole_is_old: bool) -> Iterator[Fact]:
+    """A union whose arms all keep every field only writes the object in another way, which is no change."""
+    keys = confined_keys(whole, parts)
+    marks = {place.mark for place in ([whole] if whole_is_old else parts)}
+    if keys:
+        arms = " | ".join(map(arm_text, parts))
+        yield Fact("type-split" if whole_is_old else "type-joined", whole.name, marks, value=arms)
+    for key in keys:
+        holders = [part for part in parts if key in part.fields]
+        yield Fact(
+            "field-confined" if whole_is_old else "field-unconfined",
+            whole.name.field(key, {}),
+            {place.fields[key].mark for place in ([whole] if whole_is_old else holders)},
+            value=" | ".join(map(arm_text, holders)),
+        )
