@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from mcpmint.limits import Limits
+    from mcpmint.notifications import Notifications
     from mcpmint.peer import Peer
     from mcpmint_types import Revision
 
@@ -59,10 +60,11 @@ class Incoming:
         self.task: asyncio.Task[Any] | None = None
         self.settled = False
 
-    def start(self) -> None:
+    def start(self) -> asyncio.Task[None]:
         """Run the handler in a task of its own: libraries key sessions and transactions on `current_task()`."""
         self.task = asyncio.get_running_loop().create_task(self._run(), context=self.context)
         self.task.add_done_callback(self._never_ran, context=self.context)
+        return self.task
 
     def _never_ran(self, task: asyncio.Task[None]) -> None:
         """The task was cancelled before its first step, so the `finally` of `_run` was never entered."""
@@ -175,6 +177,7 @@ class Jobs:
         "_ended",
         "_first",
         "_limits",
+        "_notifications",
         "_paused",
         "_places",
         "_queue",
@@ -183,27 +186,31 @@ class Jobs:
         "active",
     )
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, notifications: Notifications | None = None) -> None:
         self.active: set[Incoming] = set()
         self._limits = limits
+        self._notifications = notifications
         self._places = limits.in_flight
         self._first: Incoming | None = None
         self._queue: deque[Incoming] | None = None
-        self._paused: Channel | None = None
+        self._paused: Incoming | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._ended = False
         self._shedding = False
 
     def admit(self, incoming: Incoming) -> None:
+        if incoming.id is None and self._first is None and self._notifications is not None:
+            return self._notifications.put(incoming)  # it takes no place, or its handler could wait for one behind it
         if len(self.active) < self._places:
             self.active.add(incoming)
-            return incoming.start()
+            incoming.start()
+            return
         if self._queue is None:
             self._queue = deque()
         if len(self._queue) >= self._limits.queued and self._paused is None:
-            if self._shedding or incoming.peer.pending or not incoming.channel.pause_input(True):
+            if self._shedding or incoming.peer.pending or not incoming.peer.pause_input(incoming.channel):
                 return _turn_away(incoming)
-            self._paused = incoming.channel
+            self._paused = incoming
         self._queue.append(incoming)
         if self._timer is None:
             self._watch()
@@ -226,8 +233,8 @@ class Jobs:
 
     def read_on(self) -> None:
         if self._paused is not None:
-            channel, self._paused = self._paused, None
-            channel.pause_input(False)
+            paused, self._paused = self._paused, None
+            paused.peer.resume_input(paused.channel)
 
     def clear(self) -> None:
         self._queue = None

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import RequestTimeout
+from mcpmint.waiting import at_most
 from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
     from mcpmint.inbound import Incoming
     from mcpmint.peer import Peer
-    from mcpmint.wire import Json
+    from mcpmint.wire import Json, RequestId
 
 IDLE_ROUND = 0.1
 """Seconds to pause after a round that asks nothing: the other side only wants to be called again."""
@@ -105,8 +106,15 @@ class Pending:
         assert self.on_progress is not None
         await call_back(self.on_progress, METHODS[incoming.method].read_params(incoming.params))
 
+    async def progress_handled(self, request_id: RequestId) -> None:
+        """Wait for the callback to catch up, within the call's total time limit."""
+        left = self._last_call - self.future.get_loop().time()
+        async with at_most(None if left == math.inf else left):
+            await self._peer.notifications.progress_handled(request_id)
+
     def _expire(self, start: float, final: bool) -> None:
-        if not final and (owed := self._peer.owed_until(self._started)) > start:
+        held_up = self._peer.notifications.held_up_until  # the other side is not silent while we do not read
+        if not final and (owed := max(self._peer.owed_until(self._started), held_up)) > start:
             self._count_from(owed)
         else:
             limit = "its total time limit" if final else f"{self._timeout:g} s"

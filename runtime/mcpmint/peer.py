@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import math
 from abc import ABC, abstractmethod
@@ -20,9 +21,11 @@ from mcpmint.errors import (
 )
 from mcpmint.inbound import Batch, Incoming, Jobs, public_error
 from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS
+from mcpmint.notifications import Notifications
 from mcpmint.outbound import Pending
 from mcpmint.shaping import shape_error
 from mcpmint.unreadable import EDGE, is_grammatical, skim
+from mcpmint.waiting import at_most
 from mcpmint.wire import Json, RequestId, encode, is_request_id, notification, parse, with_meta
 from mcpmint_types import JSONRPC_VERSION
 
@@ -36,11 +39,26 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
+NO_BACKLOG = contextlib.nullcontext()
+
 
 class Peer(ABC):
     """Invariant: `running` holds the other side's ids and `pending` ours, so the two never collide."""
 
-    __slots__ = ("_last_id", "channel", "closed", "jobs", "limits", "pending", "revision", "running", "tap")
+    __slots__ = (
+        "_closing",
+        "_last_id",
+        "_pauses",
+        "channel",
+        "closed",
+        "jobs",
+        "limits",
+        "notifications",
+        "pending",
+        "revision",
+        "running",
+        "tap",
+    )
 
     def __init__(self, channel: Channel, limits: Limits) -> None:
         self.channel = channel
@@ -50,17 +68,31 @@ class Peer(ABC):
         """The connection's revision, once it has one."""
         self.running: dict[RequestId, Incoming] = {}
         self.pending: dict[RequestId, Pending] = {}
-        self.jobs = Jobs(limits)
+        self.notifications = Notifications(limits)
+        self.jobs = Jobs(limits, self.notifications)
         self.closed: Exception | None = None
         self.tap: Tap | None = None
         """Set by a recorder."""
         self._last_id = 0
+        self._pauses = 0
+        self._closing: asyncio.Task[None] | None = None
 
     @abstractmethod
     async def handle(self, incoming: Incoming) -> Json | None:
         """Serve a request or a notification. None for a request means that it is answered from elsewhere."""
 
     # What comes in
+
+    def pause_input(self, channel: Channel) -> bool:
+        """Stop reading until each pause has had its `resume_input`. False if this channel cannot."""
+        paused = channel.pause_input(True)
+        self._pauses += paused
+        return paused
+
+    def resume_input(self, channel: Channel) -> None:
+        self._pauses -= 1
+        if not self._pauses:
+            channel.pause_input(False)
 
     def feed(self, frame: bytes, channel: Channel) -> None:
         try:
@@ -156,13 +188,14 @@ class Peer(ABC):
         if method == CANCELLED and is_request_id(params.get("requestId")):
             log.debug("Request %r was cancelled: %r", params["requestId"], params.get("reason"))
             return self.cancelled(params["requestId"])
-        handle = self.handle
-        if method == PROGRESS and is_request_id(params.get("progressToken")):
+        if method == PROGRESS and is_request_id(token := params.get("progressToken")):
             pending = self.pending.get(params["progressToken"])
             if pending is not None and pending.on_progress is not None:
                 pending.restart_clock()
-                handle = pending.report_progress
-        self.jobs.admit(Incoming(self, channel, None, method, params, handle))
+                return self.notifications.put(
+                    Incoming(self, channel, None, method, params, pending.report_progress), token
+                )
+        self.jobs.admit(Incoming(self, channel, None, method, params, self.handle))
 
     def cancelled(self, request_id: RequestId) -> None:
         incoming = self.running.get(request_id)
@@ -228,41 +261,43 @@ class Peer(ABC):
         cancellable: bool = True,
     ) -> Json:
         """Send a request and wait for its result. A timeout or a cancelled caller cancels the remote handler."""
-        channel = channel or self.channel
-        if channel.congested:
-            try:
-                async with asyncio.timeout(max_timeout if timeout is None else timeout):
-                    await channel.drain()
-            except TimeoutError:
-                raise RequestTimeout(f"{method} was not sent: the other side is not reading") from None
-        if self.closed is not None:
-            raise self.closed.with_traceback(None)
         if request_id is None:
             request_id = self.new_id()
-        if on_progress is not None:
-            params = with_meta(params, {"progressToken": request_id})
-        message: Json = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method}
-        if params:
-            message["params"] = params
-        frame = encode(message)
-        pending = self.pending[request_id] = Pending(self, method, timeout, max_timeout, on_progress)
-        self.jobs.read_on()
-        try:
-            channel.send(message, frame)
-            result = await pending.future
+        channel = channel or self.channel
+        with self.notifications.reading_on(request_id) if self.notifications.backlog else NO_BACKLOG:
+            if channel.congested:
+                try:
+                    async with asyncio.timeout(max_timeout if timeout is None else timeout):
+                        await channel.drain()
+                except TimeoutError:
+                    raise RequestTimeout(f"{method} was not sent: the other side is not reading") from None
+            if self.closed is not None:
+                raise self.closed.with_traceback(None)
             if on_progress is not None:
-                await asyncio.sleep(0)  # progress that came with the result may still be waiting for its turn
-            return result
-        except (asyncio.CancelledError, RequestTimeout) as error:
-            if cancellable and self.closed is None and not pending.answered:
-                reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
-                self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
-            elif pending.answered:
-                self.unclaimed(pending.future.result())
-            raise
-        finally:
-            pending.stop_clock()
-            del self.pending[request_id]
+                params = with_meta(params, {"progressToken": request_id})
+            message: Json = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method}
+            if params:
+                message["params"] = params
+            frame = encode(message)
+            pending = self.pending[request_id] = Pending(self, method, timeout, max_timeout, on_progress)
+            self.jobs.read_on()
+            try:
+                channel.send(message, frame)
+                if on_progress is not None:
+                    with contextlib.suppress(RemoteError, ConnectionClosed):  # raised again below
+                        await pending.future
+                    await pending.progress_handled(request_id)
+                return await pending.future
+            except (asyncio.CancelledError, RequestTimeout) as error:
+                if cancellable and self.closed is None and not pending.answered:
+                    reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
+                    self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
+                elif pending.answered:
+                    self.unclaimed(pending.future.result())
+                raise
+            finally:
+                pending.stop_clock()
+                del self.pending[request_id]
 
     def unclaimed(self, result: Json) -> None:
         """A result crossed with its caller's giving up."""
@@ -280,7 +315,10 @@ class Peer(ABC):
     # The end
 
     def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
-        """Fail every pending call and cancel every handler, at once. Returns the handlers' tasks."""
+        """Fail every pending call and cancel every request's handler, at once. Returns the handlers' tasks.
+
+        Notifications that have arrived are still handled, unless `notifications.cancel` is called.
+        """
         if self.closed is not None:
             return []
         self.closed = reason or ConnectionClosed("The connection was closed")
@@ -290,9 +328,25 @@ class Peer(ABC):
             incoming.cancel()
         for pending in self.pending.values():
             pending.fail(self.closed)
+        if self.notifications.backlog:
+            self._closing = asyncio.create_task(self._finish_notifications())
         return [incoming.task for incoming in handlers if incoming.task is not None]
 
+    async def _finish_notifications(self) -> None:
+        await self.notifications.finish()
+        self.notifications.cancel()
+
+    def abort(self) -> list[asyncio.Task[Any]]:
+        """Close, and cancel the handlers of notifications too. Returns the tasks that have yet to end."""
+        return [*self.close(), *self.notifications.cancel(), *filter(None, [self._closing])]
+
     async def aclose(self) -> None:
-        """Close, and give the cancelled handlers time to clean up."""
-        if tasks := set(self.close()) - {asyncio.current_task()}:
-            await asyncio.wait(tasks, timeout=self.limits.drain)
+        """Close. Notifications get time to be handled, and then all cancelled handlers get time to clean up."""
+        tasks = self.close()
+        try:
+            async with at_most(self.limits.drain):
+                await self.notifications.finish()
+        finally:
+            tasks += self.abort()
+        if others := set(tasks) - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=self.limits.drain)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 
 @contextlib.asynccontextmanager
-async def at_most(seconds: float) -> AsyncIterator[None]:
+async def at_most(seconds: float | None) -> AsyncIterator[None]:
     """Leave the block when the time is up."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -273,7 +273,7 @@ async def test_progress_is_reported_before_its_call_returns_whatever_else_came_w
         await client.call_tool("t", on_progress=steps.append)
         return len(steps)
 
-    async with scripted(OLD, on_log=lambda _: asyncio.Event().wait()) as (client, script):
+    async with scripted(OLD, on_log=lambda _: asyncio.Event().wait(), limits=Limits(drain=0)) as (client, script):
         steps, calling = [], create_task(call_and_count())
         id = (await script.expect("tools/call"))["id"]
         script.say(note("message", level="info", data="slow"), note("progress", progressToken=id, progress=1))
@@ -340,7 +340,10 @@ async def test_what_is_stale_is_fetched_again(name, ttl):
 
 
 async def test_a_change_makes_stale_what_is_kept_and_what_is_on_its_way_however_slow_the_callbacks():
-    async with scripted(NEW, on_log=lambda _: asyncio.Event().wait(), limits=Limits(in_flight=1)) as (client, script):
+    async with scripted(NEW, on_log=lambda _: asyncio.Event().wait(), limits=Limits(in_flight=1, drain=0)) as (
+        client,
+        script,
+    ):
         script.say(note("message", level="info", data="holds the only place"))
         await listed(client, script, ttlMs=10**9)
         script.say(note("tools/list_changed"))

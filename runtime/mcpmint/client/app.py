@@ -334,10 +334,15 @@ class Client(Calls):
         return session
 
     async def close(self) -> None:
-        """Fail every pending call, cancel the callbacks, and end the connection. From any task, any number of times."""
+        """Let the callbacks handle what has arrived, fail every pending call, and end the connection.
+
+        It may be called from any task, any number of times.
+        """
         self.check_loop()
         try:
             if not self.closing.is_set():
+                if self.session is not None and not self.session.notifications.in_handler and not _cancelling():
+                    await self.session.notifications.finish()
                 for finish in self.on_close:
                     await finish()
         finally:
@@ -351,7 +356,7 @@ class Client(Calls):
                 task.cancel()
             if self.session is not None:
                 self.session.abandon_calls()
-                tasks += self.session.close()
+                tasks += self.session.abort()
             # In a task of its own, so that it runs its course even if this caller is cancelled, as a callback now is.
             self._ending = asyncio.create_task(self._end(tasks))
         if self._ending is not None and not self._ending.done():
@@ -364,3 +369,8 @@ class Client(Calls):
                 await asyncio.wait(cancelled, timeout=self.limits.drain)
         finally:
             await self.transport.close()
+
+
+def _cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

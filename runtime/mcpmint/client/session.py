@@ -99,13 +99,18 @@ class ClientSession(Peer):
     def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
         self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
         self.tool_changes += method == TOOLS_CHANGED
+        try:
+            # Subscriptions hear at once too: a callback may itself be waiting for one's acknowledgement.
+            if type(params) is dict and not self.client.subscriptions.notice(method, params):
+                return
+        except McpError as error:
+            return log.warning("Ignored %s: %s", method, error)
         super()._receive_notification(method, params, channel)
 
     async def handle(self, incoming: Incoming) -> Json | None:
         client, name, params = self.client, incoming.method, incoming.params
         if incoming.id is None:
-            if client.subscriptions.notice(name, params):
-                await client.answers.notified(name, params, self)
+            await client.answers.notified(name, params, self)
             return None
         if not self.revision.handshake:
             raise MethodNotFound(f"A {self.revision.name} server may not send requests")

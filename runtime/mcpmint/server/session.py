@@ -142,12 +142,13 @@ class ServerSession(Peer):
     async def finish(self, hurry: asyncio.Event | None = None) -> None:
         """No more input will come: end the streams, and let handlers finish for a bounded time, or until `hurry`."""
         async with at_most(self.limits.drain):
-            while (self.running or self.jobs.active) and not (hurry and hurry.is_set()):
+            while (self.running or self.jobs.active or self.notifications.backlog) and not (hurry and hurry.is_set()):
                 for request_id in list(self.pending):
                     self.fail(request_id, ConnectionClosed("The connection is closing, so no answer will come"))
                 self.server.changes.end_streams(self)
                 await asyncio.sleep(0.002)
         self.interrupt()
+        self.notifications.cancel()
 
     def interrupt(self, reason: str = "The server stopped before this call ended") -> list[asyncio.Task[Any]]:
         """Answer each call in flight with an error, and cancel it. Returns the handlers' tasks."""

@@ -21,7 +21,7 @@ from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import AsyncIterator, Callable
 
     from mcpmint.client.app import Client
     from mcpmint.client.session import ClientSession
@@ -77,7 +77,7 @@ class ClientTasks:
                 return await client.exchange(call)
             options: Any = {key: value for key, value in call.options.items() if key != "on_progress"}
             on_progress = rising(call.options.get("on_progress"))
-            with _lasting_progress(session, {"task": {}, **call.params}, on_progress) as params:
+            async with _lasting_progress(session, {"task": {}, **call.params}, on_progress) as params:
                 result = await client.exchange(Call(client, CALL_TOOL, params, options))
                 return await self._follow(call, result, on_progress)
         except RemoteError as error:
@@ -183,10 +183,10 @@ def _task_id(result: Json) -> str | None:
     return task_id
 
 
-@contextlib.contextmanager
-def _lasting_progress(
+@contextlib.asynccontextmanager
+async def _lasting_progress(
     session: ClientSession, params: Json, on_progress: Callable[[Any], object] | None
-) -> Iterator[Json]:
+) -> AsyncIterator[Json]:
     """The params, with a progress token that stays good after the request is answered."""
     if on_progress is None:
         yield params
@@ -196,5 +196,6 @@ def _lasting_progress(
     pending.future.cancel()  # no answer is awaited
     try:
         yield with_meta(params, {"progressToken": token})
+        await pending.progress_handled(token)
     finally:
         del session.pending[token]

@@ -61,17 +61,17 @@ def read_status(client: Client, state: Json) -> GetTaskResult:
 
 
 def rising(on_progress: Callable[[Any], object] | None) -> Callable[[Any], object] | None:
-    """Progress may come both as a notification and with the task's state; the callback gets each step once."""
+    """Progress may come both as a notification and with the task's state; the callback gets each step once, in turn."""
     if on_progress is None:
         return None
-    last = -math.inf
+    last, turn = -math.inf, asyncio.Lock()
 
-    def report(params: Any) -> object:
+    async def report(params: Any) -> None:
         nonlocal last
-        if params.progress <= last:
-            return None
-        last = params.progress
-        return on_progress(params)
+        async with turn:
+            if params.progress > last:
+                last = params.progress
+                await call_back(on_progress, params)
 
     return report
 

@@ -142,13 +142,17 @@ class Child(Writing, asyncio.SubprocessProtocol):
         elif fd == 1:
             self.channel.end_input()
         if fd == 1 or (fd == 0 and self._exited.is_set()):
-            asyncio.get_running_loop().call_later(LAST_WORDS, self._report)
+            self._report_soon()
 
     def process_exited(self) -> None:
         self._exited.set()
         # A helper that the server left behind may hold stdout open, but then no one reads stdin any more.
         if self.channel.output_ended.is_set():
-            asyncio.get_running_loop().call_later(LAST_WORDS, self._report)
+            self._report_soon()
+
+    def _report_soon(self) -> None:
+        self.channel.pause_input(False)  # slow callbacks may have left the server's last messages in the pipe
+        asyncio.get_running_loop().call_later(LAST_WORDS, self._report)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._gone.set()

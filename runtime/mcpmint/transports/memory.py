@@ -21,23 +21,42 @@ class Wire(Channel):
     """One direction. Frames arrive on a later turn of the loop, and without the sender's context variables."""
 
     peer: Peer
-    back: Channel
+    back: Wire
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
         self._frames: list[bytes] = []
+        self._reading = asyncio.Event()
+        self._reading.set()
 
     def send(self, message: Any, frame: bytes) -> None:
         if not self._frames:
             self._loop.call_soon(self._deliver, context=self._context)
         self._frames.append(frame)
-        self.congested = len(self._frames) >= BURST
+        self.congested = len(self._frames) >= BURST or not self._reading.is_set()
 
     async def drain(self) -> None:
+        await self._reading.wait()
         await asyncio.sleep(0)
 
+    def pause_input(self, paused: bool) -> bool:
+        """The peer that sends on this wire reads from the other."""
+        self.back.set_reading(not paused)
+        return True
+
+    def set_reading(self, reading: bool) -> None:
+        if reading:
+            self._reading.set()
+            self._loop.call_soon(self._deliver, context=self._context)
+        else:
+            self._reading.clear()
+
     def _deliver(self) -> None:
+        if self._reading.is_set():
+            self.flush()
+
+    def flush(self) -> None:
         frames, self._frames, self.congested = self._frames, [], False
         for frame in frames:
             if len(frame) > self.peer.limits.message_bytes:
@@ -62,10 +81,15 @@ class Memory(Transport):
         if self._wire is not None:
             self._wire.send(message, frame)
 
+    async def drain(self) -> None:
+        if self._wire is not None and self._wire.congested:
+            await self._wire.drain()
+
     async def close(self) -> None:
         wire, self._wire = self._wire, None
         if wire is not None:
             try:
+                wire.flush()
                 await wire.peer.aclose()
             finally:
                 await self.server.stop()

@@ -80,13 +80,14 @@ class Life:
             while True:
                 self.server.changes.end_streams()
                 self.sessions.end_streams()
-                if not any(peer.running for peer in (*self.stateless.peers, *self.sessions.local.values())):
+                peers = (*self.stateless.peers, *self.sessions.local.values())
+                if not any(peer.running or peer.notifications.backlog for peer in peers):
                     return
                 await asyncio.sleep(POLL_SECONDS)
 
     async def _close(self) -> None:
         peers = (*self.stateless.peers, *self.sessions.local.values())
-        tasks = [task for peer in peers for task in peer.interrupt()]
+        tasks = [task for peer in peers for task in (*peer.interrupt(), *peer.notifications.cancel())]
         await self.sessions.close()
         if tasks:
             await asyncio.wait(tasks, timeout=self.server.limits.drain)
