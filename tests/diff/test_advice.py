@@ -7,6 +7,7 @@ import pytest
 
 from mcpmint_codegen import overlay
 from mcpmint_codegen.diff import RULES, diff, to_html, to_markdown, to_text
+from tests.diff import invented
 from tests.diff.helpers import (
     ADJACENT,
     CLIENT,
@@ -18,6 +19,7 @@ from tests.diff.helpers import (
     D,
     E,
     found,
+    load,
     mcpmint,
     report,
     the,
@@ -76,6 +78,7 @@ def test_server_is_shown_what_it_must_read():
         ("required-field-added", VERSION),
         ("field-now-required", "RequestParams._meta"),
         ("field-added", LOG_LEVEL),
+        ("field-added", "InputResponseRequestParams.inputResponses"),
         ("method-added", "subscriptions/listen"),
         ("note-required", "parameter-headers"),
     }
@@ -96,3 +99,32 @@ def test_client_is_shown_what_it_must_read_but_not_a_limit_on_the_server():
 def test_counts_by_side_agree_with_the_filter(pair):
     clients, servers = (report(*pair).filter(role=role).counts()["breaking"] for role in ("client", "server"))
     assert f"for clients: {clients}. For servers: {servers}." in to_text(report(*pair))
+
+
+SETTLED = """
+[[flags]]
+since = "2099-01-01"
+definition = "CallToolResult"
+property = "isError"
+to = "error"
+reason = "A test."
+
+[[blocks]]
+since = "2099-01-01"
+definition = "CallToolResult"
+property = "structuredContent"
+type = "structured"
+key = "data"
+reason = "A test."
+"""
+
+
+def test_entry_that_settles_a_field_names_its_replacement(monkeypatch):
+    error, block = (invented.revision(edit) for edit in (invented.error_object, invented.structured_block))
+    settled = overlay.parse(SETTLED)
+    monkeypatch.setattr(overlay, "load", lambda: settled)
+    result = diff(load(E), error)
+    assert the(result, "field-removed", "CallToolResult.isError").replaced_by == ("CallToolResult.error",)
+    assert the(result, "field-added", "CallToolResult.error").severity == "breaking"
+    advice = the(diff(load(E), block), "field-removed", "CallToolResult.structuredContent").replacement
+    assert advice == "Use `data` in a block of type `structured` in `CallToolResult.content`."

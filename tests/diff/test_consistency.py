@@ -16,7 +16,7 @@ OF_A_VALUE = ("enum-value", "known-value", "union-arm", "result", "bound")
 
 
 def reports():
-    for pair in permutations(REVISIONS, 2):
+    for pair in permutations([*REVISIONS, "ext-tasks"], 2):
         yield pytest.param(lambda pair=pair: report(*pair), id="->".join(pair))
     for edit in invented.EDITS:
         yield pytest.param(lambda edit=edit: invented.next_report(edit), id=edit.__name__)

@@ -91,6 +91,7 @@ def test_keyword(kind, old, new, rule, value):
         (TEXT | {"title": "A", "examples": ["a"]}, TEXT | {"description": "B", "minLength": 0}),
         (ref("Short"), TEXT | {"maxLength": 3}),
         (ref("Short"), ref("Short") | {"maxLength": 9}),
+        (shape() | {"not": {"required": ["a", "b"], "title": "A"}}, shape() | {"not": {"required": ["b", "a"]}}),
         ({"anyOf": [TEXT | {"pattern": p} for p in "ab"]}, {"anyOf": [TEXT | {"pattern": p} for p in "ba"]}),
     ],
 )

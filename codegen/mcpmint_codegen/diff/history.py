@@ -50,7 +50,7 @@ class History:
         row = spec.methods[name]
         return {
             **asdict(row),
-            **self._life([name], life),
+            **self._life("method", [name], life),
             "as_of": spec.name,
             "extension": spec.extension and spec.extension.id,
             "params": self._type(row.params, life.revisions),
@@ -68,7 +68,7 @@ class History:
         return {
             "name": name,
             "kind": "type",
-            **self._life([name], life),
+            **self._life("type", [name], life),
             "as_of": spec.name,
             "extension": spec.extension and spec.extension.id,
             "type": type_text(shape),
@@ -92,7 +92,7 @@ class History:
             if shown in history:
                 life = lifecycle(list(self.specs), ((at, details["deprecated"]) for at, details in history.items()))
                 run = [*takewhile(lambda item: item[1]["required"], (i for i in history.items() if i[0] <= shown))]
-                dates = self._life(self._subjects(name, path, shown), life)
+                dates = self._life("field", self._subjects(name, path, shown), life)
                 dates["required_since"] = run[-1][0] if run else None
                 yield {"name": ".".join(path).replace(".[]", "[]"), **history[shown], **dates}
 
@@ -103,9 +103,13 @@ class History:
             subject = subject.field(key, self.specs[revision].field_at(name, key) or {})
         return [str(subject), subject.base + subject.path]
 
-    def _life(self, subjects: list[str], life: Lifecycle) -> Entry:
-        newest = list(self.specs.values())[-1]
-        advice = replacement_for(subjects, newest) if life.removed or life.deprecated else None
+    def _life(self, kind: str, subjects: list[str], life: Lifecycle) -> Entry:
+        newest, rule = list(self.specs.values())[-1], f"{kind}-{'removed' if life.removed else 'deprecated'}"
+        advice = (
+            replacement_for(subjects, newest, rule)
+            if (life.removed or life.deprecated) and len(self.specs) > 1
+            else None
+        )
         return {"since": life.since, **asdict(life), "replacement": advice and advice.reason}
 
 

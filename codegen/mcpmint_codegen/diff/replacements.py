@@ -1,23 +1,46 @@
 """Links the changes that belong together: a removal to what replaces it, and an addition to what calls for it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from .. import overlay, sources
+from ..overlay.settlements import Block, Flag, Keys, Move, path_of
 from ..spec import Spec, is_dated
 from .changes import Change
-from .places import Graph
+from .places import Graph, Name
 from .rules import RULES
 from .wording import code, listed
 
 
-def replacement_for(names: Iterable[str], spec: Spec) -> overlay.Replacement | None:
+def replacement_for(names: Collection[str], spec: Spec, rule: str | None = None) -> overlay.Replacement | None:
     """The overlay's advice on a subject that `spec` lacks or deprecates, unless what it names is gone too."""
-    for entry in overlay.load().replacements:
+    for entry in (*overlay.load().replacements, *_settled()):
         is_later = not is_dated(spec.name) or spec.name >= entry.revision
-        if is_later and not set(names).isdisjoint(entry.subjects) and all(_exists(name, spec) for name in entry.by):
+        is_about = not set(names).isdisjoint(entry.subjects) and (not entry.rules or rule in entry.rules)
+        if is_later and is_about and all(_exists(name, spec) for name in entry.by):
             return entry
     return None
+
+
+def _settled() -> Iterator[overlay.Replacement]:
+    """An entry that tells shaping where a field went tells the reader too, so nobody has to say it twice."""
+    for _, entry in overlay.load().entries():
+        if not isinstance(entry, Move | Flag | Block):
+            continue
+        old, new = (_subject(entry.definition, keys) for keys in (entry.property, entry.on_the_wire()))
+        advice = f"Use {code(new)}."
+        if isinstance(entry, Flag):
+            advice = f"Use {code(new)}, which is present where this was true."
+        elif isinstance(entry, Block):
+            advice = f"Use {code(entry.key)} in a block of type {code(entry.type)} in {code(new)}."
+        yield overlay.Replacement(revision=entry.since, subjects=[old], by=[new], reason=advice)
+
+
+def _subject(definition: str, keys: Keys) -> str:
+    name = Name(definition, definition)
+    for key in path_of(keys):
+        name = name.field(key, {})
+    return str(name)
 
 
 def _exists(subject: str, spec: Spec) -> bool:
@@ -27,7 +50,7 @@ def _exists(subject: str, spec: Spec) -> bool:
 def with_replacements(changes: Iterable[Change], new: Spec) -> list[Change]:
     def advised(change: Change) -> Change:
         names = [change.value or ""] if change.rule.startswith("result-") else change.names
-        if RULES[change.rule].retires and (entry := replacement_for(names, new)):
+        if RULES[change.rule].retires and (entry := replacement_for(names, new, change.rule)):
             return replace(change, replacement=entry.reason, replaced_by=tuple(entry.by))
         return change
 
@@ -72,10 +95,12 @@ def with_needed_additions(changes: list[Change]) -> list[Change]:
 
 
 def _is_replaced_by(change: Change, addition: Change) -> bool:
-    return not set(change.replaced_by).isdisjoint(addition.names)
+    return change.rule.endswith("-removed") and _needs(change, addition)
 
 
 def _needs(change: Change, addition: Change) -> bool:
+    if not set(change.replaced_by).isdisjoint(addition.names):
+        return True
     if change.rule in ("gate-added", "gate-changed") and addition.rule == "capability-added":
         return change.new == addition.subject.partition(".")[2]
     return change.rule == "result-added" and addition.rule == "known-value-added" and change.new == addition.value

@@ -78,11 +78,14 @@ _BOUND = "The {value} of {subject} went from {old} to {new}"
 RULES: dict[str, Rule] = {
     "method-removed": _removal("method-added", "method removed", "The method {subject} was removed"),
     "method-added": _addition("method-removed", "new method", "The method {subject} was added"),
-    "method-embedded": _replacement(
+    "method-embedded": Rule(
+        "changed",
+        "breaking",
+        "both",
         "method-unembedded",
         "now asked inside an input_required result",
         "{subject} is no longer a request of its own: it travels inside an input_required result",
-        "",
+        retires=True,
     ),
     "method-unembedded": _replacement(
         "method-embedded",

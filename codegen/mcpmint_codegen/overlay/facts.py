@@ -261,12 +261,14 @@ class Note(Entry):
 class Replacement(Entry):
     """What to do in place of the subjects that `revision` removed or deprecated. `mcpmint diff` prints the `reason`.
 
-    `by` lists the methods and fields that take over. Both lists hold subjects as the diff writes them.
+    `by` lists the methods and fields that take over. Both lists hold subjects as the diff writes them. With `rules`,
+    the entry is only for changes of those kinds.
     """
 
     revision: str
     subjects: list[str]
     by: list[str] = field(default_factory=list)
+    rules: list[str] = field(default_factory=list)
 
     def fits(self, spec: Spec) -> bool:
         return spec.name == self.revision
