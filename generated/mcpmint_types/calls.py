@@ -4,14 +4,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, TypeVar, Unpack
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, TypeVar, Unpack
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from .methods import METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Mapping
+    from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
     from ._table import Method
     from .models.answers import InputResponses
@@ -62,11 +64,43 @@ def _plain(value: object) -> Any:
     return None if value is None else to_jsonable_python(value, inf_nan_mode="constants")
 
 
+class Paginator(NamedTuple):
+    """Follows a list's cursors within limits, since a server's pages may never end."""
+
+    max_pages: int = 10_000
+    max_bytes: int = 32 * 1024 * 1024
+    """Of all pages together, as JSON."""
+    max_timeout: float | None = None
+    """Seconds spent waiting for all pages together."""
+    error: type[Exception] = ValueError
+    """Raised for a list that has too many pages or bytes, or that repeats a cursor."""
+
+    async def pages(self, method: str, fetch: Callable[..., Awaitable[R]]) -> AsyncIterator[R]:
+        """`fetch` gives a page, as a model or as JSON. It gets `cursor`, and what is left of `max_timeout`, if any."""
+        cursor: str | None = None
+        seen: set[str] = set()
+        size, waited = 0, 0.0
+        while True:
+            began = monotonic()
+            options = {} if self.max_timeout is None else {"max_timeout": self.max_timeout - waited}
+            page: Any = await fetch(cursor=cursor, **options)
+            waited += monotonic() - began
+            yield page
+            cursor = page.get("nextCursor") if isinstance(page, dict) else page.next_cursor
+            if not isinstance(cursor, str):
+                return
+            if cursor in seen:
+                raise self.error(f"{method} repeated a cursor on page {len(seen) + 1}")
+            seen.add(cursor)
+            size += len(to_json(page))
+            if len(seen) >= self.max_pages:
+                raise self.error(f"{method} has more than {self.max_pages} pages (Limits.pages)")
+            if size >= self.max_bytes:
+                raise self.error(f"{method} has more than {self.max_bytes} bytes (Limits.list_bytes)")
+
+
 class Calls(ABC):
     """Each method builds its params by wire key, leaving out None, and hands them to `request`."""
-
-    protocol_error: ClassVar[type[Exception]] = ValueError
-    """Raised when the server gives a cursor that it has given before, so that its pages would never end."""
 
     @abstractmethod
     async def request(
@@ -77,13 +111,8 @@ class Calls(ABC):
     ) -> R:
         """Sends a request and returns its result."""
 
-    def _is_last(self, method: str, cursor: str | None, seen: set[str]) -> bool:
-        if cursor is None:
-            return True
-        if cursor in seen:
-            raise self.protocol_error(f"{method} repeated a cursor on page {len(seen) + 1}")
-        seen.add(cursor)
-        return False
+    def _paginator(self, options: CallOptions) -> Paginator:
+        return Paginator(max_timeout=options.get("max_timeout"))
 
     async def complete(
         self,
@@ -182,15 +211,10 @@ class Calls(ABC):
         **options: Unpack[CallOptions],
     ) -> AsyncIterator[Prompt]:
         """Every item of `list_prompts`, fetching page after page."""
-        cursor: str | None = None
-        seen: set[str] = set()
-        while True:
-            page = await self.list_prompts(meta=meta, cursor=cursor, **options)
+        fetch = partial(self.list_prompts, meta=meta, **options)
+        async for page in self._paginator(options).pages("prompts/list", fetch):
             for item in page.prompts or ():
                 yield item
-            cursor = page.next_cursor
-            if self._is_last("prompts/list", cursor, seen):
-                return
 
     async def list_resources(
         self,
@@ -210,15 +234,10 @@ class Calls(ABC):
         **options: Unpack[CallOptions],
     ) -> AsyncIterator[Resource]:
         """Every item of `list_resources`, fetching page after page."""
-        cursor: str | None = None
-        seen: set[str] = set()
-        while True:
-            page = await self.list_resources(meta=meta, cursor=cursor, **options)
+        fetch = partial(self.list_resources, meta=meta, **options)
+        async for page in self._paginator(options).pages("resources/list", fetch):
             for item in page.resources or ():
                 yield item
-            cursor = page.next_cursor
-            if self._is_last("resources/list", cursor, seen):
-                return
 
     async def read_resource(
         self,
@@ -269,15 +288,10 @@ class Calls(ABC):
         **options: Unpack[CallOptions],
     ) -> AsyncIterator[ResourceTemplate]:
         """Every item of `list_resource_templates`, fetching page after page."""
-        cursor: str | None = None
-        seen: set[str] = set()
-        while True:
-            page = await self.list_resource_templates(meta=meta, cursor=cursor, **options)
+        fetch = partial(self.list_resource_templates, meta=meta, **options)
+        async for page in self._paginator(options).pages("resources/templates/list", fetch):
             for item in page.resource_templates or ():
                 yield item
-            cursor = page.next_cursor
-            if self._is_last("resources/templates/list", cursor, seen):
-                return
 
     async def unsubscribe(
         self,
@@ -355,15 +369,10 @@ class Calls(ABC):
         **options: Unpack[CallOptions],
     ) -> AsyncIterator[Task]:
         """Every item of `list_tasks`, fetching page after page."""
-        cursor: str | None = None
-        seen: set[str] = set()
-        while True:
-            page = await self.list_tasks(meta=meta, cursor=cursor, **options)
+        fetch = partial(self.list_tasks, meta=meta, **options)
+        async for page in self._paginator(options).pages("tasks/list", fetch):
             for item in page.tasks or ():
                 yield item
-            cursor = page.next_cursor
-            if self._is_last("tasks/list", cursor, seen):
-                return
 
     async def get_task_payload(
         self,
@@ -416,12 +425,7 @@ class Calls(ABC):
         **options: Unpack[CallOptions],
     ) -> AsyncIterator[Tool]:
         """Every item of `list_tools`, fetching page after page."""
-        cursor: str | None = None
-        seen: set[str] = set()
-        while True:
-            page = await self.list_tools(meta=meta, cursor=cursor, **options)
+        fetch = partial(self.list_tools, meta=meta, **options)
+        async for page in self._paginator(options).pages("tools/list", fetch):
             for item in page.tools or ():
                 yield item
-            cursor = page.next_cursor
-            if self._is_last("tools/list", cursor, seen):
-                return

@@ -1,14 +1,16 @@
-"""Errors. An `McpError` travels as a JSON-RPC error; the others are local, and their text stays here."""
+"""Errors. A `public` McpError travels as a JSON-RPC error; the others are local, and their text stays here."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 from mcpmint_types import (
+    HEADER_MISMATCH,
     INVALID_PARAMS,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
+    UNSUPPORTED_PROTOCOL_VERSION,
 )
 
 if TYPE_CHECKING:
@@ -19,10 +21,15 @@ if TYPE_CHECKING:
 MAX_REASONS = 5
 MAX_QUOTED = 300
 """Characters of another server's text that an error repeats."""
+HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
+"""These say that a request never ran. Passed on from a further server, they would make our client run it again."""
 
 
 class McpError(Exception):
     """A JSON-RPC error: raised by a handler to send one, and by a call that got one."""
+
+    public = True
+    """Whether a handler that raises it tells its caller. If not, it is a failure like any other exception."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
@@ -40,7 +47,15 @@ class CannotServe(OSError):
 
 
 class RemoteError(McpError):
-    """The other side answered with this error."""
+    """The other side answered with this error. A further server's text is not meant for a handler's caller."""
+
+    public = False
+
+    def forwarded(self) -> RemoteError:
+        """A copy for a gateway to raise, which reaches its caller with this code, message and data."""
+        error = RemoteError(self.code, self.message, self.data)
+        error.public = self.code not in HOP_ERRORS
+        return error
 
 
 class InvalidRequest(McpError):

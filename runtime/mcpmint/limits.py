@@ -22,6 +22,10 @@ class Limits(NamedTuple):
     """Calls parked on a question, per replica."""
     rounds: int = 16
     """`input_required` results that are answered for one call."""
+    pages: int = 10_000
+    """Pages that a client reads of one list."""
+    list_bytes: int = 32 * 1024 * 1024
+    """Size of one list's pages at which a client asks for no more."""
     subscriptions: int = 10_000
     """Open `subscriptions/listen` streams per replica, and things watched per stream or session."""
     store: float = 3.0

@@ -66,7 +66,7 @@ async def test_to_a_client_that_is_the_servers_fault():
 def test_a_client_hides_no_call_by_accident():
     own = {*vars(Client), *vars(Client(Server("any")))}
     hidden = {name for name in vars(Calls) if name in own and not name.startswith("_")}
-    assert hidden == {"request", "protocol_error", "get_task", "cancel_task"}, "add it to CLIENT_ATTRIBUTES"
+    assert hidden == {"request", "get_task", "cancel_task"}, "add it to CLIENT_ATTRIBUTES"
 
 
 def test_every_request_of_a_client_has_a_call():

@@ -64,3 +64,10 @@ def test_an_entry_that_cannot_be_started(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps({"mcpServers": {"a": {"command": MCPMINT[0], "env": {"A": "\0"}}}}))
     ran = run("inspect", tmp_path / "c.json")
     assert (ran.returncode, "Cannot start" in ran.stderr) == (4, True)
+
+
+def test_the_environments_token_does_not_replace_a_password_in_the_url(monkeypatch):
+    monkeypatch.setenv("MCPMINT_TOKEN", "for-another-server")
+    reach = Reach(None, (), None, None, (), None, None, 60)
+    assert reach.resolve(["https://me:pw@mcp.invalid/mcp"])["auth"] is None
+    assert reach.resolve(["https://mcp.invalid/me@home"])["auth"] == "for-another-server"

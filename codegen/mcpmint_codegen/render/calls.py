@@ -12,7 +12,7 @@ from .text import identifier, literal, snake
 
 TAKEN_ARGUMENTS = {
     *("self", "options", "timeout", "max_timeout", "on_progress", "cache"),
-    *("params", "item", "page", "seen"),
+    *("params", "item", "page", "fetch"),
 }
 # What a client has besides its calls. A call that would be hidden by one of these is named after its method instead.
 CLIENT_ATTRIBUTES = {

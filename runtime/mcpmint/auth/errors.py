@@ -9,6 +9,8 @@ from mcpmint_types import INTERNAL_ERROR
 class AuthError(McpError):
     """Authorization failed. `error` is the OAuth error code, if an authorization server gave one."""
 
+    public = False
+
     def __init__(self, message: str, error: str | None = None) -> None:
         super().__init__(INTERNAL_ERROR, printable(message))
         self.error = error

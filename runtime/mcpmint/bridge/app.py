@@ -20,7 +20,15 @@ from mcpmint.capabilities import has
 from mcpmint.channel import Transport
 from mcpmint.client.app import Client
 from mcpmint.context import Context
-from mcpmint.errors import McpError, MethodNotFound, MissingCapability, ProtocolError, RequestTimeout, TransportError
+from mcpmint.errors import (
+    CALL_FAILURES,
+    McpError,
+    MethodNotFound,
+    MissingCapability,
+    ProtocolError,
+    RemoteError,
+    TransportError,
+)
 from mcpmint.inbound import Incoming
 from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, LISTEN, PING, SET_LEVEL
 from mcpmint.server import lifecycle
@@ -280,7 +288,11 @@ class Bridge(Server):
 async def _reporting(step: Step, ctx: Context) -> Json:
     try:
         return await step(ctx)
-    except (TransportError, ProtocolError, RequestTimeout) as error:
+    except RemoteError as error:
+        raise error.forwarded() from None
+    except CALL_FAILURES as error:
+        if isinstance(error, McpError) and error.public:
+            raise
         log.warning("The upstream failed during %.200s: %s", ctx.method, error)
         # The reason may quote the upstream's stderr, which is for whoever runs the bridge.
         reason = "the bridge's log has the reason" if ctx.headers else str(error)

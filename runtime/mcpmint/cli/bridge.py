@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mcpmint.transcripts.recorder import Recorder
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-OWN_SECRETS = (TOKEN_VARIABLE, "MCPMINT_SECRET")
+OWN_SECRETS = (TOKEN_VARIABLE, "MCPMINT_SECRET", "MCPMINT_CLIENT_SECRET")
 POOL_OPTIONS = ("max_connections", "idle", "shared", "isolate")
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 

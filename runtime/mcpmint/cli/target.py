@@ -92,7 +92,9 @@ class Reach:
             raise BadCall("--env and --cwd are for a command, not for a URL")
         headers = dict(map(_header, self.headers))
         auth: Any = self.token
-        if not auth and not any(str(name).lower() == "authorization" for name in (*headers, *_keys(entry, "headers"))):
+        has_header = any(str(name).lower() == "authorization" for name in (*headers, *_keys(entry, "headers")))
+        has_password = re.match(r"[^/]*//[^/?#]*@", str(entry.get("url") or entry["serverUrl"]))
+        if not (auth or has_header or has_password):
             auth = os.environ.get(TOKEN_VARIABLE, "").strip() or _login(self.client_id)
         return {"target": entry, "headers": headers, "auth": auth}
 

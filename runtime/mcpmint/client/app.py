@@ -13,8 +13,9 @@ from mcpmint.capabilities import extension_settings, has
 from mcpmint.client import requests
 from mcpmint.client.answers import Answers
 from mcpmint.client.cache import Cache
-from mcpmint.client.call import Call, wrap
+from mcpmint.client.call import Call, max_timeout_of, wrap
 from mcpmint.client.connecting import negotiate
+from mcpmint.client.paging import paginator
 from mcpmint.client.subscriptions import Subscription, Subscriptions
 from mcpmint.client.targets import transport_for
 from mcpmint.errors import ConnectionClosed, ProtocolError, explain
@@ -25,7 +26,7 @@ from mcpmint.slips import expect, expect_method
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint.wire import COMPLETE, INPUT_REQUIRED
 from mcpmint_types import ext_tasks, revision
-from mcpmint_types.calls import CallOptions, Calls
+from mcpmint_types.calls import CallOptions, Calls, Paginator
 
 if TYPE_CHECKING:
     import os
@@ -76,8 +77,6 @@ class Client(Calls):
     `tasks=False`, the client neither declares, asks for nor follows tasks. With `check_output=True`, a tool's result
     that does not fit its `outputSchema` is a ProtocolError.
     """
-
-    protocol_error = ProtocolError
 
     def __init__(
         self,
@@ -235,6 +234,9 @@ class Client(Calls):
     async def send(self, method: str, params: Json | None = None, **options: Unpack[CallOptions]) -> Json:
         """Call any method by name, with JSON in and out. The params are checked; the result is not."""
         return await self._send(Call(self, method, params_to_wire(self.table.row(method, "request"), params), options))
+
+    def _paginator(self, options: CallOptions) -> Paginator:
+        return paginator(self.limits, max_timeout_of(self, options))
 
     async def notify(self, method: str | Method[Any, Any], params: Any = None) -> None:
         session, name = await self.connected(), self.table.learn(method)

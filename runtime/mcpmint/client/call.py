@@ -20,9 +20,9 @@ OPTIONS = CallOptions.__optional_keys__ | {HAND_BACK}
 class Call:
     """`params` is JSON by wire key. Replace it rather than change it: the caller may still hold it."""
 
-    __slots__ = ("client", "method", "options", "params")
+    __slots__ = ("client", "method", "options", "params", "spent")
 
-    def __init__(self, client: Client, method: str, params: Json, options: CallOptions) -> None:
+    def __init__(self, client: Client, method: str, params: Json, options: CallOptions, spent: float = 0.0) -> None:
         if options and not OPTIONS.issuperset(options):
             advice = "; arguments go in one dict, after the name" if "name" in params else ""
             raise TypeError(f"{method} takes no option {min(options.keys() - OPTIONS)!r}{advice}")
@@ -30,6 +30,14 @@ class Call:
         self.method = method
         self.params = params
         self.options = options
+        self.spent = spent
+        """Seconds of its `max_timeout` that listing the tools for it has used up."""
+
+
+def max_timeout_of(client: Client, options: CallOptions) -> float | None:
+    """A call's own `timeout` may lengthen or lift the client's `max_timeout`."""
+    timeout = options.get("timeout", client.timeout)
+    return options.get("max_timeout", client.max_timeout and timeout and max(timeout, client.max_timeout))
 
 
 Send: TypeAlias = Callable[[Call], Awaitable[Json]]

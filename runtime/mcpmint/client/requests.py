@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import lacking
 from mcpmint.client.cache import Key
-from mcpmint.client.call import Call
+from mcpmint.client.call import Call, max_timeout_of
 from mcpmint.client.connecting import supported_by
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired
 from mcpmint.names import DISCOVER, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
@@ -59,7 +59,7 @@ async def exchange(call: Call) -> Json:
     """The last step, below the transport's middleware."""
     client, options = call.client, call.options
     timeout = options.get("timeout", client.timeout)
-    max_timeout = client.max_timeout and timeout and max(timeout, client.max_timeout)
+    max_timeout = max_timeout_of(client, options)
     for retry in (True, False):
         session = client.session
         if session is None or session.closed is not None:
@@ -69,7 +69,7 @@ async def exchange(call: Call) -> Json:
                 call.method,
                 session.outgoing(call.method, call.params),
                 timeout=timeout,
-                max_timeout=options.get("max_timeout", max_timeout),
+                max_timeout=max_timeout and max_timeout - call.spent,
                 on_progress=options.get("on_progress"),
             )
         # Both mean that the call did not run, so it may be sent again.

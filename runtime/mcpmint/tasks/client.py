@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from mcpmint.capabilities import declare
 from mcpmint.client.call import HAND_BACK, Call
+from mcpmint.client.paging import listing_for, tool_pages
 from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
 from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.outbound import Pending
@@ -78,7 +79,7 @@ class ClientTasks:
             options: Any = {key: value for key, value in call.options.items() if key != "on_progress"}
             on_progress = rising(call.options.get("on_progress"))
             async with _lasting_progress(session, {"task": {}, **call.params}, on_progress) as params:
-                result = await client.exchange(Call(client, CALL_TOOL, params, options))
+                result = await client.exchange(Call(client, CALL_TOOL, params, options, call.spent))
                 return await self._follow(call, result, on_progress)
         except RemoteError as error:
             if error.code == METHOD_NOT_FOUND:  # the listing may be out of date
@@ -106,7 +107,8 @@ class ClientTasks:
         self._followed[task_id] = request
         try:
             follower = Follower(client, task_id, request, on_progress)
-            return await follower.run(timeout, call.options.get("max_timeout", default))
+            total = call.options.get("max_timeout", default)
+            return await follower.run(timeout, total and total - call.spent)
         except (TaskCancelled, TransportError):
             raise
         except BaseException:
@@ -143,7 +145,7 @@ class ClientTasks:
 
     async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:
         name = call.params["name"]
-        async with self._listing.here():
+        async with listing_for(call), self._listing.here():
             now = session, session.tool_changes
             if self._listed_at != now or name not in self._supported:
                 self._supported = {name: False, **await self._list_tools(call)}
@@ -152,20 +154,11 @@ class ClientTasks:
 
     async def _list_tools(self, call: Call) -> dict[str, bool]:
         supported: dict[str, bool] = {}
-        params: Json = {}
-        cursors: set[str] = set()
         with contextlib.suppress(RemoteError, ProtocolError):  # a server may fail to list and still take the call
-            while True:
-                limits: Any = {key: value for key, value in call.options.items() if key == "timeout"}
-                result = await self._request(meta_of(call.params), LIST_TOOLS, params, **limits)
-                page = self._client.read(METHODS[LIST_TOOLS], result)
-                for tool in page.tools:
+            async for page in tool_pages(call, self._client.exchange):
+                for tool in self._client.read(METHODS[LIST_TOOLS], page).tools:
                     support = tool.execution and tool.execution.task_support
                     supported[tool.name] = support in ("optional", "required")
-                if page.next_cursor is None or page.next_cursor in cursors:
-                    break
-                cursors.add(page.next_cursor)
-                params = {"cursor": page.next_cursor}
         return supported
 
 

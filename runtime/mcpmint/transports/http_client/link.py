@@ -7,8 +7,15 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.channel import Channel
-from mcpmint.errors import ConnectionClosed, HttpError, McpError, ProtocolError, SessionExpired, TransportError
-from mcpmint.inbound import HOP_ERRORS
+from mcpmint.errors import (
+    HOP_ERRORS,
+    ConnectionClosed,
+    HttpError,
+    McpError,
+    ProtocolError,
+    SessionExpired,
+    TransportError,
+)
 from mcpmint.names import CANCELLED, DISCOVER, INITIALIZE, INITIALIZED, PING
 from mcpmint.transports import headers as names
 from mcpmint.transports.http_client.failures import REJECTIONS

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.client.call import Call
-from mcpmint.errors import McpError, RemoteError
+from mcpmint.client.paging import listing_for, tool_pages
+from mcpmint.errors import McpError, ProtocolError, RemoteError
 from mcpmint.mirrors import header_params
 from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.transports.headers import encode_value, mirrored
@@ -16,14 +18,12 @@ from mcpmint_types import HEADER_MISMATCH
 if TYPE_CHECKING:
     from collections.abc import Awaitable
 
-    from mcpmint.client.call import Send
+    from mcpmint.client.call import Call, Send
     from mcpmint.tables import Table
     from mcpmint.transports.headers import HeaderParams
     from mcpmint.wire import Json
 
 log = logging.getLogger("mcpmint")
-
-MAX_PAGES = 1000
 
 
 class Mirroring:
@@ -80,17 +80,11 @@ class Mirroring:
 
     async def _list_again(self, call: Call, call_next: Send, listings: int) -> None:
         """Calls that were refused together share one listing."""
-        async with self._listing.here():
+        async with listing_for(call), self._listing.here():
             if listings != self._listings:
                 return
             call.client.cache.clear("tools/")
-            params: Json = {}
-            cursors = set()
-            for _ in range(MAX_PAGES):
-                page = await self._list_tools(Call(call.client, LIST_TOOLS, params, {}), call_next)
-                cursor = page.get("nextCursor")
-                if type(cursor) is not str or cursor in cursors:
-                    break
-                cursors.add(cursor)
-                params = {"cursor": cursor}
+            with contextlib.suppress(ProtocolError):  # the tool may be on one of the pages that came
+                async for _ in tool_pages(call, partial(self._list_tools, call_next=call_next)):
+                    pass
             self._listings += 1
