@@ -103,7 +103,7 @@ def for_headers(**options):
     return server, {"check_output": False}
 
 
-own_listings = pytest.mark.parametrize("reason", [for_tasks, for_headers])
+own_listings = pytest.mark.parametrize("reason", [for_output, for_tasks, for_headers])
 
 
 @own_listings

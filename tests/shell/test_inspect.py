@@ -163,3 +163,16 @@ def test_a_result_that_is_a_list_shows_the_fields_of_its_items(tmp_path, revisio
     (tmp_path / "s.py").write_text(TREES)
     shown = run("inspect", tmp_path / "s.py", "--revision", revision).stdout
     assert "list of {name: string, below: list of object}" in shown
+
+
+def test_a_list_without_end_is_cut_short(tmp_path):
+    (file := tmp_path / "endless.py").write_text("""
+from mcpmint import Server
+server = Server("endless")
+@server.on("prompts/list")
+async def page(params, ctx):
+    return {"prompts": [{"name": "p"}] * 60, "nextCursor": f"{params.cursor or ''}x", "padding": "x" * 2**23}
+""")
+    done = inspect(file)
+    assert done.exit_code == 1 and done.stdout.count("\n  p\n  p") == 50
+    assert "and 140 more" in done.stdout and "Limits.list_bytes" in done.stdout

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 MAX_WIDTH = 110
 MAX_COLUMN = 36
 MAX_VALUE = 60
+MAX_OF_FAILED = 100
+"""Items shown of a list that failed. One that never ended has tens of thousands."""
 HINTS = {"readOnlyHint": "read-only", "destructiveHint": "destructive"}
 
 
@@ -138,7 +140,10 @@ def overview_lines(overview: Json) -> Iterator[str]:
         if overview.get(key) or key in overview["errors"]:
             yield ""
             yield styled(f"{title} ({len(overview[key])})", bold=True, underline=True)
-            for item in overview[key]:
+            failed = key in overview["errors"]
+            for item in overview[key][: MAX_OF_FAILED if failed else None]:
                 yield from describe(item)
-            if key in overview["errors"]:
+            if failed:
+                if len(overview[key]) > MAX_OF_FAILED:
+                    yield f"  and {len(overview[key]) - MAX_OF_FAILED} more, which --format json shows"
                 yield styled(f"  The list failed. {one_line(overview['errors'][key])}", fg="red")

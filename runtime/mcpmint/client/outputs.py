@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 
+from mcpmint.client.paging import listing_for
 from mcpmint.errors import ProtocolError
 from mcpmint.functions.explicit import SchemaChecker, UnusableSchema
 
 if TYPE_CHECKING:
-    from mcpmint.client.app import Client
     from mcpmint.client.call import Call, Send
     from mcpmint.wire import Json
 
@@ -26,19 +27,23 @@ class OutputCheck:
         client, name = call.client, call.params["name"]
         session = await client.connected()
         if name not in self._checkers or self._listed_at != (session, session.tool_changes):
-            await self._list(client, name)
+            await self._list(call, name)
         checker = self._checkers[name]
         result = await call_next(call)
         if _fault(checker, result):
-            await self._list(client, name)  # a stateless server tells of a change only those who listen
+            await self._list(call, name)  # a stateless server tells of a change only those who listen
             if fault := _fault(self._checkers[name], result):
                 raise ProtocolError(f"The tool {name} ran, but {fault}")
         return result
 
-    async def _list(self, client: Client, wanted: str) -> None:
-        session = await client.connected()
+    async def _list(self, call: Call, wanted: str) -> None:
+        session = await call.client.connected()
         listed_at = session, session.tool_changes
-        schemas = {tool.name: tool.to_wire().get("outputSchema") async for tool in client.iter_tools(cache=False)}
+        schemas = {}
+        async with listing_for(call):
+            with contextlib.suppress(ProtocolError):  # the tool may be on one of the pages that came
+                async for tool in call.client.iter_tools(cache=False):
+                    schemas[tool.name] = tool.to_wire().get("outputSchema")
         checkers = {name: SchemaChecker(schema) for name, schema in schemas.items() if schema is not None}
         self._checkers = {name: checkers.get(name) for name in (*schemas, wanted)}
         self._listed_at = listed_at
