@@ -1,26 +1,66 @@
-"""Resolves inheritance, intersections, `Omit`, `typeof` and imports, so that each definition stands by itself."""
+"""Resolves inheritance, intersections, type operators and imports, so that each definition stands by itself."""
 
 import copy
 import itertools
 import math
 import re
 
-from .reader import Module, constant_schema
-from .spec import Schema, Spec, ref, ref_name, walk
+from .module import Module, placeholder
+from .reader import UNDEFINED, constant_schema, map_schema, union
+from .spec import BOUNDS, Schema, Spec, ref, ref_name, walk
 
 MAX_ARMS = 4096
+_OF_THE_FIELD = ("x-from", "description", "deprecated")
+
+
+class _Unresolvable(Exception):
+    """A type has no meaning as a schema. The arguments are those of `Module.report`."""
 
 
 def flatten(module: Module, core: Spec | None) -> dict[str, Schema]:
-    """The module's definitions. With a `core`, all of its definitions follow, marked `x-imported`."""
+    """The module's definitions. With a `core`, all of its definitions follow, marked `x-imported`.
+
+    Problems are reported to the module, and constants that were declared by their type get their values there.
+    """
     flattener = _Flattener(module, core)
-    for name in module.types:
+    for name in (*module.typed_constants, *module.types):
         try:
-            flattener.definition(name)
+            if name in module.types:
+                flattener.definition(name)
+            else:
+                flattener.constant(name)
         except RecursionError:
-            raise module.error(name, f"{name!r} rests on too long a chain of other types") from None
+            module.report(name, f"{name!r} rests on too long a chain of other types")
+            module.check()
     own = {key: flattener.done[key] for name in module.types for key in (*flattener.arms.get(name, ()), name)}
+    schemas = [schema for definition in own.values() for _, schema in walk(definition)]
+    for schema in schemas:
+        required = [
+            key for key in schema.get("required", ()) if not flattener.may_be_undefined(schema["properties"][key])
+        ]
+        if required:
+            schema["required"] = required
+        else:
+            schema.pop("required", None)
+    for schema in schemas:
+        schema.pop(UNDEFINED, None)
     return copy.deepcopy(own | flattener.imported)
+
+
+def imported_definitions(core: Spec, own: dict[str, Schema]) -> dict[str, Schema]:
+    """A copy of each core definition, marked `x-imported`. One whose name is among the `own` gets the prefix `Core`."""
+    local = {name: f"Core{name}" if name in own else name for name in core.definitions}
+    imported = {}
+    for name, definition in copy.deepcopy(core.definitions).items():
+        for _, schema in walk(definition):
+            if target := ref_name(schema):
+                schema.update(ref(local[target]))
+            if "x-from" in schema:
+                schema["x-from"] = local[schema["x-from"]]
+            if "x-extends" in schema:
+                schema["x-extends"] = [local[base] for base in schema["x-extends"]]
+        imported[local[name]] = definition | {"x-imported": name}
+    return imported
 
 
 def combine(parts: list[tuple[str | None, Schema]], *, override: bool = False) -> Schema:
@@ -41,13 +81,12 @@ def combine(parts: list[tuple[str | None, Schema]], *, override: bool = False) -
                 schema = _narrower(properties[key], schema)
             properties[key] = schema
         required.update(part.get("required", ()))
-        if "additionalProperties" in part:
-            rest["additionalProperties"] = part["additionalProperties"]
+        rest |= {key: part[key] for key in ("additionalProperties", "minProperties", "maxProperties") if key in part}
     bases = [base for name, part in parts for base in ([name] if name else part.get("x-extends", []))]
     return {
         "type": "object",
         **({"x-extends": bases} if bases else {}),
-        **({"properties": properties} if properties or not rest else {}),
+        **({"properties": properties} if properties or "additionalProperties" not in rest else {}),
         **({"required": [key for key in properties if key in required]} if required else {}),
         **rest,
     }
@@ -60,7 +99,13 @@ def _narrower(first: Schema, second: Schema) -> Schema:
     def precision(schema: Schema) -> tuple[bool, ...]:
         return "const" in schema, "enum" in schema, "properties" in schema, "$ref" in schema, "x-from" not in schema
 
-    return max(second, first, key=precision)
+    narrower = max(second, first, key=precision)
+    # A value must satisfy the tags of both.
+    other = first if narrower is second else second
+    tags = {key: other[key] for key in BOUNDS if key in other and other[key] != narrower.get(key)}
+    clashes = [{key: tags.pop(key)} for key in list(tags) if key in narrower]
+    clashes = [*narrower.get("allOf", ()), *other.get("allOf", ()), *clashes]
+    return narrower | tags | ({"allOf": clashes} if clashes else {})
 
 
 class _Flattener:
@@ -72,43 +117,60 @@ class _Flattener:
         self.open: list[str] = []
         self.imported: dict[str, Schema] = {}
         self.aliases: dict[str, str] = {}
+        self.unknown: set[str] = set() if core else set(module.imports)
         if core:
             self.bring_in(core)
 
     def bring_in(self, core: Spec) -> None:
-        local = {name: f"Core{name}" if name in self.module.types else name for name in core.definitions}
-        for name, definition in copy.deepcopy(core.definitions).items():
-            for _, schema in walk(definition):
-                if target := ref_name(schema):
-                    schema.update(ref(local[target]))
-                if "x-from" in schema:
-                    schema["x-from"] = local[schema["x-from"]]
-                if "x-extends" in schema:
-                    schema["x-extends"] = [local[base] for base in schema["x-extends"]]
-            self.imported[local[name]] = definition | {"x-imported": name}
+        self.imported = imported_definitions(core, self.module.types)
+        local = {definition["x-imported"]: name for name, definition in self.imported.items()}
         for alias, name in self.module.imports.items():
             if name in local:
                 self.aliases[alias] = local[name]
             elif name in core.constants:
                 self.constants[alias] = core.constants[name]
             else:
-                raise self.module.error(alias, f"imports {name!r}, which revision {core.name} does not define")
+                self.module.report(alias, f"imports {name!r}, which revision {core.name} does not define")
+                self.unknown.add(alias)
+
+    def constant(self, name: str) -> None:
+        """Finds the value of `declare const NAME: Type`, which is known if the type has only one."""
+        self.open.append(name)
+        try:
+            (_, first), *others = self.alternatives(self.schema(self.module.typed_constants[name]))
+        except _Unresolvable as problem:
+            self.module.report(*problem.args)
+        else:
+            if "const" in first and not others:
+                self.constants[name] = self.module.constants[name] = first["const"]
+            else:
+                self.module.assumptions.append(f"the constant {name} is left out, since its value is not in the file")
+        self.open.pop()
 
     def definition(self, name: str) -> Schema:
         if name in self.imported:
             return self.imported[name]
         if name not in self.done:
             if name in self.open:
-                raise self.module.error(name, f"{name!r} is defined in terms of itself")
+                raise _Unresolvable(name, f"{name!r} is defined in terms of itself")
             self.open.append(name)
-            schema = self.schema(self.module.types[name])
-            if "allOf" in self.module.types[name] and "anyOf" in schema:
-                schema["anyOf"] = [self.name_arm(name, arm, schema["anyOf"]) for arm in schema["anyOf"]]
-            # Following aliases and unions now finds the cycles that no value could satisfy.
-            self.alternatives(schema)
+            try:
+                schema = self.schema(self.module.types[name])
+                if "allOf" in self.module.types[name] and "anyOf" in schema:
+                    schema["anyOf"] = [self.name_arm(name, arm, schema["anyOf"]) for arm in schema["anyOf"]]
+                # Following aliases and unions now finds the cycles that no value could satisfy.
+                self.alternatives(schema)
+            except _Unresolvable as problem:
+                self.module.report(*problem.args)
+                schema = placeholder()
             self.done[name] = schema
             self.open.pop()
         return self.done[name]
+
+    def may_be_undefined(self, schema: Schema) -> bool:
+        if name := ref_name(schema):
+            return UNDEFINED in schema or self.may_be_undefined(self.definition(name))
+        return UNDEFINED in schema or any(map(self.may_be_undefined, schema.get("anyOf", ())))
 
     def name_arm(self, name: str, arm: Schema, arms: list[Schema]) -> Schema:
         """Names one arm of `Base & (WorkingTask | FailedTask)` by the words that set it apart: `Working<name>`."""
@@ -131,41 +193,106 @@ class _Flattener:
             return {"type": "string", "format": "date-time"} | schema
         if name := ref_name(schema):
             if name not in self.module.types and name not in self.aliases:
-                raise self.module.error(name, f"{name!r} is used but never defined")
+                if name not in self.unknown:
+                    self.module.report(name, f"{name!r} is used but never defined")
+                return placeholder()
             schema.update(ref(self.aliases.get(name, name)))
         if name := schema.get("x-constant"):
+            if name in self.module.typed_constants and name not in (*self.constants, *self.open):
+                self.constant(name)
             if name not in self.constants:
-                raise self.module.error(name, f"{name!r} is not a defined constant")
+                self.module.report(name, f"{name!r} is not a defined constant")
+                return placeholder()
             schema = constant_schema(self.constants[name]) | schema
+        if "x-operator" in schema:
+            try:
+                return self.operator(*schema.pop("x-operator")) | schema
+            except _Unresolvable as problem:
+                self.module.report(*problem.args)
+                return placeholder()
         if "properties" in schema:
             schema["properties"] = {key: self.schema(value) for key, value in schema["properties"].items()}
-        if "anyOf" in schema:
-            schema["anyOf"] = [self.schema(arm) for arm in schema["anyOf"]]
+        for keyword in {"anyOf", "prefixItems"} & schema.keys():
+            schema[keyword] = [self.schema(part) for part in schema[keyword]]
         for keyword in ("items", "additionalProperties"):
             if isinstance(schema.get(keyword), dict):
                 schema[keyword] = self.schema(schema[keyword])
         return self.intersection(schema) if "allOf" in schema else schema
 
+    def operator(self, name: str, line: int, operands: list[Schema]) -> Schema:
+        if name == "index":
+            return self.indexed(line, *operands)
+        subject, *arguments = map(self.schema, operands)
+        if name == "Record":
+            return self.record(line, subject, arguments[0])
+        arms = self.alternatives(subject)
+        if name == "NonNullable":
+            kept = [ref(base) if base else arm for base, arm in arms if arm.get("type") != "null"]
+            return _without(union(kept or [{"not": {}}]), UNDEFINED)
+        if any(arm.get("type") != "object" for _, arm in arms):
+            raise _Unresolvable(line, f"{name} needs an object type")
+        keys = self.keys(line, arguments[0]) if arguments else []
+        if name == "keyof":
+            shared = [key for key in arms[0][1].get("properties", ()) if all(_has(arm, key) for _, arm in arms)]
+            is_open = all(arm.get("additionalProperties", False) is not False for _, arm in arms)
+            return {"type": "string"} if is_open else union([*map(constant_schema, shared)] or [{"not": {}}])
+        if name == "Pick" and (lacking := [key for key in keys for _, arm in arms if not _has(arm, key)]):
+            raise _Unresolvable(line, f"Pick names {lacking[0]!r}, which the type does not have")
+        return union([_mapped(name, base, arm, keys) for base, arm in arms])
+
+    def record(self, line: int, key: Schema, value: Schema) -> Schema:
+        if any(arm.get("type") == "string" and _values(arm) is None for _, arm in self.alternatives(key)):
+            return map_schema(value)
+        keys = self.keys(line, key)
+        fields = {name: dict(value) for name in keys}
+        return {"type": "object", "properties": fields, "required": keys, "additionalProperties": False}
+
+    def keys(self, line: int, schema: Schema) -> list[str]:
+        """The values of a type that is a union of string literals."""
+        lists = [_values(arm) if arm.get("type") == "string" else None for _, arm in self.alternatives(schema)]
+        if None in lists:
+            raise _Unresolvable(line, "only string keys are supported, each as a literal")
+        return list(dict.fromkeys(key for keys in lists for key in keys or ()))
+
+    def indexed(self, line: int, subject: Schema, index: Schema) -> Schema:
+        """The type of `X["k"]`, or of the items of `X[number]`."""
+        index = self.schema(index)
+        name = ref_name(subject)
+        # An interface may index its own fields, which are then read before the whole of it is known.
+        is_own = name in self.open and "properties" in self.module.types.get(name or "", ())
+        arms = [self.module.types[name or ""]] if is_own else [a for _, a in self.alternatives(self.schema(subject))]
+        found: list[Schema] = []
+        for arm in arms:
+            if arm.get("type") == "array" and index.get("type") in ("integer", "number"):
+                members = [*arm.get("prefixItems", ()), *([] if _is_closed_tuple(arm) else [arm["items"]])]
+                found += members[int(index["const"]) :][:1] or [arm["items"]] if "const" in index else members
+                continue
+            for key in [""] if index == {"type": "string"} else self.keys(line, index):
+                field = arm.get("properties", {}).get(key, arm.get("additionalProperties", False))
+                if field is False:
+                    raise _Unresolvable(line, f"the indexed type has no property {key!r}")
+                is_optional = _has(arm, key) and key not in arm.get("required", ())
+                field = _without(self.schema(field) if is_own else field, *_OF_THE_FIELD)
+                found.append(field | {UNDEFINED: True} if is_optional else field)
+        return union(found or [{"not": {}}])
+
     def intersection(self, schema: Schema) -> Schema:
         choices = [self.alternatives(self.schema(part)) for part in schema.pop("allOf")]
-        override, omitted = schema.pop("x-interface", False), schema.pop("x-omit", ())
+        override = schema.pop("x-interface", False)
         others = [choice for choice in choices if any(part.get("type") != "object" for _, part in choice)]
         if others:
             # In `number & { brand: ... }` the object exists for the type checker only.
             if len(choices) > 1 and len(others) == len(others[0]) == 1 and "type" in others[0][0][1] and not override:
                 return others[0][0][1] | schema
             current = self.open[-1]
-            raise self.module.error(current, f"{current!r} extends or intersects a type that is not an object")
+            raise _Unresolvable(current, f"{current!r} extends or intersects a type that is not an object")
         self.limit(math.prod(map(len, choices)))
-        arms = [
-            combine([(name, _without(part, omitted)) for name, part in parts], override=override)
-            for parts in itertools.product(*choices)
-        ]
+        arms = [combine(list(parts), override=override) for parts in itertools.product(*choices)]
         return (arms[0] if len(arms) == 1 else {"anyOf": arms}) | schema
 
     def limit(self, arms: int) -> None:
         if arms > MAX_ARMS:
-            raise self.module.error(self.open[-1], f"{self.open[-1]!r} expands to more than {MAX_ARMS} alternatives")
+            raise _Unresolvable(self.open[-1], f"{self.open[-1]!r} expands to more than {MAX_ARMS} alternatives")
 
     def alternatives(self, schema: Schema, name: str | None = None) -> list[tuple[str | None, Schema]]:
         if target := ref_name(schema):
@@ -177,6 +304,34 @@ class _Flattener:
         return [(name, schema)]
 
 
-def _without(schema: Schema, keys: list[str]) -> Schema:
-    properties = {key: value for key, value in schema.get("properties", {}).items() if key not in keys}
-    return schema | {"properties": properties, "required": [k for k in schema.get("required", ()) if k not in keys]}
+def _mapped(operator: str, base: str | None, schema: Schema, keys: list[str]) -> Schema:
+    """An object after `Partial`, `Required`, `Pick` or `Omit`. `base` is its name, if it has one."""
+    fields, required = schema.get("properties", {}), schema.get("required", [])
+    if operator in ("Pick", "Omit"):
+        fields = {key: field for key, field in fields.items() if (key in keys) == (operator == "Pick")}
+    if operator == "Omit":
+        return combine([(base, schema | {"properties": fields, "required": [k for k in required if k in fields]})])
+    # The others make a type of their own, which inherits nothing.
+    if operator == "Required":
+        fields = {key: field if key in required else _without(field, UNDEFINED) for key, field in fields.items()}
+    own = {
+        "properties": {key: _without(field, "x-from") for key, field in fields.items()},
+        "required": {"Partial": [], "Required": list(fields), "Pick": required}[operator],
+    }
+    return combine([(None, own if operator == "Pick" else _without(schema, "x-extends") | own)])
+
+
+def _has(schema: Schema, key: str) -> bool:
+    return key in schema.get("properties", ())
+
+
+def _values(schema: Schema) -> list[str] | None:
+    return [schema["const"]] if "const" in schema else schema.get("enum")
+
+
+def _is_closed_tuple(schema: Schema) -> bool:
+    return schema.get("maxItems") == len(schema.get("prefixItems", ()))
+
+
+def _without(schema: Schema, *keywords: str) -> Schema:
+    return {keyword: value for keyword, value in schema.items() if keyword not in keywords}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .flatten import combine
-from .reader import Module
+from .module import Module
 from .spec import Schema, ref, ref_name
 
 
@@ -18,25 +18,45 @@ class Message:
     kind: Literal["request", "notification"]
     senders: tuple[str, ...]
     embedded: bool
+    is_listed: bool
+    """Whether a union such as `ClientRequest` says who sends it."""
+
+
+_UNIONS = ("ClientRequest", "ServerRequest", "ClientNotification", "ServerNotification", "InputRequest")
 
 
 def find_messages(definitions: dict[str, Schema]) -> list[Message]:
-    unions = ("ClientRequest", "ServerRequest", "ClientNotification", "ServerNotification", "InputRequest")
-    members = {union: _members(definitions, union) for union in unions}
+    members = {union: _members(definitions, union) for union in _UNIONS}
     found = []
     for name, definition in definitions.items():
         field = definition.get("properties", {}).get("method", {})
         method = field.get("const")
         if not isinstance(method, str) or "x-from" in field or "x-imported" in definition:
             continue
-        notification = method.startswith("notifications/") or "JSONRPCNotification" in definition.get("x-extends", ())
+        notification = _is_notification(method, definition)
         kind: Literal["request", "notification"] = "notification" if notification else "request"
         listed = tuple(side for side in ("client", "server") if name in members[side.title() + kind.title()])
         embedded = name in members["InputRequest"] and not listed
         # Extensions have no direction unions: there the client asks and the server notifies.
         senders = listed or (("server",) if notification or embedded else ("client",))
-        found.append(Message(name, method, kind, senders, embedded))
+        found.append(Message(name, method, kind, senders, embedded, bool(listed) or embedded))
     return found
+
+
+def _is_notification(method: str, definition: Schema) -> bool:
+    if method.startswith("notifications/") or "JSONRPCNotification" in definition.get("x-extends", ()):
+        return True
+    # An extension puts its own prefix first, as in `ui/notifications/initialized`. Only a request has an id.
+    return "/notifications/" in method and "id" not in definition["properties"]
+
+
+def restore_unions(definitions: dict[str, Schema]) -> None:
+    """The spec's schema.json writes a union of one message as a copy of it. This makes it an alias again."""
+    messages = {message.definition: message.method for message in find_messages(definitions)}
+    originals = {method: name for name, method in messages.items() if name not in _UNIONS}
+    for union in _UNIONS:
+        if original := originals.get(messages.get(union, "")):
+            definitions[union] = ref(original)
 
 
 def _members(definitions: dict[str, Schema], union: str) -> set[str]:
@@ -54,15 +74,17 @@ def complete_messages(definitions: dict[str, Schema], module: Module) -> None:
     for message in find_messages(definitions):
         name, kind = message.definition, None if message.embedded else message.kind.title()
         if (first := seen.setdefault((message.method, message.embedded), name)) != name:
-            raise module.error(name, f"{first!r} already has the method {message.method!r}")
+            module.report(name, f"{first!r} already has the method {message.method!r}")
         schema = definitions[name]
-        if kind and "jsonrpc" not in schema["properties"] and f"JSONRPC{kind}" in definitions:
+        # An extension that leaves the envelope out, as Apps does, describes its messages without one.
+        has_envelope = f"JSONRPC{kind}" in definitions and "x-imported" not in definitions[f"JSONRPC{kind}"]
+        if has_envelope and "jsonrpc" not in schema["properties"]:
             schema.update(_inherit(schema, f"JSONRPC{kind}", definitions))
         params = schema["properties"].setdefault("params", {"type": "object", "properties": {}})
         if "$ref" not in params:
             _name_params(definitions, name, kind)
         if not _is_object(definitions, schema["properties"]["params"]):
-            raise module.error(name, f"the params of {name!r} must be an object")
+            module.report(name, f"the params of {name!r} must be an object")
 
 
 def _is_object(definitions: dict[str, Schema], schema: Schema) -> bool:

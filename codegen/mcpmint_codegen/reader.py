@@ -1,72 +1,80 @@
-"""Reads the TypeScript of a schema.ts into JSON Schemas that still have their inheritance.
+"""Reads the TypeScript of a schema.ts or a .d.ts file into JSON Schemas that still have their type operators.
 
-`extends` and `&` become `allOf`, `Omit` becomes `x-omit`, and `typeof` becomes `x-constant`; `flatten` resolves them.
-Anything that is not understood stops the run, since a guess would become a wrong model.
+`extends` and `&` become `allOf`, `typeof` becomes `x-constant`, and `Pick`, `Record` and the like become `x-operator`;
+`flatten` resolves them. Anything that is not understood stops the run, since a guess would become a wrong model.
 """
 
 import ast
 import json
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import tree_sitter_typescript
 from tree_sitter import Language, Node, Parser
 
-from .errors import CodegenError
+from .jsdoc import documented, with_numbers_as
+from .module import MAX_DEPTH, Module, decode, placeholder
 from .spec import Constant, Schema, ref
 
-MAX_BYTES = 4 * 1024 * 1024
-MAX_DEPTH = 32
+ENVELOPE = "JSONRPCRequest"
+"""A file that defines this is a revision of the core spec."""
+
+UNDEFINED = "x-undefined"
+"""Marks a type that includes `undefined`. JSON has no such value, so a property of this type may be absent."""
 
 _PRIMITIVES: dict[str, Schema] = {
     "string": {"type": "string"},
-    "number": {"type": "integer"},
     "boolean": {"type": "boolean"},
     "object": {"type": "object", "additionalProperties": {}},
     "unknown": {},
     "any": {},
     "never": {"not": {}},
+    "undefined": {"not": {}, UNDEFINED: True},
+    "null": {"type": "null"},
 }
-_BOUNDS = ("minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength")
-_NUMBER = "a number", r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?"
-_COUNT = "a whole number, zero or more", r"0|[1-9][0-9]{0,17}"
-_TAG = re.compile(r"(?:^|(?<=\s))@([A-Za-z][\w-]*)[ \t]*([^\n@]*)")
+_OPERATORS = {"Partial": 1, "Required": 1, "NonNullable": 1, "Pick": 2, "Omit": 2, "Record": 2}
+"""The generic types that `flatten` evaluates, with the number of arguments that each takes."""
+
 _EXTENSION_ID = re.compile(r"(?:@extension|Extension Identifier:)[ \t]+`?([^\s`*]+)", re.IGNORECASE)
 
 
-@dataclass
-class Module:
-    """The declarations of one file. `lines` has the line of each declaration and import, `uses` of each first use."""
-
-    origin: str
-    constants: dict[str, Constant] = field(default_factory=dict)
-    types: dict[str, Schema] = field(default_factory=dict)
-    imports: dict[str, str] = field(default_factory=dict)
-    import_paths: list[str] = field(default_factory=list)
-    lines: dict[str, int] = field(default_factory=dict)
-    uses: dict[str, int] = field(default_factory=dict)
-    extension_id: str | None = None
-
-    def error(self, name: str, message: str) -> CodegenError:
-        line = self.lines.get(name) or self.uses.get(name)
-        return CodegenError(f"{self.origin}:{line}: {message}" if line else f"{self.origin}: {message}")
+class _Refused(Exception):
+    """Abandons a construct whose problem has been reported."""
 
 
 def read(data: bytes, origin: str) -> Module:
-    if len(data) > MAX_BYTES:
-        raise CodegenError(f"{origin}: larger than the limit of {MAX_BYTES // 1024 // 1024} MiB")
-    try:
-        text = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        raise CodegenError(f"{origin}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    root = Parser(Language(tree_sitter_typescript.language_typescript())).parse(text.encode()).root_node
-    reader = _Reader(Module(origin))
-    reader.check_syntax(root)
+    """The module, with its problems still to be checked. Only syntax errors are raised at once."""
+    parser = Parser(Language(tree_sitter_typescript.language_typescript()))
+    root = parser.parse(decode(data, origin).encode()).root_node
+    module = Module(origin)
+    reader = _Reader(module, is_core=any(_name(_declaration(node)) == ENVELOPE for node in _parts(root)))
     for node in _parts(root):
         reader.statement(node)
+    if root.has_error:
+        reader.check_syntax(root)
+        module.check()
     if found := _EXTENSION_ID.search("\n".join(_text(node) for node in root.children if node.type == "comment")):
-        reader.module.extension_id = found[1]
-    return reader.module
+        module.extension_id = found[1]
+    return module
+
+
+def _declaration(node: Node) -> Node:
+    """A statement without its `export` and `declare`."""
+    node = node.child_by_field_name("declaration") or node
+    return _parts(node)[0] if node.type == "ambient_declaration" and _parts(node) else node
+
+
+def _only_lists_names(export: Node) -> bool:
+    """Whether it is `export { A, B }`, with no other name and no other file."""
+    parts = _parts(export)
+    is_list = [part.type for part in parts] == ["export_clause"]
+    return is_list and not any(name.child_by_field_name("alias") for name in _parts(parts[0]))
+
+
+def _name(node: Node) -> str:
+    name = node.child_by_field_name("name")
+    return _text(name) if name else ""
 
 
 def _text(node: Node) -> str:
@@ -92,20 +100,34 @@ def _jsdoc(node: Node) -> str:
 
 
 class _Reader:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, is_core: bool) -> None:
         self.module = module
         self.interfaces: set[str] = set()
         self.depth = 0
+        # The core spec builds its schema.json with `number` as an integer. Elsewhere it means what TypeScript says.
+        self.primitives = _PRIMITIVES | {"number": {"type": "integer" if is_core else "number"}}
 
-    def refuse(self, node: Node, problem: str = "unsupported TypeScript construct") -> CodegenError:
+    def refuse(self, node: Node, problem: str = "unsupported TypeScript construct") -> _Refused:
         excerpt = _text(node).partition("\n")[0][:60]
-        return CodegenError(f"{self.module.origin}:{_line(node)}: {problem}: {excerpt!r}")
+        self.module.report(_line(node), f"{problem}: {excerpt!r}")
+        return _Refused()
 
-    def check_syntax(self, node: Node) -> None:
-        if node.has_error:
-            while not node.is_error and (broken := [child for child in node.children if child.has_error]):
-                node = broken[0]
-            raise self.refuse(node.parent if node.is_missing and node.parent else node, "syntax error")
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """Reading goes on after a construct in this block is refused."""
+        depth = self.depth
+        try:
+            yield
+        except _Refused:
+            self.depth = depth
+
+    def check_syntax(self, root: Node) -> None:
+        pending = [root]
+        for node in pending:
+            if not node.is_error and (broken := [child for child in node.children if child.has_error]):
+                pending += broken
+            else:
+                self.refuse(node.parent if node.is_missing and node.parent else node, "syntax error")
 
     def child(self, node: Node, name: str) -> Node:
         if (found := node.child_by_field_name(name)) is None:
@@ -126,7 +148,14 @@ class _Reader:
         return _text(node)
 
     def statement(self, outer: Node) -> None:
-        node = self.child(outer, "declaration") if outer.type == "export_statement" else outer
+        node = _declaration(outer)
+        if not outer.has_error:
+            with self.recovering():
+                self.declaration(node, outer)
+        if (name := _name(node)) and name not in self.module.types:
+            self.module.types[name] = placeholder()
+
+    def declaration(self, node: Node, outer: Node) -> None:
         if node.child_by_field_name("type_parameters"):
             raise self.refuse(node)
         match node.type:
@@ -137,14 +166,22 @@ class _Reader:
                 self.module.types[self.declare(self.child(node, "name"))] = self.documented(schema, outer)
             case "lexical_declaration" if _text(self.child(node, "kind")) == "const":
                 for declarator in _parts(node):
-                    name = self.declare(self.child(declarator, "name"))
-                    self.module.constants[name] = self.literal(self.child(declarator, "value"))
+                    self.constant(declarator)
             case "import_statement":
                 self.imports(node)
+            case "export_statement" if _only_lists_names(node):
+                pass  # Every type is generated, exported or not.
             case "empty_statement":
                 pass
             case _:
                 raise self.refuse(node)
+
+    def constant(self, node: Node) -> None:
+        name = self.declare(self.child(node, "name"))
+        if value := node.child_by_field_name("value"):
+            self.module.constants[name] = self.literal(value)
+        else:
+            self.module.typed_constants[name] = self.type(_parts(self.child(node, "type"))[0])
 
     def interface(self, node: Node, outer: Node) -> None:
         clauses = [part for part in _parts(node) if part.type == "extends_type_clause"]
@@ -203,29 +240,30 @@ class _Reader:
         required = []
         rest: Schema = {}
         for member in _parts(body):
-            if member.type not in ("property_signature", "index_signature"):
-                raise self.refuse(member)
-            schema = self.documented(self.type(_parts(self.child(member, "type"))[0]), member)
-            if member.type == "index_signature":
-                rest = self.mapping(self.child(member, "index_type"), schema)
-                continue
-            name = self.child(member, "name")
-            if name.type not in ("string", "property_identifier"):
-                raise self.refuse(member)
-            key = str(self.literal(name)) if name.type == "string" else _text(name)
-            if key in properties:
-                raise self.refuse(name, "property declared twice")
-            properties[key] = schema
-            if not any(token.type == "?" for token in member.children):
-                required.append(key)
+            with self.recovering():
+                if member.type not in ("property_signature", "index_signature"):
+                    raise self.refuse(member)
+                schema = self.documented(self.type(_parts(self.child(member, "type"))[0]), member)
+                if member.type == "index_signature":
+                    if _text(self.child(member, "index_type")) != "string":
+                        raise self.refuse(member, "only string keys are supported")
+                    rest = map_schema(schema)
+                    continue
+                key = self.key(member)
+                if key in properties:
+                    raise self.refuse(member, "property declared twice")
+                properties[key] = schema
+                if not any(token.type == "?" for token in member.children):
+                    required.append(key)
         if rest and not properties:
             return rest
         return {"type": "object", "properties": properties, **({"required": required} if required else {}), **rest}
 
-    def mapping(self, key: Node, value: Schema) -> Schema:
-        if _text(key) != "string":
-            raise self.refuse(key, "only string keys are supported")
-        return {"type": "object", "additionalProperties": False if "not" in value else value}
+    def key(self, member: Node) -> str:
+        name = self.child(member, "name")
+        if name.type not in ("string", "property_identifier"):
+            raise self.refuse(member)
+        return str(self.literal(name)) if name.type == "string" else _text(name)
 
     def type(self, node: Node) -> Schema:
         self.depth += 1
@@ -238,22 +276,28 @@ class _Reader:
     def type_by_kind(self, node: Node) -> Schema:
         parts = _parts(node)
         match node.type:
-            case "predefined_type" if _text(node) in _PRIMITIVES:
-                return dict(_PRIMITIVES[_text(node)])
+            case "predefined_type" | "literal_type" if _text(node) in self.primitives:
+                return dict(self.primitives[_text(node)])
             case "type_identifier":
                 return ref(self.use(node))
             case "literal_type":
-                return {"type": "null"} if parts[0].type == "null" else constant_schema(self.literal(parts[0]))
+                return constant_schema(self.literal(parts[0]))
             case "type_query" if parts[0].type == "identifier":
                 return {"x-constant": self.use(parts[0])}
             case "parenthesized_type" | "readonly_type":
                 return self.type(parts[0])
             case "array_type":
                 return {"type": "array", "items": self.type(parts[0])}
+            case "tuple_type":
+                return self.tuple(parts)
+            case "lookup_type":
+                return self.operator("index", node, parts)
+            case "index_type_query":
+                return self.operator("keyof", node, parts)
             case "object_type":
                 return self.members(node)
             case "union_type":
-                return _union([self.type(operand) for operand in _operands(node)])
+                return union([self.type(operand) for operand in _operands(node)])
             case "intersection_type":
                 return {"allOf": [self.type(operand) for operand in _operands(node)]}
             case "generic_type":
@@ -264,35 +308,46 @@ class _Reader:
         match _text(self.child(node, "name")), _parts(self.child(node, "type_arguments")):
             case "Array" | "ReadonlyArray", [item]:
                 return {"type": "array", "items": self.type(item)}
-            case "Record", [key, value]:
-                return self.mapping(key, self.type(value))
-            case "Omit", [base, keys]:
-                omitted = self.type(keys)
-                if "enum" in omitted or "const" in omitted:
-                    return {"allOf": [self.type(base)], "x-omit": omitted.get("enum") or [omitted["const"]]}
+            case "Readonly", [inner]:
+                return self.type(inner)
+            case name, arguments if _OPERATORS.get(name) == len(arguments):
+                return self.operator(name, node, arguments)
         raise self.refuse(node)
 
+    def operator(self, name: str, node: Node, operands: list[Node]) -> Schema:
+        return {"x-operator": (name, _line(node), [self.type(operand) for operand in operands])}
+
+    def tuple(self, elements: list[Node]) -> Schema:
+        prefix: list[Schema] = []
+        least, rest = 0, None
+        for element in elements:
+            is_named = element.type.endswith("_parameter")
+            is_rest = _text(element).startswith("...")
+            is_optional = element.type.startswith("optional_")
+            inner = self.child(element, "type") if is_named else element
+            schema = self.type(_parts(inner)[0] if is_named or is_rest or is_optional else inner)
+            if rest is not None or (is_rest and schema.keys() != {"type", "items"}):
+                raise self.refuse(element, "a tuple's rest must be an array type, and come last")
+            if is_rest:
+                rest = schema["items"]
+            else:
+                prefix.append(schema)
+                least = least if is_optional else len(prefix)
+        keywords = {"prefixItems": prefix, "minItems": least}
+        array = {"type": "array", "items": rest or {}} | {name: value for name, value in keywords.items() if value}
+        return array | ({"maxItems": len(prefix)} if rest is None else {})
+
     def documented(self, schema: Schema, node: Node) -> Schema:
-        """Adds what the node's JSDoc says: its tags as keywords, and its prose as the description."""
-        doc = _jsdoc(node)
-        tags = {name: value.strip() for name, value in _TAG.findall(doc)}
-        if tags.get("TJS-type") == "number":
-            schema = _as_float(schema)
-        for bound in _BOUNDS:
-            if bound in tags:
-                wanted, pattern = _NUMBER if bound in ("minimum", "maximum") else _COUNT
-                if not re.fullmatch(pattern, tags[bound]):
-                    raise self.refuse(node, f"@{bound} needs {wanted}")
-                schema[bound] = json.loads(tags[bound])
-        if tags.get("format", "int") != "int":
-            schema["format"] = tags["format"]
-        if "deprecated" in tags:
-            schema["deprecated"] = True
-        if "category" in tags:
-            schema["x-category"] = tags["category"].strip("`")
-        if prose := re.split(r"(?m)^\s*@\w", doc)[0].strip():
-            schema["description"] = prose
-        return schema
+        def refuse(problem: str) -> None:
+            self.refuse(node, problem)
+
+        # A tag may wrap the type in a union, and `undefined` belongs to the whole.
+        mark = {UNDEFINED: True} if schema.pop(UNDEFINED, False) else {}
+        return documented(schema, _jsdoc(node), refuse, self.module.assumptions.append) | mark
+
+
+def map_schema(value: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": False if "not" in value else value}
 
 
 def constant_schema(value: Constant) -> Schema:
@@ -308,15 +363,10 @@ def _operands(node: Node) -> list[Node]:
     return [node, *reversed(operands)]
 
 
-def _as_float(schema: Schema) -> Schema:
-    if "anyOf" in schema:
-        return schema | {"anyOf": [_as_float(arm) for arm in schema["anyOf"]]}
-    if "items" in schema:
-        return schema | {"items": _as_float(schema["items"])}
-    return {"type": "number"} if schema == {"type": "integer"} else schema
-
-
-def _union(arms: list[Schema]) -> Schema:
+def union(arms: list[Schema]) -> Schema:
+    if any(UNDEFINED in arm for arm in arms):
+        others = [arm for arm in arms if arm != _PRIMITIVES["undefined"]] or arms
+        return union([{key: arm[key] for key in arm if key != UNDEFINED} for arm in others]) | {UNDEFINED: True}
     arms = list({json.dumps(arm): arm for arm in arms}.values())
     if len(arms) == 1:
         return arms[0]
@@ -324,4 +374,4 @@ def _union(arms: list[Schema]) -> Schema:
         values = [arm["const"] for arm in arms if "const" in arm]
         return {"type": "string", "enum" if len(values) == len(arms) else "x-known-values": values}
     # A union with `boolean` stands for "any JSON scalar", where a number need not be whole.
-    return _as_float({"anyOf": arms}) if {"type": "boolean"} in arms else {"anyOf": arms}
+    return with_numbers_as("number", {"anyOf": arms}) if {"type": "boolean"} in arms else {"anyOf": arms}

@@ -5,10 +5,14 @@ The committed files need only the standard library. The reader, and git, are loa
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .errors import CodegenError
 from .overlay import SCHEMAS
-from .spec import Source, Spec, is_dated
+from .spec import Sides, Spec, is_dated
+
+if TYPE_CHECKING:
+    from .distil import Options
 
 
 def names() -> list[str]:
@@ -30,21 +34,34 @@ def pinned_extensions() -> list[Spec]:
     return [committed(name) for name in names() if not is_dated(name)]
 
 
-def load(source: str, *, docs: bool = False) -> Spec:
-    """A pinned revision or extension, `draft`, `draft@COMMIT`, or the path of a schema.ts or of its folder.
+def load(
+    source: str,
+    *,
+    docs: bool = False,
+    extension_id: str | None = None,
+    declared_by: Sides | None = None,
+    root: str | None = None,
+) -> Spec:
+    """A pinned revision or extension, `draft`, `draft@COMMIT`, or the path of a schema file or of its folder.
 
-    With `docs`, the definitions keep the spec's descriptions, for which even a pin needs its schema.ts.
+    With `docs`, the definitions keep the spec's descriptions, for which even a pin needs its schema.ts. The other
+    arguments are about a file, and are those of `distil.Options`.
     """
+    draft = re.fullmatch(r"draft(?:@(.+))?", source)
+    if (draft or source in names()) and (extension_id or declared_by or root):
+        raise CodegenError(f"{source} takes no id, declaring side or root name: those are for a file of your own")
     if source in names():
         return _pinned_with_docs(source) if docs else committed(source)
-    if found := re.fullmatch(r"draft(?:@(.+))?", source):
-        spec = _draft(found[1])
+    if draft:
+        spec = _draft(draft[1])
     elif source and Path(source).exists():
-        spec = _file(Path(source))
+        from .distil import Options
+
+        spec = _file(Path(source), Options(extension_id, declared_by, root))
     else:
         raise CodegenError(
             f"unknown revision {source!r}: give one of {', '.join(names())}, draft, draft@COMMIT, "
-            "or the path of a schema.ts or its folder"
+            "or the path of a schema.ts, a JSON Schema or their folder"
         )
     return spec if docs else spec.without_descriptions()
 
@@ -65,32 +82,34 @@ def _pinned_with_docs(name: str) -> Spec:
 
 
 def _draft(commit: str | None) -> Spec:
+    from .distil import distil_unpinned
     from .pins import revision_pin
     from .pull import Puller
 
     pin, files = Puller().take(revision_pin("draft"), commit)
-    return _unpinned(
-        files["schema.ts"], f"{pin.folder}/schema.ts" + (f"@{commit}" if commit else ""), "draft", pin.source
-    )
+    origin = f"{pin.folder}/schema.ts" + (f"@{commit}" if commit else "")
+    return distil_unpinned(files["schema.ts"], origin, "draft", pin.source, pinned())
 
 
-def _file(path: Path) -> Spec:
+def _file(path: Path, options: "Options") -> Spec:
+    from .distil import distil_json_schema, distil_unpinned
+    from .module import MAX_BYTES
     from .pull import source_of
-    from .reader import MAX_BYTES
 
-    path = path / "schema.ts" if path.is_dir() else path
-    if path.suffix == ".json":
-        raise CodegenError(f"{path}: give the schema.ts; a schema.json has lost part of what the generator needs")
+    if path.is_dir():
+        path = next(filter(Path.exists, (path / "schema.ts", path / "schema.json")), path / "schema.ts")
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise CodegenError(f"{path}: {error.strerror}") from None
+    is_json = path.suffix.lower() == ".json"
+    if options.root and not is_json:
+        raise CodegenError(f"{path}: only a JSON Schema has a root to name")
     folder = path.resolve().parent.name
-    return _unpinned(data, str(path), folder if is_dated(folder) else "draft", source_of({"schema.ts": data}, None))
-
-
-def _unpinned(data: bytes, origin: str, name: str, source: Source) -> Spec:
-    from .distil import distil_unpinned
-
-    return distil_unpinned(data, origin, name, source, pinned())
+    name = folder if is_dated(folder) else path.stem.removesuffix(".schema") if is_json else "draft"
+    source = source_of({"schema.json" if is_json else "schema.ts": data}, None)
+    spec = (distil_json_schema if is_json else distil_unpinned)(data, str(path), name, source, pinned(), options)
+    if options.declared_by and not spec.extension:
+        raise CodegenError(f"{path}: only an extension is declared, and this file has no extension id")
+    return spec

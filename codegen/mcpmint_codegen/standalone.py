@@ -4,11 +4,25 @@ import hashlib
 import json
 from pathlib import Path
 
-from . import tree
+from . import overlay, sources, tree
+from .diff.wording import visible
 from .errors import CodegenError
+from .reader import ENVELOPE
+from .review import review
+from .spec import Spec
 
 MANIFEST = ".mcpmint.json"
 FORMAT = 1
+
+
+def assumptions(spec: Spec) -> list[str]:
+    """What a user should look at in a source that is not pinned. A core revision also gets regen's review."""
+    lines = [f"Assumed: {visible(line)}" for line in spec.assumptions]
+    if ENVELOPE in spec.definitions and not spec.extension:
+        revisions = sources.pinned()
+        before = next((old for old in revisions if old.name == spec.name), revisions[-1])
+        lines += [f"Review: {line}" for line in review(before, spec, overlay.load())]
+    return lines
 
 
 def write_package(files: dict[str, str], out: Path, *, force: bool = False) -> list[Path]:

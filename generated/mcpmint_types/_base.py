@@ -48,6 +48,8 @@ class Model(BaseModel):
     def __get_pydantic_core_schema__(cls, source: Any, handler: "GetCoreSchemaHandler", /) -> CoreSchema:
         schema = handler(source)
         model: Any = handler.resolve_ref_schema(schema)
+        while model["type"].startswith("function-") and "schema" in model:  # A model validator wraps the model.
+            model = model["schema"]
         # A class that was built before gives its finished schema, which must not be changed twice.
         if model["type"] == "model" and model["schema"]["type"] == "model-fields":
             for field in model["schema"]["fields"].values():

@@ -4,7 +4,7 @@ import pytest
 
 from mcpmint_codegen import sources
 from mcpmint_codegen.errors import CodegenError
-from mcpmint_codegen.reader import MAX_BYTES
+from mcpmint_codegen.module import MAX_BYTES
 from mcpmint_codegen.spec import Extension, ref
 from tests.codegen.project import NEXT_SCHEMA
 
@@ -23,8 +23,8 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     ("typescript", "schema"),
     [
-        ("number", INTEGER),
-        ("string | number", {"anyOf": [STRING, INTEGER]}),
+        ("number", NUMBER),
+        ("string | number", {"anyOf": [STRING, NUMBER]}),
         ("number | boolean | null", {"anyOf": [NUMBER, {"type": "boolean"}, {"type": "null"}]}),
         ("| 'b' // why\n | \"a\"", {"type": "string", "enum": ["b", "a"]}),
         ("'a' | string", {"type": "string", "x-known-values": ["a"]}),
@@ -38,7 +38,7 @@ def load(tmp_path):
         ("{ [key: string]: any }", {"type": "object", "additionalProperties": {}}),
         ("Record<string, never>", {"type": "object", "additionalProperties": False}),
         ("{ gone?: never }", {"type": "object", "properties": {"gone": {"not": {}}}}),
-        ("number & { readonly brand: 0 }", INTEGER),
+        ("number & { readonly brand: 0 }", NUMBER),
         ("Date", {"type": "string", "format": "date-time"}),
         ("T[]", {"type": "array", "items": ref("T")}),
     ],
@@ -57,6 +57,7 @@ def test_tags_reach_across_a_line_comment_and_prose_stays_in_memory(load):
        */
       // lint: off
       share?: number | null;
+      /** @format int */
       count: number;
     }"""
     facts = {"anyOf": [NUMBER, {"type": "null"}], "minimum": 0.5, "deprecated": True}
@@ -86,7 +87,7 @@ def test_inheritance_is_flattened(load):
             "first": STRING | {"x-from": "A"},
             "kept": STRING | {"x-from": "B"},
             "o": STRING | {"x-from": "Other"},
-            "c": INTEGER,
+            "c": NUMBER,
         },
         "required": ["a", "kept", "o"],
         "additionalProperties": {},
@@ -122,10 +123,17 @@ def test_a_bom_and_crlf_change_nothing(load, start, line_end):
     ("line", "message"),
     [
         ("export enum Colour { Red }", "unsupported TypeScript construct: 'enum Colour"),
-        ("type T = Partial<Fine>;", "unsupported TypeScript construct: 'Partial<Fine>'"),
-        ("type T = [string, number];", "unsupported TypeScript construct"),
-        ("type T = keyof Fine;", "unsupported TypeScript construct"),
-        ("type T = string | undefined;", "unsupported TypeScript construct: 'undefined'"),
+        ("type T = Awaited<Fine>;", "unsupported TypeScript construct: 'Awaited<Fine>'"),
+        ("type T = [...string[], number];", "must be an array type, and come last"),
+        ("type T = Partial<string>;", "Partial needs an object type"),
+        ("type T = Pick<Fine, 'a'>;", "Pick names 'a'"),
+        ("type T = Fine['a'];", "has no property 'a'"),
+        ("interface T { /** @pattern ( */ a: string }", "@pattern needs a regular expression"),
+        ("interface T { /** @multipleOf 0.0 */ a: number }", "@multipleOf needs a number above zero"),
+        ("interface T { /** @maxlength 3 */ a: string }", "unsupported constraint tag @maxlength"),
+        ("interface T { /** @contains 3 */ a: number[] }", "unsupported constraint tag @contains"),
+        ("interface T { /** @TJS-ignore */ a: string }", "unsupported constraint tag @TJS-ignore"),
+        ("interface T { /** @TJS-type boolean */ a: string }", "unsupported constraint tag @TJS-type"),
         ("type T = { [K in 'a']: string };", "unsupported TypeScript construct"),
         ("interface T<X> { x: X }", "unsupported TypeScript construct"),
         ("interface T { call(): void }", "unsupported TypeScript construct"),
@@ -133,7 +141,7 @@ def test_a_bom_and_crlf_change_nothing(load, start, line_end):
         ("const C = 1 + 1;", "unsupported TypeScript construct"),
         ("const { C } = 1;", "unsupported TypeScript construct"),
         ("import * as all from './x';", "unsupported TypeScript construct"),
-        ("export { Fine };", "unsupported TypeScript construct"),
+        ("export { Fine as Good };", "unsupported TypeScript construct"),
         ("interface T { a: }", "syntax error"),
         ("interface T { a: string; a: string }", "property declared twice"),
         ("type T = Record<number, string>;", "only string keys"),
@@ -150,7 +158,6 @@ def test_a_bom_and_crlf_change_nothing(load, start, line_end):
         ("interface AskRequest { method: 'ask' }", "define AskResult or EmptyResult"),
         ("interface A { method: 'notifications/a' } interface B { method: 'notifications/a' }", "already has"),
         ("interface A { method: 'notifications/a'; params: string }", "params of 'A' must be an object"),
-        ("import type { Result } from './core';", "EXTENSION_ID"),
         ("const EXTENSION_ID = 'no spaces';", "not an extension id"),
         ("import { Nope } from './core'; const EXTENSION_ID = 'a.b/c';", "imports 'Nope'"),
         pytest.param("type T = string" + "[]" * 5000, "nested more than", id="deep"),

@@ -1,9 +1,10 @@
 """From distilled specs to the text of Python packages. Nothing here touches the disk."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .. import overlay
+from .. import keywords, overlay
 from ..merge import merge, relaxed
 from ..renames import under_known_names
 from ..shaping import render_shaping
@@ -50,18 +51,21 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec]) -> dict[str, str]:
     """The files of a package for one revision or extension, which needs nothing but pydantic."""
     if spec.extension:
         spec = relaxed(spec, merge(pinned).spec)
-    return _shared_files() | _exact_files(Package(spec))
+    return _shared_files(is_exact=spec.is_exact) | _exact_files(Package(spec))
 
 
-def _shared_files() -> dict[str, str]:
+def _shared_files(*, is_exact: bool = False) -> dict[str, str]:
     table = fill("_table", traits=trait_hints(), meanings=MEANINGS)
-    return {"_base.py": fill("_base"), "_table.py": table, "py.typed": ""}
+    checker = f"{HEADER}\n{inspect.getsource(keywords)}"
+    return {"_base.py": fill("_base", is_exact=is_exact), "_keywords.py": checker, "_table.py": table, "py.typed": ""}
 
 
 def _exact_files(package: Package) -> dict[str, str]:
     spec = package.spec
     if spec.extension:
         summary = f"The types of the `{spec.extension.id}` extension of the Model Context Protocol."
+    elif not spec.methods:
+        summary = f"The types of `{spec.name}`."
     else:
         summary = f"The types of revision {spec.name} of the Model Context Protocol.\n\n{SITE}/{spec.name}"
     return package.files(summary, revisions=[], children={})

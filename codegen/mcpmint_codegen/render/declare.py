@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from ..keywords import Checker
 from ..spec import Schema, Spec, ref_name, walk
 from ..widen import bare
 from .facts import Facts
 from .hints import Hint, type_hints
-from .hoist import CONSTRAINTS, Definition, constants, is_ambiguous, is_choice, is_class
+from .hoist import CHECK, CONSTRAINTS, Definition, constants, is_ambiguous, is_choice, is_class, is_never, is_tuple
 from .layout import references
 from .text import WIDTH, identifier, listing, literal, snake
 
@@ -19,6 +20,7 @@ IMPORTS = {
         *("Choice", "Deprecated", "Exactly", "Holding", "Integer", "Model", "Nothing", "Number", "StopEarly"),
         *("Tagged", "keep_nulls", "optional"),
     ),
+    "_keywords": ("Satisfies", "satisfies"),
 }
 """What a module of models may use, by where it comes from."""
 
@@ -64,7 +66,8 @@ class Attribute:
 class Declaration:
     """A class, or else an alias, whose whole statement is `alias`.
 
-    `uses` has the names that it needs from IMPORTS, and `needs` the definitions.
+    `uses` has the names that it needs from IMPORTS, and `needs` the definitions. `rule` is the arguments of the
+    class's `satisfies`, and `consults` has the definitions that its rules and those of its fields refer to.
     """
 
     name: str
@@ -79,6 +82,8 @@ class Declaration:
     is_closed: bool = False
     is_catch_all: bool = False
     extras: str | None = None
+    rule: str | None = None
+    consults: set[str] = field(default_factory=set)
 
     @property
     def declared(self) -> list[Attribute]:
@@ -105,6 +110,7 @@ class Declarer:
         self.names = names
         self.facts = facts
         self.borrowed = borrowed
+        self.checker = Checker(facts.spec.definitions)
         self.declared: dict[str, Declaration] = {}
         self._named: dict[int, tuple[list[str], dict[str, str]]] = {}
         typed = [schema for definition in definitions.values() for schema in _typed_parts(definition.schema)]
@@ -176,6 +182,9 @@ class Declarer:
             declaration.extras = self._quoted(f"dict[str, {self.hints[id(others)]}]", others)
             declaration.needs.update(references(others))
             declaration.uses |= {"Field", *self.hints[id(others)].helpers()}
+        if CHECK in schema:
+            declaration.rule = self._rule(schema, declaration)
+            declaration.uses.add("satisfies")
         wanted = {"deprecated": declaration.deprecation, "ConfigDict": declaration.is_closed}
         wanted |= {"keep_nulls": declaration.nullable is not None, "Model": not bases}
         declaration.uses |= {name for name, is_used in wanted.items() if is_used}
@@ -234,7 +243,7 @@ class Declarer:
             if both == theirs | names and len(set(both.values())) == len(both):
                 bases, names = [*bases, base], both
         # A name that the class's own body uses, such as `list`, would be hidden by a field of that name.
-        taken = MODEL_ATTRIBUTES | {"optional", "keep_nulls", "typing"}
+        taken = MODEL_ATTRIBUTES | {"optional", "keep_nulls", "satisfies", "typing"}
         taken.update(word for part in _typed_parts(schema) for word in self.hints[id(part)].words())
         taken.update(names.values())
         for key in schema.get("properties", {}):
@@ -249,7 +258,9 @@ class Declarer:
         checks = []
         if is_ambiguous(schema):
             checks.append(f"Exactly({literal(schema['const'])})")
-        if bounds := [f"{name}={literal(schema[key])}" for key, name in CONSTRAINTS.items() if key in schema]:
+        if is_tuple(schema):
+            checks.append("Field(strict=False)")  # Parsed JSON has a list here. The items stay strict.
+        elif bounds := [f"{name}={literal(schema[key])}" for key, name in CONSTRAINTS.items() if key in schema]:
             checks.append(f"Field({', '.join(bounds)})")
         if schema.get("x-free-form") and constants(schema):
             checks.append(f"Holding({literal(constants(schema))})")
@@ -259,8 +270,15 @@ class Declarer:
             checks.append(f"Tagged({literal(key)})")
         elif is_choice(self.spec, schema):
             checks.append("Choice()")
+        if CHECK in schema:
+            checks.append(f"Satisfies({self._rule(schema, declaration)})")
         declaration.uses |= {check.partition("(")[0] for check in checks}
         return checks
+
+    def _rule(self, schema: Schema, declaration: Declaration) -> str:
+        consulted = references(schema[CHECK])
+        declaration.consults.update(consulted)
+        return literal(schema[CHECK]) + (", _DEFINITIONS" if consulted else "")
 
     def _checked(self, hint: str, checks: list[str], declaration: Declaration) -> str:
         if not checks:
@@ -277,7 +295,11 @@ class Declarer:
         return [key for key, each in fields.items() if key not in required and self._is_nullable(each)]
 
     def _is_nullable(self, schema: Schema) -> bool:
-        return any(arm.get("type", "null") == "null" and "not" not in arm for arm in self.spec.arms(schema))
+        if is_never(schema) or not self.checker.accepts(schema.get(CHECK, {}), None):
+            return False
+        name = ref_name(schema)
+        arms = [self.spec.definitions[name]] if name else schema.get("anyOf")
+        return any(map(self._is_nullable, arms)) if arms else schema.get("type", "null") == "null"
 
 
 def tag(spec: Spec, schema: Schema) -> str | None:

@@ -10,6 +10,7 @@ from datamodel_code_generator.parser.jsonschema import JsonSchemaParser
 from datamodel_code_generator.types import DataType
 
 from ..spec import Schema, ref, ref_name
+from .hoist import is_never
 from .text import literal
 
 SCALARS = {"integer": "Integer", "number": "Number", "never": "Nothing"}
@@ -71,7 +72,7 @@ def type_hints(schemas: list[Schema], names: dict[str, str]) -> list[Hint]:
 def _hint(data_type: DataType) -> Hint:
     for part in data_type.all_data_types:
         part.literals = [_Quoted(value) if isinstance(value, str) else value for value in part.literals]
-    is_union = len(data_type.data_types) > 1 and not (data_type.is_list or data_type.is_dict)
+    is_union = len(data_type.data_types) > 1 and not (data_type.is_list or data_type.is_dict or data_type.is_tuple)
     arms = [arm.type_hint for arm in (data_type.data_types if is_union else [data_type])]
     return Hint(("Any",) if "Any" in arms else tuple(sorted(dict.fromkeys(arms), key=lambda arm: arm == "None")))
 
@@ -87,7 +88,10 @@ def _plain(schema: Schema, names: dict[str, str]) -> Schema:
         return {"enum": values}
     match schema.get("type"):
         case None:
-            return ref(SCALARS["never"]) if "not" in schema else {}
+            return ref(SCALARS["never"]) if is_never(schema) else {}
+        case "array" if "prefixItems" in schema:
+            members = [_plain(member, names) for member in schema["prefixItems"]]
+            return {"type": "array", "prefixItems": members, "minItems": len(members), "maxItems": len(members)}
         case "array":
             return {"type": "array", "items": _plain(schema.get("items", {}), names)}
         case "object" if schema.get("additionalProperties"):

@@ -1,27 +1,34 @@
 """Names anonymous types by their position, so that every class and every checked value is a definition."""
 
+import copy
+import math
 from dataclasses import dataclass
 
-from ..spec import Schema, Spec, ref, ref_name
-from ..widen import Path, bare
+from ..spec import BOUNDS, CONDITIONS, Schema, Spec, ref, ref_name, walk
+from ..widen import NOTES, Path, bare
 from .text import pascal
 
 CONSTRAINTS = {
     "minimum": "ge",
     "maximum": "le",
+    "exclusiveMinimum": "gt",
+    "exclusiveMaximum": "lt",
     "minItems": "min_length",
     "maxItems": "max_length",
     "minLength": "min_length",
     "maxLength": "max_length",
-    "pattern": "pattern",
 }
-"""The JSON Schema keywords that bound a value, with pydantic's name for each."""
+"""The bounds that pydantic checks itself, with its name for each."""
 
-_BOUNDED = {
-    "integer": ("minimum", "maximum"),
-    "number": ("minimum", "maximum"),
+CHECK = "x-check"
+"""Holds the rest of what a value must satisfy, as a JSON Schema for `keywords.Satisfies`."""
+
+_NUMERIC = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_NATIVE = {
+    "integer": _NUMERIC,
+    "number": _NUMERIC,
     "array": ("minItems", "maxItems"),
-    "string": ("minLength", "maxLength", "pattern"),
+    "string": ("minLength", "maxLength"),
 }
 
 
@@ -38,6 +45,10 @@ def is_class(schema: Schema) -> bool:
     return has_fields or schema.get("additionalProperties") is False
 
 
+def is_never(schema: Schema) -> bool:
+    return schema.get("not") == {}
+
+
 def constants(schema: Schema) -> Schema:
     """The required constant fields of an object, with their values."""
     fields = schema.get("properties", {})
@@ -49,9 +60,28 @@ def is_choice(spec: Spec, schema: Schema) -> bool:
     return any(constants(spec.resolve(arm)) for arm in schema.get("anyOf", ()))
 
 
+def is_tuple(schema: Schema) -> bool:
+    """Whether it is an array of fixed length with a type for each place."""
+    return "prefixItems" in schema and schema.get("minItems") == schema.get("maxItems") == len(schema["prefixItems"])
+
+
+def is_literal(values: list[object]) -> bool:
+    """Whether a Literal can judge these values. It holds no float, and to Python True is 1."""
+    return all(isinstance(value, str | int) and value not in (0, 1) for value in values)
+
+
 def is_ambiguous(schema: Schema) -> bool:
     """Whether it is a constant that a Literal cannot judge: a float, or one of those where Python has True == 1."""
     return isinstance(schema.get("const"), float) or schema.get("const") in (0, 1)
+
+
+def without_notes(schema: Schema) -> Schema:
+    """A copy that has, at any depth, only what accepts or refuses a value."""
+    schema = copy.deepcopy(schema)
+    for _, inner in walk(schema):
+        for keyword in NOTES:
+            inner.pop(keyword, None)
+    return schema
 
 
 def hoist(spec: Spec) -> dict[str, Definition]:
@@ -69,13 +99,16 @@ class _Hoister:
 
     def inside(self, schema: Schema, name: str, path: Path) -> Schema:
         """The schema with the anonymous types inside it replaced by references."""
-        schema = self._with_bounds_in_place(schema)
+        schema = self._with_check(schema)
         result = dict(schema)
         if is_class(schema):
             fields = schema.get("properties", {})
             result["properties"] = {key: self._field(key, field, name, path) for key, field in fields.items()}
         if "items" in schema:
             result["items"] = self._nested(schema["items"], f"{name}Item", (*path, "[]"))
+        if "prefixItems" in schema:
+            members = enumerate(schema["prefixItems"])
+            result["prefixItems"] = [self._nested(part, f"{name}Item{at}", (*path, "[]")) for at, part in members]
         if isinstance(schema.get("additionalProperties"), dict):
             result["additionalProperties"] = self._nested(schema["additionalProperties"], f"{name}Value", (*path, "*"))
         if "anyOf" in schema:
@@ -84,16 +117,28 @@ class _Hoister:
             ]
         return result
 
-    def _with_bounds_in_place(self, schema: Schema) -> Schema:
-        """In JSON Schema a bound says nothing about a value of another type, while pydantic would fail on one."""
-        if not (bounds := {key: schema[key] for key in CONSTRAINTS if key in schema}):
-            return schema
-        rest = {key: value for key, value in schema.items() if key not in bounds}
-        fitting, *others = {_BOUNDED.get(arm.get("type", ""), ()) for arm in self.spec.arms(schema)}
-        if not others:
-            return rest | {key: value for key, value in bounds.items() if key in fitting}
-        rest.pop("$ref", None)
-        return rest | {"anyOf": [arm | bounds for arm in self.spec.resolve(schema)["anyOf"]]}
+    def _with_check(self, schema: Schema) -> Schema:
+        """Moves what neither a Python type nor a bound of pydantic's can say into CHECK."""
+        if is_never(schema):
+            return {key: value for key, value in schema.items() if key not in BOUNDS}
+        schema = dict(schema)
+        # In JSON Schema a bound says nothing about a value of another type, while pydantic would fail on one.
+        native, *others = {_native_bounds(arm) for arm in self.spec.arms(schema)}
+        moved = [key for key in (*BOUNDS, *CONDITIONS) if key in schema and (others or key not in native)]
+        check = {key: schema.pop(key) for key in moved}
+        if "enum" in schema and not is_literal(schema["enum"]):
+            check["enum"] = schema.pop("enum")
+        if "patternProperties" in schema:
+            check |= {"properties": {key: {} for key in schema["properties"]}} if "properties" in schema else {}
+            check |= {key: schema.pop(key) for key in ("patternProperties", "additionalProperties") if key in schema}
+            rest = check.get("additionalProperties", {})
+            values = [*check["patternProperties"].values(), *([] if rest is False else [rest])]
+            schema["additionalProperties"] = _either(values)
+        if "prefixItems" in schema and not is_tuple(schema):
+            check |= {"prefixItems": schema.pop("prefixItems"), "items": schema["items"]}
+            has_rest = schema.get("maxItems", math.inf) > len(check["prefixItems"])
+            schema["items"] = _either([*check["prefixItems"], *([schema["items"]] if has_rest else [])])
+        return schema | ({CHECK: without_notes(check)} if check else {})
 
     def _field(self, key: str, schema: Schema, owner: str, path: Path) -> Schema:
         # Heirs share the type of an inherited field with the base that declares it.
@@ -107,13 +152,13 @@ class _Hoister:
         return self.inside(schema, name, (*path, key))
 
     def _nested(self, schema: Schema, name: str, path: Path) -> Schema:
-        schema = self._with_bounds_in_place(schema)
+        schema = self._with_check(schema)
         # A check can be written on a field or an alias, but not inside a list, a dict or a union.
         if (
             is_class(schema)
             or is_choice(self.spec, schema)
             or is_ambiguous(schema)
-            or CONSTRAINTS.keys() & schema.keys()
+            or schema.keys() & {*CONSTRAINTS, CHECK}
         ):
             return self._name(schema, name, path)
         return self.inside(schema, name, path)
@@ -129,10 +174,21 @@ class _Hoister:
         return ref(name) | {keyword: value for keyword, value in schema.items() if keyword not in original}
 
 
+def _native_bounds(schema: Schema) -> tuple[str, ...]:
+    return _NATIVE.get(schema.get("type", ""), ())
+
+
+def _either(arms: list[Schema]) -> Schema:
+    distinct = [arm for index, arm in enumerate(arms) if arm not in arms[:index]]
+    return {} if {} in distinct else distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+
+
 def _arm_name(union: str, arm: Schema, arms: list[Schema]) -> str:
     """The union's name with what sets the arm apart: a constant, a field, or its type."""
     if ref_name(arm):
         return union
+    if "properties" in arm and all(other is arm or other.get("type", "object") != "object" for other in arms):
+        return f"{union}Object"
     others = [other.get("properties", {}) for other in arms if other is not arm]
     for key, value in constants(arm).items():
         if all(fields.get(key, {}).get("const") != value for fields in others):

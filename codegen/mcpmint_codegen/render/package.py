@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from .. import overlay
 from ..merge import Merged
-from ..spec import MethodRow, Spec
+from ..spec import MethodRow, Schema, Spec
 from .declare import IMPORTS, Declaration, Declarer, python_names
 from .facts import Facts
-from .hoist import hoist
+from .hoist import hoist, without_notes
 from .inherit import with_bases
 from .layout import layout, references
 from .text import docstring, imported_from, listing, literal, snake, tuple_of
@@ -87,11 +87,14 @@ class Package:
         }
         for module, declarations in self.modules.items():
             uses = {name for declaration in declarations for name in declaration.uses}
+            consulted = self._consulted(declarations)
+            uses |= {"Any"} if consulted else set()
             helpers = {source: [name for name in names if name in uses] for source, names in IMPORTS.items()}
             files[f"models/{module}.py"] = fill(
                 "models",
                 declarations=declarations,
                 uses=uses,
+                consulted=consulted,
                 helpers=helpers,
                 imports=self.imports(self._needs(module), "."),
                 root=f"{self.root}.",
@@ -147,6 +150,16 @@ class Package:
             gates = [f"Gate({literal(g.param)}, {literal(g.values)}, {literal(g.capability)})" for g in value]
             return tuple_of(gates, "gates=", 16).replace("\n" + " " * 16, "\n")
         return f"{name}={literal(value)}"
+
+    def _consulted(self, declarations: list[Declaration]) -> dict[str, Schema]:
+        """The JSON Schema of each definition that the rules of these declarations lead to."""
+        found: dict[str, Schema] = {}
+        pending = sorted({name for declaration in declarations for name in declaration.consults})
+        for name in pending:
+            if name not in found:
+                found[name] = without_notes(self.spec.definitions[name])
+                pending += references(found[name])
+        return found
 
     def _needs(self, module: str) -> set[str]:
         return {name for declaration in self.modules[module] for name in declaration.needs} - set(self.members[module])

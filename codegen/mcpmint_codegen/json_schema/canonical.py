@@ -1,0 +1,294 @@
+"""Rewrites a document as named definitions in a subset of draft 2020-12.
+
+The subset has no boolean schemas, no `unevaluated*` and no unknown keywords, and each `$ref` names a definition.
+"""
+
+import graphlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft7Validator, Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT7, DRAFT202012
+
+from ..keywords import matcher
+from ..module import MAX_DEPTH, Module
+from ..render.text import pascal
+from ..spec import BOUNDS, Schema, ref, ref_name, walk
+
+ROOT = "Root"
+NOTES = ("description", "deprecated", "format", "default")
+"""The annotations that are kept. They accept and refuse nothing."""
+
+Path = tuple[str | int, ...]
+Resolver = Any
+"""The library does not export the class of its resolvers."""
+
+# Draft 7 only added to draft 6.
+_DRAFT7 = r"https?://json-schema\.org/draft-0[67]/schema#?"
+_DRAFT2020 = r"https?://json-schema\.org/draft/2020-12/schema#?"
+_VALUES = {*BOUNDS, "type", "const", "enum", "required", "minContains", "maxContains", "dependentRequired"}
+_ONE_SCHEMA = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
+_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_MAPS = {"properties", "patternProperties", "dependentSchemas"}
+_UNEVALUATED = {"unevaluatedProperties", "unevaluatedItems"}
+_ONLY_2020 = {"prefixItems", "minContains", "maxContains", "dependentRequired", "dependentSchemas", *_UNEVALUATED}
+_ONLY_7 = {"additionalItems", "dependencies"}
+_CONSTRAINTS = {*_VALUES, *_ONE_SCHEMA, *_LISTS, *_MAPS, *_UNEVALUATED, *_ONLY_7}
+_ANNOTATIONS = {
+    *NOTES,
+    *("$schema", "$id", "$ref", "$anchor", "$dynamicAnchor", "$comment", "$defs", "definitions", "title"),
+    *("example", "examples", "readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema"),
+}
+
+
+def canonical_definitions(document: Any, module: Module, root: str | None) -> dict[str, Schema]:
+    definitions = _Rewriter(document, module).definitions(root)
+    module.check()
+    return definitions
+
+
+def same_value(schema: Schema) -> Iterator[Schema]:
+    """The schema, and each one inside it that is about the same value. References are not followed."""
+    yield schema
+    parts = [schema[keyword] for keyword in ("not", "if", "then", "else") if keyword in schema]
+    parts += [part for keyword in ("allOf", "anyOf", "oneOf") for part in schema.get(keyword, ())]
+    for part in (*parts, *schema.get("dependentSchemas", {}).values()):
+        yield from same_value(part)
+
+
+def conjuncts(schema: Schema, definitions: dict[str, Schema]) -> list[Schema]:
+    """The schema, and each one that it includes by `$ref` or `allOf`. A base comes before what builds on it."""
+    found: dict[int, Schema] = {}
+
+    def visit(part: Schema) -> None:
+        if id(part) not in found:
+            name = ref_name(part)
+            for inner in (*([definitions[name]] if name else ()), *part.get("allOf", ())):
+                visit(inner)
+            found[id(part)] = part
+
+    visit(schema)
+    return list(found.values())
+
+
+def _pointer(path: Path) -> str:
+    return json.dumps("#" + "".join(f"/{step}" for step in path), ensure_ascii=False)[1:-1]
+
+
+class _Rewriter:
+    def __init__(self, document: Any, module: Module) -> None:
+        self.module = module
+        self.paths: dict[int, Path] = {}
+        self.document = self.indexed({"allOf": [document]} if isinstance(document, bool) else document, ())
+        module.check()
+        self.is_draft7 = self.check_dialect()
+        self.dialect = DRAFT7 if self.is_draft7 else DRAFT202012
+        self.names: dict[int, str] = {}
+        self.taken = {ROOT}
+        self.root = ROOT
+        self.targets: list[tuple[Schema, Resolver]] = []
+        self.unevaluated: list[tuple[Schema, Path]] = []
+
+    def report(self, path: Path, problem: str) -> None:
+        self.module.report(0, f"{_pointer(path)}: {problem}")
+
+    def indexed(self, value: Any, path: Path) -> Any:
+        """A copy in which each object has one place, recorded in `paths`."""
+        # A level of types takes two levels of JSON, as in `properties` and a key.
+        if len(path) > 2 * MAX_DEPTH:
+            self.report(path[:4], f"types nested more than {MAX_DEPTH} deep")
+        elif isinstance(value, dict):
+            value = {key: self.indexed(item, (*path, key)) for key, item in value.items()}
+            self.paths[id(value)] = path
+        elif isinstance(value, list):
+            value = [self.indexed(item, (*path, index)) for index, item in enumerate(value)]
+        elif isinstance(value, float) and not math.isfinite(value):
+            self.report(path, "the number is too large")
+        return value
+
+    def check_dialect(self) -> bool:
+        """Whether the document is of draft 7. With no `$schema` it is of 2020-12, as MCP says of every schema."""
+        dialect = self.document.get("$schema") if isinstance(self.document, dict) else None
+        is_draft7 = re.fullmatch(_DRAFT7, str(dialect)) is not None
+        if dialect is None or is_draft7 or re.fullmatch(_DRAFT2020, str(dialect)):
+            self.check_syntax(self.document, (), is_draft7)
+        else:
+            self.report(("$schema",), f"{dialect!r} is not JSON Schema draft 7 or 2020-12")
+        return is_draft7
+
+    def check_syntax(self, schema: Any, path: Path, is_draft7: bool) -> None:
+        validator = Draft7Validator if is_draft7 else Draft202012Validator
+        for error in validator(validator.META_SCHEMA).iter_errors(schema):
+            cause = best_match([error])
+            draft = "7" if is_draft7 else "2020-12"
+            self.report((*path, *cause.absolute_path), f"not valid in draft {draft}: {cause.message[:200]}")
+        self.module.check()
+
+    def definitions(self, root: str | None) -> dict[str, Schema]:
+        document = self.document
+        resolver = Registry().resolver_with_root(self.dialect.create_resource(document))
+        for group in filter(lambda group: isinstance(group, dict), map(document.get, ("$defs", "definitions"))):
+            for key, schema in group.items():
+                if isinstance(schema, bool):
+                    group[key] = schema = self.indexed({"allOf": [schema]}, (*self.paths[id(group)], key))
+                self.name(schema, self.inside(schema, resolver), key)
+        has_root = not self.targets or bool(document.keys() & {*_CONSTRAINTS, "$ref"})
+        title = document.get("title", "") if document.keys() & _CONSTRAINTS else ""
+        if has_root:
+            self.root = self.name(document, resolver, root or title[:60] or None)
+        # The first pass names whatever is referred to, so that the second can use the name where it is defined too.
+        for _ in range(2):
+            self.unevaluated.clear()
+            found = {self.names[id(schema)]: self.body(schema, scope) for schema, scope in self.targets}
+        self.check_cycles(found)
+        for schema, path in self.unevaluated:
+            self.close(schema, path, found)
+        if target := ref_name(found.get(ROOT, {})) if not document.keys() & _CONSTRAINTS else None:
+            # Were `#` to lead to the alias, the alias would be recursive, and so no class at run time.
+            for _, inner in (each for schema in found.values() for each in walk(schema)):
+                inner.update(ref(target) if ref_name(inner) == ROOT else {})
+        return found | ({ROOT: ref(self.root)} if has_root and ROOT not in found else {})
+
+    def check_cycles(self, definitions: dict[str, Schema]) -> None:
+        graph = {name: {*filter(None, map(ref_name, same_value(schema)))} for name, schema in definitions.items()}
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+        except graphlib.CycleError as error:
+            self.module.report(0, f"{error.args[1][0]!r} is defined in terms of itself")
+        self.module.check()
+
+    def name(self, schema: Any, resolver: Resolver, words: str | None) -> str:
+        """Makes the schema a definition. With no words, or only its own name, it is the root."""
+        if id(schema) not in self.names:
+            name = stem = pascal(words or ROOT) or "Type"
+            is_root = name == ROOT and schema is self.document
+            number = 1
+            while name in self.taken and not is_root:
+                name = f"{stem}{(number := number + 1)}"
+            self.taken.add(name)
+            self.names[id(schema)] = name
+            self.targets.append((schema, resolver))
+        return self.names[id(schema)]
+
+    def inside(self, schema: Any, resolver: Resolver) -> Resolver:
+        # Only the meta-schema's own keyword for definitions has been checked.
+        if not isinstance(schema, dict):
+            self.module.report(0, f"the definition {json.dumps(schema)[:60]} is not a schema")
+            self.module.check()
+        if self.is_draft7 and self.paths[id(schema)][:-1] == ("$defs",):
+            self.check_syntax(schema, self.paths[id(schema)], self.is_draft7)
+        return resolver.in_subresource(self.dialect.create_resource(schema))
+
+    def schema(self, source: Schema | bool, resolver: Resolver) -> Schema:
+        if isinstance(source, bool):
+            return {} if source else {"not": {}}
+        if id(source) in self.names:
+            return ref(self.names[id(source)])
+        return self.body(source, self.inside(source, resolver))
+
+    def body(self, source: Schema, resolver: Resolver) -> Schema:
+        path = self.paths[id(source)]
+        result: Schema = {}
+        for keyword, value in self.keywords(source, path).items():
+            if keyword in _ONE_SCHEMA | _UNEVALUATED:
+                result[keyword] = self.schema(value, resolver)
+            elif keyword in _LISTS:
+                result[keyword] = [self.schema(part, resolver) for part in value]
+            elif keyword in _MAPS:
+                result[keyword] = {key: self.schema(part, resolver) for key, part in value.items()}
+            else:
+                is_count = keyword.endswith(("Length", "Items", "Properties", "Contains"))
+                result[keyword] = int(value) if is_count else value
+        for pattern in (*result.get("patternProperties", ()), *filter(None, [result.get("pattern")])):
+            try:
+                matcher(pattern)
+            except re.error as error:
+                self.report(path, f"the pattern {pattern!r} cannot be used: {error.msg}")
+        if "format" in result:
+            self.module.assumptions.append(f"the format {result['format']!r} is a note, and is not checked")
+        if "$ref" in source:
+            target = self.reference(source["$ref"], path, resolver)
+            result |= target if ref_name(target) else {"allOf": [*result.get("allOf", ()), target]}
+        if result.keys() & _UNEVALUATED:
+            self.unevaluated.append((result, path))
+        return result
+
+    def keywords(self, source: Schema, path: Path) -> Schema:
+        """The keywords that count in this dialect, under their names in 2020-12."""
+        if refused := source.keys() & {"$dynamicRef", "$recursiveRef"}:
+            self.report(path, f"{refused.pop()} is not supported; use $ref")
+        if "$schema" in source and not re.fullmatch(_DRAFT7 if self.is_draft7 else _DRAFT2020, source["$schema"]):
+            self.report(path, "a document cannot mix drafts")
+        ignored = source.keys() & (_ONLY_2020 if self.is_draft7 else _ONLY_7)
+        ignored |= {key for key in source.keys() - _CONSTRAINTS - _ANNOTATIONS if not key.startswith("x-")}
+        draft = "7" if self.is_draft7 else "2020-12"
+        self.module.assumptions += [
+            f"{key!r} is no keyword of draft {draft}, and is ignored" for key in sorted(ignored)
+        ]
+        if self.is_draft7 and "$ref" in source and (beside := sorted((source.keys() & _CONSTRAINTS) - ignored)):
+            self.module.assumptions.append(f"{_pointer(path)}: draft 7 ignores {', '.join(beside)} beside $ref")
+            ignored.update(beside)
+        found = {key: value for key, value in source.items() if key in (*_CONSTRAINTS, *NOTES) and key not in ignored}
+        rest = found.pop("additionalItems", True)
+        if isinstance(found.get("items"), list):
+            found |= {"prefixItems": found["items"], "items": rest}
+        for key, needs in found.pop("dependencies", {}).items():
+            found.setdefault("dependentRequired" if isinstance(needs, list) else "dependentSchemas", {})[key] = needs
+        return found
+
+    def reference(self, target: str, path: Path, resolver: Resolver) -> Schema:
+        try:
+            resolved = resolver.lookup(target)
+        except (Unresolvable, ValueError, TypeError, AttributeError):
+            advice = "" if target.startswith("#") else "; other files are not read, so bundle them into this one"
+            self.report(path, f"the reference {target!r} leads nowhere{advice}")
+            return {}
+        if isinstance(resolved.contents, bool):
+            return self.schema(resolved.contents, resolver)
+        if id(resolved.contents) not in self.names:
+            # A reference can lead where the meta-schema did not look.
+            place = self.paths.get(id(resolved.contents), path)
+            self.check_syntax(resolved.contents, place, self.is_draft7)
+            words = [str(step) for step in place if step not in ("properties", "$defs", "definitions", "components")]
+            owner = [self.root] if not place or place[0] in _CONSTRAINTS else []
+            self.name(resolved.contents, resolved.resolver, " ".join([*owner, *words]))
+        return ref(self.names[id(resolved.contents)])
+
+    def close(self, schema: Schema, path: Path, definitions: dict[str, Schema]) -> None:
+        """Turns `unevaluated*` into `additionalProperties` or `items`, where what is evaluated does not vary."""
+        parts = conjuncts(schema, definitions)
+        branches = list(parts)
+        for part in branches:
+            inner = (each for branch in same_value(part) for each in conjuncts(branch, definitions))
+            branches += {id(each): each for each in inner if all(each is not known for known in branches)}.values()
+        for keyword in sorted(schema.keys() & _UNEVALUATED):
+            rest = schema.pop(keyword)
+            listed = _evaluated(keyword, parts)
+            is_counted = keyword == "unevaluatedItems" and any("contains" in branch for branch in branches)
+            if listed is not None and (is_counted or listed != _evaluated(keyword, branches)):
+                self.report(path, f"{keyword} is not supported where it depends on which branch matches")
+            closing = "items" if keyword == "unevaluatedItems" else "additionalProperties"
+            if listed is not None:
+                schema["allOf"] = [*schema.get("allOf", ()), listed | {closing: rest}]
+
+
+def _evaluated(keyword: str, parts: list[Schema]) -> Schema | None:
+    """A schema that lists the items or properties that these parts evaluate, or None if they evaluate them all."""
+    is_items = keyword == "unevaluatedItems"
+    if any(part.keys() & {keyword, "items" if is_items else "additionalProperties"} for part in parts):
+        return None
+    listed: Schema
+    if is_items:
+        listed = {"prefixItems": [{} for _ in range(max(len(part.get("prefixItems", ())) for part in parts))]}
+    else:
+        listed = {
+            group: {key: {} for part in parts for key in part.get(group, ())}
+            for group in ("properties", "patternProperties")
+        }
+    return {group: members for group, members in listed.items() if members}
