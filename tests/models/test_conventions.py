@@ -167,9 +167,8 @@ def test_lifecycles():
     assert lifecycles.METHODS["ping"] == ("2024-11-05", None, "2026-07-28")
     assert lifecycles.TYPES["Root"] == ("2024-11-05", "2026-07-28", None)
     assert lifecycles.FIELDS["Tool", "title"].since == "2025-06-18"
-    assert types.PingRequest.__doc__.startswith(
-        "The `ping` request, sent by either side. Since 2024-11-05; removed in 2026-07-28."
-    )
+    facts = "The `ping` request, sent by either side. Since 2024-11-05; removed in 2026-07-28."
+    assert facts in types.PingRequest.__doc__
 
 
 def test_a_revision_has_its_own_rows_with_merged_classes():

@@ -1,8 +1,9 @@
-"""The paragraphs of docstrings: facts from the schema, and the spec's own words only where they were asked for."""
+"""The paragraphs of docstrings: our summary, facts from the schema, and the spec's own words if they were asked for."""
 
 from ..merge import Lifecycle, Merged
 from ..spec import MethodRow, Schema, Spec, is_dated
 from ..widen import Path
+from .summaries import Summaries
 
 SITE = "https://modelcontextprotocol.io/specification"
 
@@ -13,22 +14,27 @@ class Facts:
     def __init__(self, spec: Spec, merged: Merged | None) -> None:
         self.spec = spec
         self.merged = merged
+        self.summaries = Summaries(spec)
 
     def of_type(self, path: Path, schema: Schema) -> list[str]:
-        summary = self._roles(path[0]) if len(path) == 1 else f"The `{'.'.join(path[1:])}` of `{path[0]}`."
+        roles = self._roles(path[0]) if len(path) == 1 else f"The `{'.'.join(path[1:])}` of `{path[0]}`."
         history = _history(self._lifecycle(path), schema)
         link = self._link(path[0], schema) if len(path) == 1 else ""
-        return _paragraphs(_sentences(summary, history, _values(schema)), schema.get("description"), link)
+        facts = _sentences(roles, history, _values(schema))
+        return _paragraphs(self.summaries.line(path, {}), facts, schema.get("description"), link)
 
     def of_field(self, path: Path, schema: Schema) -> list[str]:
         lifecycle = self._lifecycle(path)
-        # The class's docstring has said it already.
-        is_news = lifecycle is None or lifecycle not in self._as_owner(path[:-1])
+        # The class's docstring has said it already, unless the reader came here from an heir that is older.
+        owners = [path[:-1], *self._heirs_alike(path)]
+        is_news = lifecycle is None or any(lifecycle not in self._as_owner(owner) for owner in owners)
         history = _history(lifecycle, schema) if is_news else ""
-        return _paragraphs(_sentences(history, _values(schema)), schema.get("description"))
+        summary, description = self.meaning(path, schema)
+        return _paragraphs(_sentences(summary, history, _values(schema)), description)
 
-    def meaning(self, path: Path, schema: Schema) -> str | None:
-        return schema.get("description")
+    def meaning(self, path: Path, schema: Schema) -> tuple[str, str | None]:
+        """What a field is for, in our words and in the spec's."""
+        return self.summaries.line(path, schema), schema.get("description")
 
     def of_method(self, row: MethodRow) -> list[str]:
         needs = f"Needs the {row.owner}'s `{row.capability}` capability." if row.capability else ""
@@ -45,6 +51,15 @@ class Facts:
         if self.merged is None:
             return None
         return self.merged.types.get(path[0]) if len(path) == 1 else self.merged.fields.get(path)
+
+    def _heirs_alike(self, path: Path) -> list[Path]:
+        """The types that inherit a field, if it has the same history in them all."""
+        heirs: list[Path] = [
+            (name,)
+            for name, schema in (self.spec.definitions.items() if self.merged else ())
+            if (schema.get("properties", {}).get(path[-1], {}).get("x-from"),) == path[:-1]
+        ]
+        return heirs if all(self._lifecycle((*heir, path[-1])) == self._lifecycle(path) for heir in heirs) else []
 
     def _as_owner(self, path: Path) -> list[Lifecycle]:
         owner = self._lifecycle(path)

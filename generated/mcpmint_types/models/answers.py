@@ -28,30 +28,39 @@ __all__ = [
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ToolUseContent(Model):
-    """Since 2025-11-25; deprecated in 2026-07-28.
+    """A block in which the model asks for a function to be run.
+
+    Since 2025-11-25; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toolusecontent
     """
 
     type: Literal["tool_use"] = "tool_use"
     id: str
+    """The label that the answering `ToolResultContent` quotes."""
     name: str
     input: dict[str, Any]
+    """The values that the model chose for the parameters."""
     meta: MetaObject | None = optional("_meta")
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ToolResultContent(Model):
-    """Since 2025-11-25; deprecated in 2026-07-28.
+    """A block that tells the model what a function it asked for returned.
+
+    Since 2025-11-25; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toolresultcontent
     """
 
     type: Literal["tool_result"] = "tool_result"
     tool_use_id: Annotated[str, Field(alias="toolUseId")]
+    """The `id` of the block being answered."""
     content: list[ContentBlock]
     structured_content: Any = optional("structuredContent")
+    """The output as data, beside its readable form in `content`."""
     is_error: bool | None = optional("isError")
+    """True if the function failed."""
     meta: MetaObject | None = optional("_meta")
 
     _serialize = keep_nulls("structured_content")
@@ -61,7 +70,9 @@ SamplingMessageContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent | UnknownContent,
     Tagged("type", is_open=True),
 ]
-"""Since 2025-11-25; deprecated in 2026-07-28.
+"""One piece of a turn in a chat with the client's model; `type` tells which kind.
+
+Since 2025-11-25; deprecated in 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessagecontentblock
 """
@@ -69,7 +80,9 @@ https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessagec
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class SamplingMessage(Model):
-    """Since 2024-11-05; deprecated in 2026-07-28.
+    """One turn of a chat with the client's model.
+
+    Since 2024-11-05; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessage
     """
@@ -82,33 +95,42 @@ class SamplingMessage(Model):
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class CreateMessageResult(Result, SamplingMessage):
-    """A result of `sampling/createMessage`. Since 2024-11-05; deprecated in 2026-07-28.
+    """The turn that the client's model wrote.
+
+    A result of `sampling/createMessage`. Since 2024-11-05; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#createmessageresult
     """
 
     model: str
+    """Which model the client ended up using."""
     stop_reason: str | None = optional("stopReason")
-    """Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
+    """What ended the turn. Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
     meta: MetaObject | None = optional("_meta")
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class Root(Model):
-    """Since 2024-11-05; deprecated in 2026-07-28.
+    """A folder or file that the client invites the server to work in. It is advice, not a sandbox.
+
+    Since 2024-11-05; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#root
     """
 
     uri: str
+    """Its location, as a `file://` address."""
     name: str | None = optional()
+    """A label for people."""
     meta: MetaObject | None = optional("_meta")
     """Since 2025-06-18."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ListRootsResult(Result):
-    """A result of `roots/list`. Since 2024-11-05; deprecated in 2026-07-28.
+    """The places where the server should work.
+
+    A result of `roots/list`. Since 2024-11-05; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listrootsresult
     """
@@ -117,27 +139,41 @@ class ListRootsResult(Result):
 
 
 class ElicitResult(Result):
-    """A result of `elicitation/create`. Since 2025-06-18.
+    """What the user did with a question.
+
+    A result of `elicitation/create`. Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitresult
     """
 
     action: Literal["accept", "decline", "cancel"]
+    """`accept` is yes, `decline` is no, and `cancel` is walking away undecided."""
     content: dict[str, str | Number | bool | list[str]] | None = optional()
+    """What was entered, by field name. Only an accepted form has it."""
 
 
 InputResponse: TypeAlias = CreateMessageResult | ListRootsResult | ElicitResult
-"""Since 2026-07-28."""
+"""The answer to one of a server's questions.
+
+Since 2026-07-28.
+"""
 
 InputResponses: TypeAlias = Annotated[dict[str, InputResponse], StopEarly()]
-"""Since 2026-07-28.
+"""A client's answers, each under the key of its question.
+
+Since 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#inputresponses
 """
 
 
 class InputResponseRequestParams(RequestParams):
-    """Since 2026-07-28."""
+    """The base of params for calls that can be repeated with answers.
+
+    Since 2026-07-28.
+    """
 
     input_responses: InputResponses | None = optional("inputResponses")
+    """On a repeated call, the answers to what the last attempt asked. Since 2026-07-28."""
     request_state: str | None = optional("requestState")
+    """On a repeated call, the note from the last attempt. A client can forge it. Since 2026-07-28."""

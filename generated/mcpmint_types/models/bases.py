@@ -22,21 +22,31 @@ __all__ = [
 
 
 class CacheableResult(Result):
-    """Since 2026-07-28."""
+    """The base of answers that say whether they can be reused.
+
+    Since 2026-07-28.
+    """
 
     ttl_ms: Annotated[Integer, Field(ge=0)] | None = optional("ttlMs")
+    """Milliseconds until a kept copy goes stale; with 0 it is stale at once. Since 2026-07-28."""
     cache_scope: Literal["public", "private"] | None = optional("cacheScope")
+    """Who may be served a kept copy: anyone if `public`, the same credentials if `private`. Since 2026-07-28."""
 
 
 class Notification(Model):
-    """Since 2024-11-05."""
+    """A one-way method name with its params, before any envelope is added.
+
+    Since 2024-11-05.
+    """
 
     method: str
     params: dict[str, Any] | None = optional()
 
 
 class JSONRPCNotification(Notification):
-    """Since 2024-11-05.
+    """The envelope of a one-way message: it has no id, so nothing answers it.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcnotification
     """
@@ -45,39 +55,56 @@ class JSONRPCNotification(Notification):
 
 
 class Request(Model):
-    """Since 2024-11-05."""
+    """A method name with its params, before any envelope is added.
+
+    Since 2024-11-05.
+    """
 
     method: str
     params: dict[str, Any] | None = optional()
 
 
 class JSONRPCRequest(Request):
-    """Since 2024-11-05.
+    """The envelope of a call whose sender waits for a reply.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcrequest
     """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Chosen by the sender; the reply repeats it."""
 
 
 class PaginatedRequest(JSONRPCRequest):
-    """Since 2024-11-05."""
+    """The base of calls whose answer comes a page at a time.
+
+    Since 2024-11-05.
+    """
 
     params: PaginatedRequestParams | None = optional()
     jsonrpc: Literal["2.0"] | None = optional()
     """Since 2025-11-25."""
     id: RequestId | None = optional()
-    """Since 2025-11-25."""
+    """Chosen by the sender; the reply repeats it. Since 2025-11-25."""
 
 
 class PaginatedResult(Result):
-    """Since 2024-11-05."""
+    """The base of answers that are one page of a list.
+
+    Since 2024-11-05.
+    """
 
     next_cursor: Cursor | None = optional("nextCursor")
+    """Send it as `cursor` to read on. The last page has none."""
 
 
 class TaskAugmentedRequestParams(RequestParams):
-    """Since 2025-11-25; removed in 2026-07-28."""
+    """The base of params for calls that can run in the background.
+
+    Since 2025-11-25; removed in 2026-07-28.
+    """
 
     task: TaskMetadata | None = optional()
+    """Set it to get a handle at once, and collect the answer later. Since 2025-11-25; removed in 2026-07-28."""

@@ -14,17 +14,23 @@ __all__ = ["CancelledNotification", "CancelledNotificationParams"]
 
 
 class CancelledNotificationParams(NotificationParams):
-    """The params of `notifications/cancelled`. Since 2024-11-05.
+    """Which call is given up, and why.
+
+    The params of `notifications/cancelled`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#cancellednotificationparams
     """
 
     request_id: RequestId | None = optional("requestId")
+    """The `id` under which that call was sent."""
     reason: str | None = optional()
+    """Free text, for people."""
 
 
 class CancelledNotification(JSONRPCNotification):
-    """The `notifications/cancelled` notification, sent by either side. Since 2024-11-05.
+    """The sender has stopped waiting for one of its calls.
+
+    The `notifications/cancelled` notification, sent by either side. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#cancellednotification
     """

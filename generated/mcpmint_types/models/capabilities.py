@@ -16,22 +16,35 @@ __all__ = [
 
 
 class ServerCapabilitiesPrompts(Model):
-    """The `prompts` of `ServerCapabilities`. Since 2024-11-05."""
+    """The server answers `prompts/list` and `prompts/get`.
+
+    The `prompts` of `ServerCapabilities`. Since 2024-11-05.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a prompt comes, goes or is edited."""
 
 
 class ServerCapabilitiesResources(Model):
-    """The `resources` of `ServerCapabilities`. Since 2024-11-05."""
+    """The server answers `resources/list` and `resources/read`.
+
+    The `resources` of `ServerCapabilities`. Since 2024-11-05.
+    """
 
     subscribe: bool | None = optional()
+    """A single resource can be watched."""
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a resource comes or goes."""
 
 
 class ServerCapabilitiesTools(Model):
-    """The `tools` of `ServerCapabilities`. Since 2024-11-05."""
+    """The server answers `tools/list` and `tools/call`.
+
+    The `tools` of `ServerCapabilities`. Since 2024-11-05.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a tool comes, goes or is edited."""
 
 
 class ServerCapabilitiesTasksRequestsTools(Model):
@@ -41,34 +54,49 @@ class ServerCapabilitiesTasksRequestsTools(Model):
 
 
 class ServerCapabilitiesTasksRequests(Model):
-    """The `tasks.requests` of `ServerCapabilities`. Since 2025-11-25; removed in 2026-07-28."""
+    """The methods that it can run in the background, nested by the parts of their names.
+
+    The `tasks.requests` of `ServerCapabilities`. Since 2025-11-25; removed in 2026-07-28.
+    """
 
     tools: ServerCapabilitiesTasksRequestsTools | None = optional()
 
 
 class ServerCapabilitiesTasks(Model):
-    """The `tasks` of `ServerCapabilities`. Since 2025-11-25; removed in 2026-07-28."""
+    """The server can do some calls in the background.
+
+    The `tasks` of `ServerCapabilities`. Since 2025-11-25; removed in 2026-07-28.
+    """
 
     list: dict[str, Any] | None = optional()
+    """It answers `tasks/list`."""
     cancel: dict[str, Any] | None = optional()
+    """It answers `tasks/cancel`."""
     requests: ServerCapabilitiesTasksRequests | None = optional()
+    """The methods that it can run in the background, nested by the parts of their names."""
 
 
 class ServerCapabilities(Model):
-    """Since 2024-11-05.
+    """What a server offers. A feature is on when its key is there, even with the value `{}`.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#servercapabilities
     """
 
     experimental: dict[str, dict[str, Any]] | None = optional()
+    """Private features by name, each with its settings."""
     logging: Deprecated[dict[str, Any] | None] = optional()
-    """Since 2024-11-05; deprecated in 2026-07-28."""
+    """The server can share its log. Since 2024-11-05; deprecated in 2026-07-28."""
     completions: dict[str, Any] | None = optional()
-    """Since 2025-03-26."""
+    """The server can suggest values while an argument is typed. Since 2025-03-26."""
     prompts: ServerCapabilitiesPrompts | None = optional()
+    """The server answers `prompts/list` and `prompts/get`."""
     resources: ServerCapabilitiesResources | None = optional()
+    """The server answers `resources/list` and `resources/read`."""
     tools: ServerCapabilitiesTools | None = optional()
+    """The server answers `tools/list` and `tools/call`."""
     extensions: dict[str, JSONObject] | None = optional()
-    """Since 2026-07-28."""
+    """The settings of each extension that the server speaks, by its id. Since 2026-07-28."""
     tasks: ServerCapabilitiesTasks | None = optional()
-    """Since 2025-11-25; removed in 2026-07-28."""
+    """The server can do some calls in the background. Since 2025-11-25; removed in 2026-07-28."""

@@ -40,94 +40,129 @@ __all__ = [
 
 
 class Icon(Model):
-    """Since 2025-11-25.
+    """A small picture to show beside a name.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#icon
     """
 
     src: str
+    """Where to fetch the picture, or the picture itself as a `data:` URI."""
     mime_type: str | None = optional("mimeType")
+    """The picture's format, for when fetching it does not tell."""
     sizes: list[str] | None = optional()
+    """Pixel dimensions that suit it, like `"32x32"`; `"any"` if it scales. Absent means no restriction."""
     theme: Literal["light", "dark"] | None = optional()
+    """The background that it was drawn for. Absent means either."""
 
 
 class Icons(Model):
-    """Since 2025-11-25."""
+    """The base of anything that can bring its own pictures.
+
+    Since 2025-11-25.
+    """
 
     icons: list[Icon] | None = optional()
+    """Pictures for a host to choose among, by size and theme. Since 2025-11-25."""
 
 
 class BaseMetadata(Model):
-    """Since 2025-06-18."""
+    """The two labels of anything listed: one for code, and one for people.
+
+    Since 2025-06-18.
+    """
 
     name: str
+    """What code refers to it by. Shown to people only when there is no title."""
     title: str | None = optional()
+    """What people see it called. Since 2025-06-18."""
 
 
 class Implementation(Icons, BaseMetadata):
-    """Since 2024-11-05.
+    """How a client or server program introduces itself.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#implementation
     """
 
     version: str
+    """The program's own release number, not a protocol revision."""
     description: str | None = optional()
-    """Since 2025-11-25."""
+    """A few words on the program, for people. Since 2025-11-25."""
     website_url: str | None = optional("websiteUrl")
-    """Since 2025-11-25."""
+    """The program's home page. Since 2025-11-25."""
 
 
 class ResultMetaObject(Model):
-    """Since 2026-07-28.
+    """The `_meta` of a reply, with an attribute for each key that the protocol reserves.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resultmetaobject
     """
 
     server_info: Implementation | None = optional("io.modelcontextprotocol/serverInfo")
+    """Who the answering side says it is. Unverified."""
 
 
 ResultType: TypeAlias = str
-"""Since 2026-07-28. Known values: `complete`, `input_required`.
+"""The tag by which a reader picks the class of a reply.
+
+Since 2026-07-28. Known values: `complete`, `input_required`.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#resulttype
 """
 
 
 class Result(Model):
-    """Since 2024-11-05.
+    """The base of whatever a successful call returns.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#result
     """
 
     meta: ResultMetaObject | None = optional("_meta")
+    """Data about the reply that is not part of its payload."""
     result_type: ResultType | None = optional("resultType")
-    """Since 2026-07-28."""
+    """Tells a final answer from one that stands in for it. Absent reads as `complete`. Since 2026-07-28."""
 
 
 EmptyResult: TypeAlias = Result
-"""A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`. Since 2024-11-05.
+"""A bare acknowledgement.
+
+A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`. Since 2024-11-05.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#emptyresult
 """
 
 RequestId: TypeAlias = str | Integer
-"""Since 2024-11-05.
+"""Pairs a reply with its call.
+
+Since 2024-11-05.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#requestid
 """
 
 
 class NotificationMetaObject(Model):
-    """Since 2026-07-28.
+    """The `_meta` of a one-way message, with an attribute for each key that the protocol reserves.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#notificationmetaobject
     """
 
     subscription_id: RequestId | None = optional("io.modelcontextprotocol/subscriptionId")
+    """The id of the listen call that this message belongs to."""
 
 
 class NotificationParams(Model):
-    """The params of `notifications/initialized`, `notifications/prompts/list_changed`,
+    """What the params of every one-way message have in common: a place for `_meta`.
+
+    The params of `notifications/initialized`, `notifications/prompts/list_changed`,
     `notifications/resources/list_changed`, `notifications/roots/list_changed`,
     `notifications/tools/list_changed`. Since 2024-11-05.
 
@@ -135,10 +170,13 @@ class NotificationParams(Model):
     """
 
     meta: NotificationMetaObject | None = optional("_meta")
+    """Data about the message that is not part of its payload."""
 
 
 ProgressToken: TypeAlias = str | Integer
-"""Since 2024-11-05.
+"""A caller's label for one call, which that call's updates quote.
+
+Since 2024-11-05.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#progresstoken
 """
@@ -146,33 +184,44 @@ https://modelcontextprotocol.io/specification/2026-07-28/schema#progresstoken
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ClientCapabilitiesRoots(Model):
-    """The `roots` of `ClientCapabilities`. Since 2024-11-05; deprecated in 2026-07-28."""
+    """The client can tell which folders are open to the server.
+
+    The `roots` of `ClientCapabilities`. Since 2024-11-05; deprecated in 2026-07-28.
+    """
 
     list_changed: bool | None = optional("listChanged")
-    """Since 2024-11-05; removed in 2026-07-28."""
+    """It also speaks up when those folders change. Since 2024-11-05; removed in 2026-07-28."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ClientCapabilitiesSampling(Model):
-    """The `sampling` of `ClientCapabilities`. Since 2024-11-05; deprecated in 2026-07-28."""
+    """The client lends its language model to the server.
+
+    The `sampling` of `ClientCapabilities`. Since 2024-11-05; deprecated in 2026-07-28.
+    """
 
     context: dict[str, Any] | None = optional()
-    """Since 2025-11-25."""
+    """It honours `includeContext`. Since 2025-11-25."""
     tools: dict[str, Any] | None = optional()
-    """Since 2025-11-25."""
+    """It can offer the server's tools to that model. Since 2025-11-25."""
 
 
 class ClientCapabilitiesElicitation(Model):
-    """The `elicitation` of `ClientCapabilities`. Since 2025-06-18."""
+    """The client can put questions to its user. With no mode named, it shows forms.
+
+    The `elicitation` of `ClientCapabilities`. Since 2025-06-18.
+    """
 
     form: dict[str, Any] | None = optional()
-    """Since 2025-11-25."""
+    """It can show a form. Since 2025-11-25."""
     url: dict[str, Any] | None = optional()
-    """Since 2025-11-25."""
+    """It can send the user to a web page. Since 2025-11-25."""
 
 
 JSONArray = TypeAliasType("JSONArray", "Annotated[list[JSONValue], StopEarly()]")
-"""Since 2026-07-28.
+"""A list of JSON data, checked at every depth.
+
+Since 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonarray
 """
@@ -181,13 +230,17 @@ JSONValue = TypeAliasType(
     "JSONValue",
     "Annotated[str | Number | bool | JSONObject | JSONArray | None, StopEarly(is_recursive=True)]",
 )
-"""Since 2026-07-28.
+"""Any data that JSON can hold, checked at every depth.
+
+Since 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonvalue
 """
 
 JSONObject: TypeAlias = Annotated[dict[str, JSONValue], StopEarly()]
-"""Since 2026-07-28.
+"""A dict of JSON data, checked at every depth.
+
+Since 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonobject
 """
@@ -206,98 +259,130 @@ class ClientCapabilitiesTasksRequestsElicitation(Model):
 
 
 class ClientCapabilitiesTasksRequests(Model):
-    """The `tasks.requests` of `ClientCapabilities`. Since 2025-11-25; removed in 2026-07-28."""
+    """The methods that it can run in the background, nested by the parts of their names.
+
+    The `tasks.requests` of `ClientCapabilities`. Since 2025-11-25; removed in 2026-07-28.
+    """
 
     sampling: ClientCapabilitiesTasksRequestsSampling | None = optional()
     elicitation: ClientCapabilitiesTasksRequestsElicitation | None = optional()
 
 
 class ClientCapabilitiesTasks(Model):
-    """The `tasks` of `ClientCapabilities`. Since 2025-11-25; removed in 2026-07-28."""
+    """The client can do some of the server's calls in the background.
+
+    The `tasks` of `ClientCapabilities`. Since 2025-11-25; removed in 2026-07-28.
+    """
 
     list: dict[str, Any] | None = optional()
+    """It answers `tasks/list`."""
     cancel: dict[str, Any] | None = optional()
+    """It answers `tasks/cancel`."""
     requests: ClientCapabilitiesTasksRequests | None = optional()
+    """The methods that it can run in the background, nested by the parts of their names."""
 
 
 class ClientCapabilities(Model):
-    """Since 2024-11-05.
+    """What a client can do. A feature is on when its key is there, even with the value `{}`.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#clientcapabilities
     """
 
     experimental: dict[str, dict[str, Any]] | None = optional()
+    """Private features by name, each with its settings."""
     roots: Deprecated[ClientCapabilitiesRoots | None] = optional()
-    """Since 2024-11-05; deprecated in 2026-07-28."""
+    """The client can tell which folders are open to the server. Since 2024-11-05; deprecated in 2026-07-28."""
     sampling: Deprecated[ClientCapabilitiesSampling | None] = optional()
-    """Since 2024-11-05; deprecated in 2026-07-28."""
+    """The client lends its language model to the server. Since 2024-11-05; deprecated in 2026-07-28."""
     elicitation: ClientCapabilitiesElicitation | None = optional()
-    """Since 2025-06-18."""
+    """The client can put questions to its user. With no mode named, it shows forms. Since 2025-06-18."""
     extensions: dict[str, JSONObject] | None = optional()
-    """Since 2026-07-28."""
+    """The settings of each extension that the client speaks, by its id. Since 2026-07-28."""
     tasks: ClientCapabilitiesTasks | None = optional()
-    """Since 2025-11-25; removed in 2026-07-28."""
+    """The client can do some of the server's calls in the background. Since 2025-11-25; removed in 2026-07-28."""
 
 
 LoggingLevel: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
-"""Since 2024-11-05; deprecated in 2026-07-28.
+"""How serious a log record is, from `debug` up to `emergency`.
+
+Since 2024-11-05; deprecated in 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#logginglevel
 """
 
 
 class RequestMetaObject(Model):
-    """Since 2026-07-28.
+    """The `_meta` of a call, with an attribute for each key that the protocol reserves.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#requestmetaobject
     """
 
     progress_token: ProgressToken | None = optional("progressToken")
-    """Since 2024-11-05."""
+    """Set it to hear how the work is going: each update quotes it. Since 2024-11-05."""
     protocol_version: str | None = optional("io.modelcontextprotocol/protocolVersion")
+    """The revision by whose rules this one call is to be read."""
     client_info: Implementation | None = optional("io.modelcontextprotocol/clientInfo")
+    """Who the caller says it is. Unverified, so unfit for access control."""
     client_capabilities: ClientCapabilities | None = optional("io.modelcontextprotocol/clientCapabilities")
+    """What the caller can do, stated afresh with every call."""
     log_level: Deprecated[LoggingLevel | None] = optional("io.modelcontextprotocol/logLevel")
-    """Since 2026-07-28; deprecated in 2026-07-28."""
+    """Turns logging on for this call, from this severity up. Since 2026-07-28; deprecated in 2026-07-28."""
 
 
 class RequestParams(Model):
-    """The params of `ping`, `server/discover`. Since 2024-11-05.
+    """What the params of every call have in common: a place for `_meta`.
+
+    The params of `ping`, `server/discover`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#requestparams
     """
 
     meta: RequestMetaObject | None = optional("_meta")
+    """Data about the call that is not one of its arguments."""
 
 
 Cursor: TypeAlias = str
-"""Since 2024-11-05.
+"""A bookmark in a long list. Only the side that issued it can read it.
+
+Since 2024-11-05.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor
 """
 
 
 class PaginatedRequestParams(RequestParams):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`. Since
+    """Which page of a list to fetch.
+
+    The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`. Since
     2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#paginatedrequestparams
     """
 
     cursor: Cursor | None = optional()
+    """The previous page's `nextCursor`. Leave it out for the first page."""
 
 
 Role: TypeAlias = Literal["user", "assistant"]
-"""Since 2024-11-05.
+"""A side of the chat: the person or the model.
+
+Since 2024-11-05.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#role
 """
 
 
 class TaskMetadata(Model):
-    """Since 2025-11-25; removed in 2026-07-28.
+    """A caller's terms for running its call in the background.
+
+    Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#taskmetadata
     """
 
     ttl: Integer | None = optional()
+    """The lifetime that the caller would like, in milliseconds."""

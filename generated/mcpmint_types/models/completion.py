@@ -23,7 +23,9 @@ __all__ = [
 
 
 class PromptReference(BaseMetadata):
-    """Since 2024-11-05.
+    """Names the prompt whose blank is being completed.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#promptreference
     """
@@ -32,42 +34,59 @@ class PromptReference(BaseMetadata):
 
 
 class ResourceTemplateReference(Model):
-    """Since 2024-11-05.
+    """Names the address pattern whose variable is being completed.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcetemplatereference
     """
 
     type: Literal["ref/resource"] = "ref/resource"
     uri: str
+    """The pattern as it was listed, braces included."""
 
 
 class CompleteRequestParamsArgument(Model):
-    """The `argument` of `CompleteRequestParams`. Since 2024-11-05."""
+    """The blank under the user's cursor.
+
+    The `argument` of `CompleteRequestParams`. Since 2024-11-05.
+    """
 
     name: str
     value: str
+    """What has been typed so far."""
 
 
 class CompleteRequestParamsContext(Model):
-    """The `context` of `CompleteRequestParams`. Since 2025-06-18."""
+    """What else is known that can narrow the suggestions.
+
+    The `context` of `CompleteRequestParams`. Since 2025-06-18.
+    """
 
     arguments: dict[str, str] | None = optional()
+    """The other blanks that are filled in already."""
 
 
 class CompleteRequestParams(RequestParams):
-    """The params of `completion/complete`. Since 2024-11-05.
+    """What is being typed, and where.
+
+    The params of `completion/complete`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#completerequestparams
     """
 
     ref: Annotated[PromptReference | ResourceTemplateReference, Tagged("type")]
+    """The prompt or address pattern that is being filled in."""
     argument: CompleteRequestParamsArgument
+    """The blank under the user's cursor."""
     context: CompleteRequestParamsContext | None = optional()
-    """Since 2025-06-18."""
+    """What else is known that can narrow the suggestions. Since 2025-06-18."""
 
 
 class CompleteRequest(JSONRPCRequest):
-    """The `completion/complete` request, sent by the client. Since 2024-11-05.
+    """Gets suggestions for a value that the user is still typing.
+
+    The `completion/complete` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#completerequest
     """
@@ -77,17 +96,26 @@ class CompleteRequest(JSONRPCRequest):
 
 
 class CompleteResultCompletion(Model):
-    """The `completion` of `CompleteResult`. Since 2024-11-05."""
+    """The suggestions, and whether they were cut short.
+
+    The `completion` of `CompleteResult`. Since 2024-11-05.
+    """
 
     values: list[str]
+    """Best match first, and a hundred at most."""
     total: Integer | None = optional()
+    """How many matched before the list was cut."""
     has_more: bool | None = optional("hasMore")
+    """True if the list was cut."""
 
 
 class CompleteResult(Result):
-    """A result of `completion/complete`. Since 2024-11-05.
+    """Suggestions for a half-typed value.
+
+    A result of `completion/complete`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#completeresult
     """
 
     completion: CompleteResultCompletion
+    """The suggestions, and whether they were cut short."""

@@ -38,7 +38,9 @@ __all__ = [
 
 
 class StringSchema(Model):
-    """Since 2025-06-18.
+    """A form field for text.
+
+    Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#stringschema
     """
@@ -49,12 +51,15 @@ class StringSchema(Model):
     min_length: Integer | None = optional("minLength")
     max_length: Integer | None = optional("maxLength")
     format: Literal["email", "uri", "date", "date-time"] | None = optional()
+    """The kind of text, so that a client can offer a fitting input."""
     default: str | None = optional()
     """Since 2025-11-25."""
 
 
 class NumberSchema(Model):
-    """Since 2025-06-18.
+    """A form field for a number, whole or not.
+
+    Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#numberschema
     """
@@ -69,7 +74,9 @@ class NumberSchema(Model):
 
 
 class BooleanSchema(Model):
-    """Since 2025-06-18.
+    """A form field for yes or no.
+
+    Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#booleanschema
     """
@@ -81,7 +88,9 @@ class BooleanSchema(Model):
 
 
 class UntitledSingleSelectEnumSchema(Model):
-    """Since 2025-11-25.
+    """A pick-one field that shows its values as they are.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#untitledsingleselectenumschema
     """
@@ -103,7 +112,9 @@ class TitledSingleSelectEnumSchemaOneOfItem(Model):
 
 
 class TitledSingleSelectEnumSchema(Model):
-    """Since 2025-11-25.
+    """A pick-one field that shows a label in place of each value.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#titledsingleselectenumschema
     """
@@ -112,25 +123,33 @@ class TitledSingleSelectEnumSchema(Model):
     title: str | None = optional()
     description: str | None = optional()
     one_of: Annotated[list[TitledSingleSelectEnumSchemaOneOfItem], Field(alias="oneOf")]
+    """The choices: `const` is sent back, and `title` is shown."""
     default: str | None = optional()
 
 
 SingleSelectEnumSchema: TypeAlias = Annotated[UntitledSingleSelectEnumSchema | TitledSingleSelectEnumSchema, Choice()]
-"""Since 2025-11-25.
+"""A pick-one form field.
+
+Since 2025-11-25.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#singleselectenumschema
 """
 
 
 class UntitledMultiSelectEnumSchemaItems(Model):
-    """The `items` of `UntitledMultiSelectEnumSchema`. Since 2025-11-25."""
+    """Holds the choices, under `enum`.
+
+    The `items` of `UntitledMultiSelectEnumSchema`. Since 2025-11-25.
+    """
 
     type: Literal["string"] = "string"
     enum: list[str]
 
 
 class UntitledMultiSelectEnumSchema(Model):
-    """Since 2025-11-25.
+    """A pick-several field that shows its values as they are.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#untitledmultiselectenumschema
     """
@@ -141,6 +160,7 @@ class UntitledMultiSelectEnumSchema(Model):
     min_items: Integer | None = optional("minItems")
     max_items: Integer | None = optional("maxItems")
     items: UntitledMultiSelectEnumSchemaItems
+    """Holds the choices, under `enum`."""
     default: list[str] | None = optional()
 
 
@@ -154,13 +174,19 @@ class TitledMultiSelectEnumSchemaItemsAnyOfItem(Model):
 
 
 class TitledMultiSelectEnumSchemaItems(Model):
-    """The `items` of `TitledMultiSelectEnumSchema`. Since 2025-11-25."""
+    """Holds the choices, under `anyOf`.
+
+    The `items` of `TitledMultiSelectEnumSchema`. Since 2025-11-25.
+    """
 
     any_of: Annotated[list[TitledMultiSelectEnumSchemaItemsAnyOfItem], Field(alias="anyOf")]
+    """The choices: `const` is sent back, and `title` is shown."""
 
 
 class TitledMultiSelectEnumSchema(Model):
-    """Since 2025-11-25.
+    """A pick-several field that shows a label in place of each value.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#titledmultiselectenumschema
     """
@@ -171,18 +197,23 @@ class TitledMultiSelectEnumSchema(Model):
     min_items: Integer | None = optional("minItems")
     max_items: Integer | None = optional("maxItems")
     items: TitledMultiSelectEnumSchemaItems
+    """Holds the choices, under `anyOf`."""
     default: list[str] | None = optional()
 
 
 MultiSelectEnumSchema: TypeAlias = Annotated[UntitledMultiSelectEnumSchema | TitledMultiSelectEnumSchema, Choice()]
-"""Since 2025-11-25.
+"""A pick-several form field.
+
+Since 2025-11-25.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#multiselectenumschema
 """
 
 
 class LegacyTitledEnumSchema(Model):
-    """Since 2025-06-18.
+    """The older pick-one field, whose labels are in a second list.
+
+    Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#legacytitledenumschema
     """
@@ -192,25 +223,33 @@ class LegacyTitledEnumSchema(Model):
     description: str | None = optional()
     enum: list[str]
     enum_names: list[str] | None = optional("enumNames")
+    """A label for each entry of `enum`, in the same order."""
     default: str | None = optional()
     """Since 2025-11-25."""
 
 
 EnumSchema: TypeAlias = Annotated[SingleSelectEnumSchema | MultiSelectEnumSchema | LegacyTitledEnumSchema, Choice()]
-"""Since 2025-11-25.
+"""A form field with fixed options.
+
+Since 2025-11-25.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#enumschema
 """
 
 PrimitiveSchemaDefinition: TypeAlias = Annotated[StringSchema | NumberSchema | BooleanSchema | EnumSchema, Choice()]
-"""Since 2025-06-18.
+"""One field of a form, of whichever kind.
+
+Since 2025-06-18.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#primitiveschemadefinition
 """
 
 
 class ElicitRequestFormParamsRequestedSchema(Model):
-    """The `requestedSchema` of `ElicitRequestFormParams`. Since 2025-06-18."""
+    """The form's fields, as a flat JSON Schema.
+
+    The `requestedSchema` of `ElicitRequestFormParams`. Since 2025-06-18.
+    """
 
     schema_: str | None = optional("$schema")
     """Since 2025-11-25."""
@@ -220,7 +259,9 @@ class ElicitRequestFormParamsRequestedSchema(Model):
 
 
 class ElicitRequestFormParams(TaskAugmentedRequestParams):
-    """Since 2025-06-18.
+    """A form for the user. The client sees the answers, so keep secrets out of it.
+
+    Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequestformparams
     """
@@ -228,31 +269,41 @@ class ElicitRequestFormParams(TaskAugmentedRequestParams):
     mode: Literal["form"] | None = optional()
     """Since 2025-11-25."""
     message: str
+    """The question, shown above the fields."""
     requested_schema: Annotated[ElicitRequestFormParamsRequestedSchema, Field(alias="requestedSchema")]
+    """The form's fields, as a flat JSON Schema."""
 
 
 class ElicitRequestURLParams(TaskAugmentedRequestParams):
-    """Since 2025-11-25.
+    """A web page for the user. What is entered there bypasses the client.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequesturlparams
     """
 
     mode: Literal["url"] = "url"
     message: str
+    """Tells the user what the visit is for."""
     url: str
+    """The page to open, once the user agrees."""
     elicitation_id: str | None = optional("elicitationId")
-    """Since 2025-11-25; removed in 2026-07-28."""
+    """The server's label for this visit, quoted again when it is over. Since 2025-11-25; removed in 2026-07-28."""
 
 
 ElicitRequestParams: TypeAlias = Annotated[ElicitRequestFormParams | ElicitRequestURLParams, Choice()]
-"""The params of `elicitation/create`. Since 2025-11-25.
+"""A question for the user: a form to fill in, or a page to visit.
+
+The params of `elicitation/create`. Since 2025-11-25.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequestparams
 """
 
 
 class ElicitRequest(JSONRPCRequest):
-    """The `elicitation/create` request, sent by the server. Since 2025-06-18.
+    """Puts a question to the person behind the client.
+
+    The `elicitation/create` request, sent by the server. Since 2025-06-18.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequest
     """
@@ -262,11 +313,13 @@ class ElicitRequest(JSONRPCRequest):
     jsonrpc: Literal["2.0"] | None = optional()
     """Since 2025-06-18; removed in 2026-07-28."""
     id: RequestId | None = optional()
-    """Since 2025-06-18; removed in 2026-07-28."""
+    """Chosen by the sender; the reply repeats it. Since 2025-06-18; removed in 2026-07-28."""
 
 
 class ElicitationCompleteNotificationParams(NotificationParams):
-    """The params of `notifications/elicitation/complete`. Since 2025-11-25; removed in 2026-07-28.
+    """Which visit is over.
+
+    The params of `notifications/elicitation/complete`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitationcompletenotificationparams
     """
@@ -275,7 +328,9 @@ class ElicitationCompleteNotificationParams(NotificationParams):
 
 
 class ElicitationCompleteNotification(JSONRPCNotification):
-    """The `notifications/elicitation/complete` notification, sent by the server. Since 2025-11-25; removed in
+    """The user is done with a page that the server sent them to.
+
+    The `notifications/elicitation/complete` notification, sent by the server. Since 2025-11-25; removed in
     2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitationcompletenotification

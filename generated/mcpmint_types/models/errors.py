@@ -40,7 +40,9 @@ class HeaderMismatchErrorBody(Error):
 
 
 class HeaderMismatchError(JSONRPCErrorResponse):
-    """Since 2026-07-28.
+    """A refusal of an HTTP call whose headers are missing or contradict its body.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#headermismatcherror
     """
@@ -49,7 +51,9 @@ class HeaderMismatchError(JSONRPCErrorResponse):
 
 
 class InternalError(Error):
-    """Since 2026-07-28.
+    """The receiver broke down, through no fault of the caller.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#internalerror
     """
@@ -60,7 +64,9 @@ class InternalError(Error):
 
 
 class InvalidParamsError(Error):
-    """Since 2026-07-28.
+    """The params were refused: a wrong type, say, or the name of a tool that does not exist.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#invalidparamserror
     """
@@ -71,7 +77,9 @@ class InvalidParamsError(Error):
 
 
 class InvalidRequestError(Error):
-    """Since 2026-07-28.
+    """The frame was JSON, but no well-formed call.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#invalidrequesterror
     """
@@ -82,7 +90,9 @@ class InvalidRequestError(Error):
 
 
 class MethodNotFoundError(Error):
-    """Since 2026-07-28.
+    """The receiver does not serve that method.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#methodnotfounderror
     """
@@ -96,6 +106,7 @@ class MissingRequiredClientCapabilityErrorBodyData(Model):
     """The `error.data` of `MissingRequiredClientCapabilityError`. Since 2026-07-28."""
 
     required_capabilities: Annotated[ClientCapabilities, Field(alias="requiredCapabilities")]
+    """What to declare before trying again."""
 
 
 class MissingRequiredClientCapabilityErrorBody(Error):
@@ -108,7 +119,9 @@ class MissingRequiredClientCapabilityErrorBody(Error):
 
 
 class MissingRequiredClientCapabilityError(JSONRPCErrorResponse):
-    """Since 2026-07-28.
+    """A refusal because the caller has not said that it can do something the work needs.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#missingrequiredclientcapabilityerror
     """
@@ -117,7 +130,9 @@ class MissingRequiredClientCapabilityError(JSONRPCErrorResponse):
 
 
 class ParseError(Error):
-    """Since 2026-07-28.
+    """The frame was not JSON at all.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#parseerror
     """
@@ -131,6 +146,7 @@ class URLElicitationRequiredErrorBodyData(Model):
     """The `error.data` of `URLElicitationRequiredError`. Since 2025-11-25; removed in 2026-07-28."""
 
     elicitations: list[ElicitRequestURLParams]
+    """The pages to visit before trying again."""
 
 
 class URLElicitationRequiredErrorBody(Error):
@@ -143,7 +159,10 @@ class URLElicitationRequiredErrorBody(Error):
 
 
 class URLElicitationRequiredError(JSONRPCErrorResponse):
-    """Since 2025-11-25; removed in 2026-07-28."""
+    """A refusal that stands until the user has visited some web pages.
+
+    Since 2025-11-25; removed in 2026-07-28.
+    """
 
     error: URLElicitationRequiredErrorBody = Field()
 
@@ -152,7 +171,9 @@ class UnsupportedProtocolVersionErrorBodyData(Model):
     """The `error.data` of `UnsupportedProtocolVersionError`. Since 2026-07-28."""
 
     supported: list[str]
+    """The revisions that would be accepted instead."""
     requested: str
+    """The revision that was turned down."""
 
 
 class UnsupportedProtocolVersionErrorBody(Error):
@@ -165,7 +186,9 @@ class UnsupportedProtocolVersionErrorBody(Error):
 
 
 class UnsupportedProtocolVersionError(JSONRPCErrorResponse):
-    """Since 2026-07-28.
+    """A refusal of the revision that the caller asked for.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#unsupportedprotocolversionerror
     """

@@ -21,44 +21,55 @@ JSONRPCBatchRequestItem: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotificat
 """The `[]` of `JSONRPCBatchRequest`."""
 
 JSONRPCBatchRequest: TypeAlias = Annotated[list[JSONRPCBatchRequestItem], StopEarly()]
-"""Since 2025-03-26; removed in 2025-06-18."""
+"""Several calls and one-way messages in a single frame.
+
+Since 2025-03-26; removed in 2025-06-18.
+"""
 
 
 class JSONRPCResultResponse(Model):
-    """Since 2024-11-05.
+    """The envelope of a reply to a call that worked.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcresultresponse
     """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered."""
     result: Result
 
 
 class Error(Model):
-    """Since 2025-11-25.
+    """Why a call failed.
+
+    Since 2025-11-25.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#error
     """
 
     code: Integer
-    """Since 2024-11-05."""
+    """The kind of failure, as a number to branch on. Since 2024-11-05."""
     message: str
-    """Since 2024-11-05."""
+    """The failure in a sentence, for people. Since 2024-11-05."""
     data: Any = optional()
-    """Since 2024-11-05."""
+    """Particulars, in a shape that depends on the code. Since 2024-11-05."""
 
     _serialize = keep_nulls("data")
 
 
 class JSONRPCErrorResponse(Model):
-    """Since 2024-11-05.
+    """The envelope of a reply to a call that failed.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcerrorresponse
     """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId | None = optional()
+    """Repeats the id of the call being answered, if that could be read."""
     error: Error
 
 
@@ -66,10 +77,15 @@ JSONRPCBatchResponseItem: TypeAlias = Annotated[JSONRPCResultResponse | JSONRPCE
 """The `[]` of `JSONRPCBatchResponse`."""
 
 JSONRPCBatchResponse: TypeAlias = Annotated[list[JSONRPCBatchResponseItem], StopEarly()]
-"""Since 2025-03-26; removed in 2025-06-18."""
+"""The replies to a batch, together in a single frame.
+
+Since 2025-03-26; removed in 2025-06-18.
+"""
 
 JSONRPCResponse: TypeAlias = Annotated[JSONRPCResultResponse | JSONRPCErrorResponse, Choice()]
-"""Since 2025-11-25.
+"""A reply, whether the call worked or not.
+
+Since 2025-11-25.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcresponse
 """
@@ -78,7 +94,9 @@ JSONRPCMessage: TypeAlias = Annotated[
     JSONRPCRequest | JSONRPCNotification | JSONRPCResponse | JSONRPCBatchRequest | JSONRPCBatchResponse,
     Choice(),
 ]
-"""Since 2024-11-05.
+"""One whole frame, of whichever kind.
+
+Since 2024-11-05.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcmessage
 """

@@ -13,16 +13,21 @@ __all__ = ["SetLevelRequest", "SetLevelRequestParams"]
 
 
 class SetLevelRequestParams(RequestParams):
-    """The params of `logging/setLevel`. Since 2024-11-05; removed in 2026-07-28.
+    """The threshold for the session's log.
+
+    The params of `logging/setLevel`. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#setlevelrequestparams
     """
 
     level: LoggingLevel
+    """Anything less serious is held back."""
 
 
 class SetLevelRequest(JSONRPCRequest):
-    """The `logging/setLevel` request, sent by the client. Since 2024-11-05; removed in 2026-07-28.
+    """Chooses how much of the server's log this session gets.
+
+    The `logging/setLevel` request, sent by the client. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#setlevelrequest
     """

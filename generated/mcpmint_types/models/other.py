@@ -11,7 +11,9 @@ __all__ = ["CreateTaskResult", "RelatedTaskMetadata"]
 
 
 class CreateTaskResult(Result):
-    """A result of `elicitation/create`, `sampling/createMessage`, `tools/call`. Since 2025-11-25; removed in
+    """The handle that comes in place of the answer when a call goes to the background.
+
+    A result of `elicitation/create`, `sampling/createMessage`, `tools/call`. Since 2025-11-25; removed in
     2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#createtaskresult
@@ -21,7 +23,9 @@ class CreateTaskResult(Result):
 
 
 class RelatedTaskMetadata(Model):
-    """Since 2025-11-25; removed in 2026-07-28.
+    """A `_meta` entry that says which background work a message is part of.
+
+    Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#relatedtaskmetadata
     """

@@ -12,7 +12,9 @@ __all__ = ["PingRequest"]
 
 
 class PingRequest(JSONRPCRequest):
-    """The `ping` request, sent by either side. Since 2024-11-05; removed in 2026-07-28.
+    """Tests that the peer is there; an empty reply says yes.
+
+    The `ping` request, sent by either side. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#pingrequest
     """

@@ -14,20 +14,27 @@ __all__ = ["ProgressNotification", "ProgressNotificationParams"]
 
 
 class ProgressNotificationParams(NotificationParams):
-    """The params of `notifications/progress`. Since 2024-11-05.
+    """One reading of how far a call has come.
+
+    The params of `notifications/progress`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#progressnotificationparams
     """
 
     progress_token: Annotated[ProgressToken, Field(alias="progressToken")]
+    """The label from the `_meta` of the call concerned."""
     progress: Number
+    """Work done, in any unit. Each reading is higher than the last."""
     total: Number | None = optional()
+    """The reading at which the work will be done, when that can be told."""
     message: str | None = optional()
-    """Since 2025-03-26."""
+    """What is going on now, for people. Since 2025-03-26."""
 
 
 class ProgressNotification(JSONRPCNotification):
-    """The `notifications/progress` notification, sent by either side. Since 2024-11-05.
+    """Says how far a running call has come.
+
+    The `notifications/progress` notification, sent by either side. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#progressnotification
     """

@@ -26,17 +26,22 @@ __all__ = [
 
 
 class GetPromptRequestParams(InputResponseRequestParams):
-    """The params of `prompts/get`. Since 2024-11-05.
+    """Which prompt to expand, and with what.
+
+    The params of `prompts/get`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptrequestparams
     """
 
     name: str
     arguments: dict[str, str] | None = optional()
+    """A string for each blank, by name."""
 
 
 class GetPromptRequest(JSONRPCRequest):
-    """The `prompts/get` request, sent by the client. Since 2024-11-05.
+    """Expands one prompt into chat turns.
+
+    The `prompts/get` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptrequest
     """
@@ -46,7 +51,9 @@ class GetPromptRequest(JSONRPCRequest):
 
 
 class PromptMessage(Model):
-    """Since 2024-11-05.
+    """One turn of the chat that a prompt expands to.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#promptmessage
     """
@@ -56,7 +63,9 @@ class PromptMessage(Model):
 
 
 class GetPromptResult(Result):
-    """A result of `prompts/get`. Since 2024-11-05.
+    """A prompt with its blanks filled in.
+
+    A result of `prompts/get`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptresult
     """
@@ -66,7 +75,9 @@ class GetPromptResult(Result):
 
 
 class ListPromptsRequest(PaginatedRequest):
-    """The `prompts/list` request, sent by the client. Since 2024-11-05.
+    """Fetches a page of the server's prompts.
+
+    The `prompts/list` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsrequest
     """
@@ -74,32 +85,41 @@ class ListPromptsRequest(PaginatedRequest):
     method: Literal["prompts/list"] = "prompts/list"
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId = Field()
+    """Chosen by the sender; the reply repeats it."""
 
 
 class PromptArgument(BaseMetadata):
-    """Since 2024-11-05.
+    """One blank in a prompt. Its value is always a string.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#promptargument
     """
 
     description: str | None = optional()
     required: bool | None = optional()
+    """True if the prompt cannot be fetched without it."""
 
 
 class Prompt(Icons, BaseMetadata):
-    """Since 2024-11-05.
+    """A canned start of a chat that a user can pick, often as a slash command.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#prompt
     """
 
     description: str | None = optional()
     arguments: list[PromptArgument] | None = optional()
+    """The blanks to fill in."""
     meta: MetaObject | None = optional("_meta")
     """Since 2025-06-18."""
 
 
 class ListPromptsResult(CacheableResult, PaginatedResult):
-    """A result of `prompts/list`. Since 2024-11-05.
+    """One page of prompts, not yet expanded.
+
+    A result of `prompts/list`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsresult
     """
@@ -108,7 +128,9 @@ class ListPromptsResult(CacheableResult, PaginatedResult):
 
 
 class PromptListChangedNotification(JSONRPCNotification):
-    """The `notifications/prompts/list_changed` notification, sent by the server. Since 2024-11-05.
+    """Any kept copy of `prompts/list` is now out of date.
+
+    The `notifications/prompts/list_changed` notification, sent by the server. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#promptlistchangednotification
     """

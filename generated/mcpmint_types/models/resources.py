@@ -11,7 +11,7 @@ from .._base import optional
 from .answers import InputResponseRequestParams
 from .bases import CacheableResult, JSONRPCNotification, JSONRPCRequest, PaginatedRequest, PaginatedResult
 from .common import BaseMetadata, Icons, NotificationParams, RequestId, RequestParams
-from .content import Annotated, BlobResourceContents, MetaObject, Resource, TextResourceContents
+from .content import Annotated, Annotations, BlobResourceContents, MetaObject, Resource, TextResourceContents
 
 __all__ = [
     "ListResourceTemplatesRequest",
@@ -34,7 +34,9 @@ __all__ = [
 
 
 class ListResourcesRequest(PaginatedRequest):
-    """The `resources/list` request, sent by the client. Since 2024-11-05.
+    """Fetches a page of the documents that the server lists.
+
+    The `resources/list` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesrequest
     """
@@ -42,10 +44,13 @@ class ListResourcesRequest(PaginatedRequest):
     method: Literal["resources/list"] = "resources/list"
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId = Field()
+    """Chosen by the sender; the reply repeats it."""
 
 
 class ListResourcesResult(CacheableResult, PaginatedResult):
-    """A result of `resources/list`. Since 2024-11-05.
+    """One page of documents, without their contents.
+
+    A result of `resources/list`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesresult
     """
@@ -54,20 +59,28 @@ class ListResourcesResult(CacheableResult, PaginatedResult):
 
 
 class ResourceRequestParams(RequestParams):
-    """Since 2025-11-25."""
+    """The base of params that name one document.
+
+    Since 2025-11-25.
+    """
 
     uri: str
+    """Its address, in whatever scheme the server understands."""
 
 
 class ReadResourceRequestParams(InputResponseRequestParams, ResourceRequestParams):
-    """The params of `resources/read`. Since 2024-11-05.
+    """Which address to fetch.
+
+    The params of `resources/read`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourcerequestparams
     """
 
 
 class ReadResourceRequest(JSONRPCRequest):
-    """The `resources/read` request, sent by the client. Since 2024-11-05.
+    """Fetches what is at one address.
+
+    The `resources/read` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourcerequest
     """
@@ -77,23 +90,30 @@ class ReadResourceRequest(JSONRPCRequest):
 
 
 class ReadResourceResult(CacheableResult):
-    """A result of `resources/read`. Since 2024-11-05.
+    """What was found at an address.
+
+    A result of `resources/read`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourceresult
     """
 
     contents: list[TextResourceContents | BlobResourceContents]
+    """Often one document; a folder may give several."""
 
 
 class SubscribeRequestParams(ResourceRequestParams):
-    """The params of `resources/subscribe`. Since 2024-11-05; removed in 2026-07-28.
+    """Which document to watch.
+
+    The params of `resources/subscribe`. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#subscriberequestparams
     """
 
 
 class SubscribeRequest(JSONRPCRequest):
-    """The `resources/subscribe` request, sent by the client. Since 2024-11-05; removed in 2026-07-28.
+    """Starts watching one document.
+
+    The `resources/subscribe` request, sent by the client. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#subscriberequest
     """
@@ -103,7 +123,9 @@ class SubscribeRequest(JSONRPCRequest):
 
 
 class ListResourceTemplatesRequest(PaginatedRequest):
-    """The `resources/templates/list` request, sent by the client. Since 2024-11-05.
+    """Fetches a page of the server's address patterns.
+
+    The `resources/templates/list` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesrequest
     """
@@ -111,23 +133,32 @@ class ListResourceTemplatesRequest(PaginatedRequest):
     method: Literal["resources/templates/list"] = "resources/templates/list"
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId = Field()
+    """Chosen by the sender; the reply repeats it."""
 
 
 class ResourceTemplate(Annotated, Icons, BaseMetadata):
-    """Since 2024-11-05.
+    """A family of documents whose addresses follow one pattern.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcetemplate
     """
 
     uri_template: typing.Annotated[str, Field(alias="uriTemplate")]
+    """The pattern, with RFC 6570 variables: `file:///logs/{day}`."""
     description: str | None = optional()
+    """What the model reads to decide whether to fetch one."""
     mime_type: str | None = optional("mimeType")
+    """The format, given only when the whole family shares one."""
     meta: MetaObject | None = optional("_meta")
     """Since 2025-06-18."""
+    annotations: Annotations | None = optional()
 
 
 class ListResourceTemplatesResult(CacheableResult, PaginatedResult):
-    """A result of `resources/templates/list`. Since 2024-11-05.
+    """One page of address patterns.
+
+    A result of `resources/templates/list`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesresult
     """
@@ -136,14 +167,18 @@ class ListResourceTemplatesResult(CacheableResult, PaginatedResult):
 
 
 class UnsubscribeRequestParams(ResourceRequestParams):
-    """The params of `resources/unsubscribe`. Since 2024-11-05; removed in 2026-07-28.
+    """Which document to stop watching.
+
+    The params of `resources/unsubscribe`. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#unsubscriberequestparams
     """
 
 
 class UnsubscribeRequest(JSONRPCRequest):
-    """The `resources/unsubscribe` request, sent by the client. Since 2024-11-05; removed in 2026-07-28.
+    """Stops watching one document.
+
+    The `resources/unsubscribe` request, sent by the client. Since 2024-11-05; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#unsubscriberequest
     """
@@ -153,7 +188,9 @@ class UnsubscribeRequest(JSONRPCRequest):
 
 
 class ResourceListChangedNotification(JSONRPCNotification):
-    """The `notifications/resources/list_changed` notification, sent by the server. Since 2024-11-05.
+    """Any kept copy of `resources/list` is now out of date.
+
+    The `notifications/resources/list_changed` notification, sent by the server. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcelistchangednotification
     """
@@ -163,16 +200,21 @@ class ResourceListChangedNotification(JSONRPCNotification):
 
 
 class ResourceUpdatedNotificationParams(NotificationParams):
-    """The params of `notifications/resources/updated`. Since 2024-11-05.
+    """Which document has new contents.
+
+    The params of `notifications/resources/updated`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourceupdatednotificationparams
     """
 
     uri: str
+    """What to fetch again. It can lie below the watched address."""
 
 
 class ResourceUpdatedNotification(JSONRPCNotification):
-    """The `notifications/resources/updated` notification, sent by the server. Since 2024-11-05.
+    """A watched document has new contents, which this message does not carry.
+
+    The `notifications/resources/updated` notification, sent by the server. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourceupdatednotification
     """

@@ -31,7 +31,9 @@ __all__ = [
 
 
 class CallToolResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A tool's answer, or its questions, in a JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#calltoolresultresponse
     """
@@ -40,7 +42,9 @@ class CallToolResultResponse(JSONRPCResultResponse):
 
 
 class CompleteResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `CompleteResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#completeresultresponse
     """
@@ -49,7 +53,9 @@ class CompleteResultResponse(JSONRPCResultResponse):
 
 
 class DiscoverResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `DiscoverResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#discoverresultresponse
     """
@@ -58,7 +64,9 @@ class DiscoverResultResponse(JSONRPCResultResponse):
 
 
 class GetPromptResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """An expanded prompt, or the questions that come first, in a JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptresultresponse
     """
@@ -67,7 +75,9 @@ class GetPromptResultResponse(JSONRPCResultResponse):
 
 
 class ListPromptsResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `ListPromptsResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsresultresponse
     """
@@ -76,7 +86,9 @@ class ListPromptsResultResponse(JSONRPCResultResponse):
 
 
 class ListResourceTemplatesResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `ListResourceTemplatesResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesresultresponse
     """
@@ -85,7 +97,9 @@ class ListResourceTemplatesResultResponse(JSONRPCResultResponse):
 
 
 class ListResourcesResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `ListResourcesResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesresultresponse
     """
@@ -94,7 +108,9 @@ class ListResourcesResultResponse(JSONRPCResultResponse):
 
 
 class ListToolsResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `ListToolsResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listtoolsresultresponse
     """
@@ -103,7 +119,9 @@ class ListToolsResultResponse(JSONRPCResultResponse):
 
 
 class ReadResourceResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A fetched document, or the questions that come first, in a JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourceresultresponse
     """
@@ -112,7 +130,9 @@ class ReadResourceResultResponse(JSONRPCResultResponse):
 
 
 class SubscriptionsListenResultResponse(JSONRPCResultResponse):
-    """Since 2026-07-28.
+    """A `SubscriptionsListenResult` in its JSON-RPC envelope.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresultresponse
     """

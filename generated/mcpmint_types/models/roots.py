@@ -15,7 +15,9 @@ __all__ = ["ListRootsRequest", "ListRootsRequestParams", "RootsListChangedNotifi
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ListRootsRequestParams(Model):
-    """The params of `roots/list`. Since 2026-07-28; deprecated in 2026-07-28.
+    """Nothing but a place for `_meta`.
+
+    The params of `roots/list`. Since 2026-07-28; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listrootsrequestparams
     """
@@ -26,7 +28,9 @@ class ListRootsRequestParams(Model):
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ListRootsRequest(JSONRPCRequest):
-    """The `roots/list` request, sent by the server. Since 2024-11-05; deprecated in 2026-07-28.
+    """Asks the client where the server should work.
+
+    The `roots/list` request, sent by the server. Since 2024-11-05; deprecated in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listrootsrequest
     """
@@ -36,11 +40,13 @@ class ListRootsRequest(JSONRPCRequest):
     jsonrpc: Literal["2.0"] | None = optional()
     """Since 2024-11-05; removed in 2026-07-28."""
     id: RequestId | None = optional()
-    """Since 2024-11-05; removed in 2026-07-28."""
+    """Chosen by the sender; the reply repeats it. Since 2024-11-05; removed in 2026-07-28."""
 
 
 class RootsListChangedNotification(JSONRPCNotification):
-    """The `notifications/roots/list_changed` notification, sent by the client. Since 2024-11-05; removed in
+    """Any kept copy of `roots/list` is now out of date.
+
+    The `notifications/roots/list_changed` notification, sent by the client. Since 2024-11-05; removed in
     2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#rootslistchangednotification

@@ -15,7 +15,9 @@ __all__ = ["DiscoverRequest", "DiscoverResult"]
 
 
 class DiscoverRequest(JSONRPCRequest):
-    """The `server/discover` request, sent by the client. Since 2026-07-28.
+    """Finds out what a server speaks and offers, without opening a session.
+
+    The `server/discover` request, sent by the client. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#discoverrequest
     """
@@ -25,11 +27,15 @@ class DiscoverRequest(JSONRPCRequest):
 
 
 class DiscoverResult(CacheableResult):
-    """A result of `server/discover`. Since 2026-07-28.
+    """A server's account of itself.
+
+    A result of `server/discover`. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#discoverresult
     """
 
     supported_versions: Annotated[list[str], Field(alias="supportedVersions")]
+    """The revisions that later calls may name."""
     capabilities: ServerCapabilities
     instructions: str | None = optional()
+    """Advice for the model on working with this server."""

@@ -22,19 +22,27 @@ __all__ = [
 
 
 class SubscriptionFilter(Model):
-    """Since 2026-07-28.
+    """Which changes a listener wants to hear of. What is left out is not sent.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionfilter
     """
 
     tools_list_changed: bool | None = optional("toolsListChanged")
+    """Hear when `tools/list` goes out of date."""
     prompts_list_changed: bool | None = optional("promptsListChanged")
+    """Hear when `prompts/list` goes out of date."""
     resources_list_changed: bool | None = optional("resourcesListChanged")
+    """Hear when `resources/list` goes out of date."""
     resource_subscriptions: list[str] | None = optional("resourceSubscriptions")
+    """The addresses of the documents to watch."""
 
 
 class SubscriptionsListenRequestParams(RequestParams):
-    """The params of `subscriptions/listen`. Since 2026-07-28.
+    """What to listen for.
+
+    The params of `subscriptions/listen`. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenrequestparams
     """
@@ -43,7 +51,9 @@ class SubscriptionsListenRequestParams(RequestParams):
 
 
 class SubscriptionsListenRequest(JSONRPCRequest):
-    """The `subscriptions/listen` request, sent by the client. Since 2026-07-28.
+    """A call that stays open, so that the server can report changes through it.
+
+    The `subscriptions/listen` request, sent by the client. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenrequest
     """
@@ -53,16 +63,21 @@ class SubscriptionsListenRequest(JSONRPCRequest):
 
 
 class SubscriptionsListenResultMetaObject(ResultMetaObject):
-    """Since 2026-07-28.
+    """The `_meta` of the reply that ends a listen call.
+
+    Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresultmetaobject
     """
 
     subscription_id: Annotated[RequestId, Field(alias="io.modelcontextprotocol/subscriptionId")]
+    """The id of the listen call that is over."""
 
 
 class SubscriptionsListenResult(Result):
-    """A result of `subscriptions/listen`. Since 2026-07-28.
+    """The server's orderly goodbye to a listener.
+
+    A result of `subscriptions/listen`. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresult
     """
@@ -71,16 +86,21 @@ class SubscriptionsListenResult(Result):
 
 
 class SubscriptionsAcknowledgedNotificationParams(NotificationParams):
-    """The params of `notifications/subscriptions/acknowledged`. Since 2026-07-28.
+    """What a listener was granted.
+
+    The params of `notifications/subscriptions/acknowledged`. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionsacknowledgednotificationparams
     """
 
     notifications: SubscriptionFilter
+    """What will really be reported, which can be less than was asked."""
 
 
 class SubscriptionsAcknowledgedNotification(JSONRPCNotification):
-    """The `notifications/subscriptions/acknowledged` notification, sent by the server. Since 2026-07-28.
+    """The first thing that a listener hears: from here on it misses no change.
+
+    The `notifications/subscriptions/acknowledged` notification, sent by the server. Since 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionsacknowledgednotification
     """

@@ -30,7 +30,9 @@ __all__ = [
 
 
 class CancelTaskRequestParams(RequestParams):
-    """The params of `tasks/cancel`. Since 2025-11-25; removed in 2026-07-28.
+    """Which task to call off.
+
+    The params of `tasks/cancel`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#canceltaskrequestparams
     """
@@ -39,7 +41,9 @@ class CancelTaskRequestParams(RequestParams):
 
 
 class CancelTaskRequest(JSONRPCRequest):
-    """The `tasks/cancel` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
+    """Calls off background work.
+
+    The `tasks/cancel` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#canceltaskrequest
     """
@@ -49,36 +53,50 @@ class CancelTaskRequest(JSONRPCRequest):
 
 
 TaskStatus: TypeAlias = Literal["working", "input_required", "completed", "failed", "cancelled"]
-"""Since 2025-11-25; removed in 2026-07-28.
+"""The stage of background work. Only `working` and `input_required` can still change.
+
+Since 2025-11-25; removed in 2026-07-28.
 
 https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatus
 """
 
 
 class Task(Model):
-    """Since 2025-11-25; removed in 2026-07-28.
+    """Where a call that runs in the background stands.
+
+    Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#task
     """
 
     task_id: Annotated[str, Field(alias="taskId")]
+    """The handle to poll, fetch or cancel it by."""
     status: TaskStatus
     status_message: str | None = optional("statusMessage")
+    """More on the status, for people."""
     created_at: Annotated[str, Field(alias="createdAt")]
+    """When it began, in ISO 8601."""
     last_updated_at: Annotated[str, Field(alias="lastUpdatedAt")]
+    """When its state last changed, in ISO 8601."""
     ttl: Integer | None
+    """Its lifetime in milliseconds, counted from `createdAt`. None means forever."""
     poll_interval: Integer | None = optional("pollInterval")
+    """How many milliseconds to wait before asking again."""
 
 
 class CancelTaskResult(Task, Result):
-    """A result of `tasks/cancel`. Since 2025-11-25; removed in 2026-07-28.
+    """Where the work stands after being called off.
+
+    A result of `tasks/cancel`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#canceltaskresult
     """
 
 
 class GetTaskRequestParams(RequestParams):
-    """The params of `tasks/get`. Since 2025-11-25; removed in 2026-07-28.
+    """Which task to poll.
+
+    The params of `tasks/get`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskrequestparams
     """
@@ -87,7 +105,9 @@ class GetTaskRequestParams(RequestParams):
 
 
 class GetTaskRequest(JSONRPCRequest):
-    """The `tasks/get` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
+    """Polls background work, without waiting for it.
+
+    The `tasks/get` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskrequest
     """
@@ -97,14 +117,18 @@ class GetTaskRequest(JSONRPCRequest):
 
 
 class GetTaskResult(Task, Result):
-    """A result of `tasks/get`. Since 2025-11-25; removed in 2026-07-28.
+    """Where the polled work stands.
+
+    A result of `tasks/get`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskresult
     """
 
 
 class ListTasksRequest(PaginatedRequest):
-    """The `tasks/list` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
+    """Fetches a page of the caller's background work.
+
+    The `tasks/list` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listtasksrequest
     """
@@ -112,10 +136,13 @@ class ListTasksRequest(PaginatedRequest):
     method: Literal["tasks/list"] = "tasks/list"
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId = Field()
+    """Chosen by the sender; the reply repeats it."""
 
 
 class ListTasksResult(PaginatedResult):
-    """A result of `tasks/list`. Since 2025-11-25; removed in 2026-07-28.
+    """One page of background work.
+
+    A result of `tasks/list`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listtasksresult
     """
@@ -124,7 +151,9 @@ class ListTasksResult(PaginatedResult):
 
 
 class GetTaskPayloadRequestParams(RequestParams):
-    """The params of `tasks/result`. Since 2025-11-25; removed in 2026-07-28.
+    """Which task's answer to collect.
+
+    The params of `tasks/result`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskpayloadrequestparams
     """
@@ -133,7 +162,9 @@ class GetTaskPayloadRequestParams(RequestParams):
 
 
 class GetTaskPayloadRequest(JSONRPCRequest):
-    """The `tasks/result` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
+    """Waits for background work to end, and collects its answer.
+
+    The `tasks/result` request, sent by either side. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskpayloadrequest
     """
@@ -143,21 +174,27 @@ class GetTaskPayloadRequest(JSONRPCRequest):
 
 
 class GetTaskPayloadResult(Result):
-    """A result of `tasks/result`. Since 2025-11-25; removed in 2026-07-28.
+    """The answer that the call would have given in the foreground, as extra keys.
+
+    A result of `tasks/result`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskpayloadresult
     """
 
 
 class TaskStatusNotificationParams(Task, NotificationParams):
-    """The params of `notifications/tasks/status`. Since 2025-11-25; removed in 2026-07-28.
+    """Where the work stands now.
+
+    The params of `notifications/tasks/status`. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatusnotificationparams
     """
 
 
 class TaskStatusNotification(JSONRPCNotification):
-    """The `notifications/tasks/status` notification, sent by either side. Since 2025-11-25; removed in 2026-07-28.
+    """Pushes news of background work. It is not guaranteed, so keep polling.
+
+    The `notifications/tasks/status` notification, sent by either side. Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatusnotification
     """

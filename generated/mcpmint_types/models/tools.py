@@ -33,17 +33,22 @@ __all__ = [
 
 
 class CallToolRequestParams(TaskAugmentedRequestParams, InputResponseRequestParams):
-    """The params of `tools/call`. Since 2024-11-05.
+    """Which tool to run, and with what.
+
+    The params of `tools/call`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#calltoolrequestparams
     """
 
     name: str
     arguments: dict[str, Any] | None = optional()
+    """Values by parameter name, as the tool's `inputSchema` lays out."""
 
 
 class CallToolRequest(JSONRPCRequest):
-    """The `tools/call` request, sent by the client. Since 2024-11-05.
+    """Runs one tool.
+
+    The `tools/call` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#calltoolrequest
     """
@@ -53,21 +58,27 @@ class CallToolRequest(JSONRPCRequest):
 
 
 class CallToolResult(Result):
-    """A result of `tools/call`. Since 2024-11-05.
+    """What a tool produced, or how it went wrong.
+
+    A result of `tools/call`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#calltoolresult
     """
 
     content: list[ContentBlock]
+    """The output in the form that a model or a person reads."""
     structured_content: Any = optional("structuredContent")
-    """Since 2025-06-18."""
+    """The output as data for code; an `outputSchema` says what to expect. Since 2025-06-18."""
     is_error: bool | None = optional("isError")
+    """True if the tool failed; `content` then says why, so that the model can try again."""
 
     _serialize = keep_nulls("structured_content")
 
 
 class ListToolsRequest(PaginatedRequest):
-    """The `tools/list` request, sent by the client. Since 2024-11-05.
+    """Fetches a page of the server's tools.
+
+    The `tools/list` request, sent by the client. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listtoolsrequest
     """
@@ -75,50 +86,67 @@ class ListToolsRequest(PaginatedRequest):
     method: Literal["tools/list"] = "tools/list"
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId = Field()
+    """Chosen by the sender; the reply repeats it."""
 
 
 class ToolAnnotations(Model):
-    """Since 2025-03-26.
+    """A server's claims about a tool's side effects. Nothing enforces them.
+
+    Since 2025-03-26.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toolannotations
     """
 
     title: str | None = optional()
+    """A label for people, used when the tool itself has no title."""
     read_only_hint: bool | None = optional("readOnlyHint")
+    """It only looks, and changes nothing. Absent means false."""
     destructive_hint: bool | None = optional("destructiveHint")
+    """Its writes can delete or overwrite things. Absent means true."""
     idempotent_hint: bool | None = optional("idempotentHint")
+    """Running it twice does no more than running it once. Absent means false."""
     open_world_hint: bool | None = optional("openWorldHint")
+    """It reaches beyond a fixed set of things, as a browser does. Absent means true."""
 
 
 class ToolExecution(Model):
-    """Since 2025-11-25; removed in 2026-07-28.
+    """How a tool has to be run.
+
+    Since 2025-11-25; removed in 2026-07-28.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#toolexecution
     """
 
     task_support: Literal["forbidden", "optional", "required"] | None = optional("taskSupport")
+    """Whether a call can, cannot or has to go to the background. Absent means `forbidden`."""
 
 
 class Tool(Icons, BaseMetadata):
-    """Since 2024-11-05.
+    """A function that a server lets the model run.
+
+    Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#tool
     """
 
     description: str | None = optional()
+    """What the model reads to decide when to use it."""
     input_schema: Annotated[dict[str, Any], Holding({"type": "object"}), Field(alias="inputSchema")]
+    """The JSON Schema that a call's `arguments` have to meet."""
     output_schema: dict[str, Any] | None = optional("outputSchema")
-    """Since 2025-06-18."""
+    """The JSON Schema that `structuredContent` is promised to meet. Since 2025-06-18."""
     annotations: ToolAnnotations | None = optional()
-    """Since 2025-03-26."""
+    """The server's claims about its side effects. Since 2025-03-26."""
     meta: MetaObject | None = optional("_meta")
     """Since 2025-06-18."""
     execution: ToolExecution | None = optional()
-    """Since 2025-11-25; removed in 2026-07-28."""
+    """Whether it runs in the background. Since 2025-11-25; removed in 2026-07-28."""
 
 
 class ListToolsResult(CacheableResult, PaginatedResult):
-    """A result of `tools/list`. Since 2024-11-05.
+    """One page of tools.
+
+    A result of `tools/list`. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listtoolsresult
     """
@@ -127,7 +155,9 @@ class ListToolsResult(CacheableResult, PaginatedResult):
 
 
 class ToolListChangedNotification(JSONRPCNotification):
-    """The `notifications/tools/list_changed` notification, sent by the server. Since 2024-11-05.
+    """Any kept copy of `tools/list` is now out of date.
+
+    The `notifications/tools/list_changed` notification, sent by the server. Since 2024-11-05.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toollistchangednotification
     """

@@ -60,7 +60,10 @@ ClientNotification: TypeAlias = Annotated[
     | TaskStatusNotification,
     Tagged("method"),
 ]
-"""Since 2024-11-05."""
+"""Any one-way message that a client can send.
+
+Since 2024-11-05.
+"""
 
 ClientRequest: TypeAlias = Annotated[
     DiscoverRequest
@@ -84,7 +87,10 @@ ClientRequest: TypeAlias = Annotated[
     | CancelTaskRequest,
     Tagged("method"),
 ]
-"""Since 2024-11-05."""
+"""Any call that a client can make.
+
+Since 2024-11-05.
+"""
 
 ClientResult: TypeAlias = (
     EmptyResult
@@ -96,7 +102,10 @@ ClientResult: TypeAlias = (
     | ListTasksResult
     | CancelTaskResult
 )
-"""Since 2024-11-05."""
+"""Anything that a client can answer with.
+
+Since 2024-11-05.
+"""
 
 ServerNotification: TypeAlias = Annotated[
     CancelledNotification
@@ -111,7 +120,10 @@ ServerNotification: TypeAlias = Annotated[
     | TaskStatusNotification,
     Tagged("method"),
 ]
-"""Since 2024-11-05."""
+"""Any one-way message that a server can send.
+
+Since 2024-11-05.
+"""
 
 ServerRequest: TypeAlias = Annotated[
     PingRequest
@@ -124,7 +136,10 @@ ServerRequest: TypeAlias = Annotated[
     | CancelTaskRequest,
     Tagged("method"),
 ]
-"""Since 2024-11-05; removed in 2026-07-28."""
+"""Any call that a server can make to its client.
+
+Since 2024-11-05; removed in 2026-07-28.
+"""
 
 ServerResult: TypeAlias = Annotated[
     EmptyResult
@@ -146,4 +161,7 @@ ServerResult: TypeAlias = Annotated[
     | CancelTaskResult,
     Choice(),
 ]
-"""Since 2024-11-05."""
+"""Anything that a server can answer with.
+
+Since 2024-11-05.
+"""

@@ -20,6 +20,8 @@ __all__ = [
 
 
 class CreateTaskResult(Task, Result):
+    """The handle that comes in place of the answer when a call goes to the background."""
+
     result_type: Annotated[Literal["task"], Field(alias="resultType")] = "task"
 
 
@@ -27,15 +29,24 @@ DetailedTask: TypeAlias = Annotated[
     WorkingTask | InputRequiredTask | CompletedTask | FailedTask | CancelledTask,
     Tagged("status"),
 ]
+"""Background work with whatever its stage brings: questions, an answer or a failure."""
 
 
 class TaskSubscriptionAcknowledgedNotifications(Model):
+    """What this extension adds to the grant that a listener gets."""
+
     task_ids: list[str] | None = optional("taskIds")
+    """The work whose news will really come."""
 
 
 class TaskSubscriptionNotifications(Model):
+    """What this extension adds to a listener's filter."""
+
     task_ids: list[str] | None = optional("taskIds")
+    """The work to hear news of."""
 
 
 class TasksExtensionCapability(Model):
+    """This extension's settings, of which there are none."""
+
     model_config = ConfigDict(extra="forbid")

@@ -51,90 +51,136 @@ __all__ = [
 
 
 class CancelTaskRequestParams(RequestParams):
-    """The params of `tasks/cancel`."""
+    """Which task to call off.
+
+    The params of `tasks/cancel`.
+    """
 
     task_id: Annotated[str, Field(alias="taskId")]
 
 
 class CancelTaskRequest(JSONRPCRequest):
-    """The `tasks/cancel` request, sent by the client."""
+    """Calls off background work.
+
+    The `tasks/cancel` request, sent by the client.
+    """
 
     method: Literal["tasks/cancel"] = "tasks/cancel"
     params: CancelTaskRequestParams = Field()
 
 
 class CancelTaskResult(Result):
-    """A result of `tasks/cancel`."""
+    """The wish to stop was received. The work can still run to its end.
+
+    A result of `tasks/cancel`.
+    """
 
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
 class GetTaskRequestParams(RequestParams):
-    """The params of `tasks/get`."""
+    """Which task to poll.
+
+    The params of `tasks/get`.
+    """
 
     task_id: Annotated[str, Field(alias="taskId")]
 
 
 class GetTaskRequest(JSONRPCRequest):
-    """The `tasks/get` request, sent by the client."""
+    """Polls background work, without waiting for it.
+
+    The `tasks/get` request, sent by the client.
+    """
 
     method: Literal["tasks/get"] = "tasks/get"
     params: GetTaskRequestParams = Field()
 
 
 TaskStatus: TypeAlias = Literal["working", "input_required", "completed", "failed", "cancelled"]
+"""The stage of background work. Only `working` and `input_required` can still change."""
 
 
 class Task(Model):
+    """Where a call that runs in the background stands."""
+
     task_id: Annotated[str, Field(alias="taskId")]
+    """The handle to poll, answer or cancel it by."""
     status: TaskStatus
     status_message: str | None = optional("statusMessage")
+    """More on the status, for people."""
     created_at: Annotated[str, Field(alias="createdAt")]
+    """When it began, in ISO 8601."""
     last_updated_at: Annotated[str, Field(alias="lastUpdatedAt")]
+    """When its state last changed, in ISO 8601."""
     ttl_ms: Annotated[Integer | None, Field(alias="ttlMs")]
+    """Its lifetime in milliseconds, counted from `createdAt`. None means forever."""
     poll_interval_ms: Integer | None = optional("pollIntervalMs")
+    """How many milliseconds to wait before asking again."""
 
 
 class WorkingTask(Task):
+    """Work that is still under way."""
+
     status: Literal["working"] = "working"
 
 
 class WorkingGetTaskResult(WorkingTask, Result):
+    """A poll that found the work under way."""
+
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
 class InputRequiredTask(Task):
+    """Work that is stuck until its questions are answered."""
+
     input_requests: Annotated[InputRequests, Field(alias="inputRequests")]
+    """The open questions. Answer them with `tasks/update`."""
     status: Literal["input_required"] = "input_required"
 
 
 class InputRequiredGetTaskResult(InputRequiredTask, Result):
+    """A poll that found open questions."""
+
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
 class CompletedTask(Task):
+    """Work that ran to its end."""
+
     result: dict[str, Any]
+    """The answer that the call would have given in the foreground."""
     status: Literal["completed"] = "completed"
 
 
 class CompletedGetTaskResult(CompletedTask, Result):
+    """A poll that found the answer."""
+
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
 class FailedTask(Task):
+    """Work that broke off with a protocol error."""
+
     error: Error
     status: Literal["failed"] = "failed"
 
 
 class FailedGetTaskResult(FailedTask, Result):
+    """A poll that found the work broken off."""
+
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
 class CancelledTask(Task):
+    """Work that was called off."""
+
     status: Literal["cancelled"] = "cancelled"
 
 
 class CancelledGetTaskResult(CancelledTask, Result):
+    """A poll that found the work called off."""
+
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
@@ -146,47 +192,59 @@ GetTaskResult: TypeAlias = Annotated[
     | CancelledGetTaskResult,
     Tagged("status"),
 ]
-"""A result of `tasks/get`."""
+"""Where the polled work stands; `status` tells which class it is.
+
+A result of `tasks/get`.
+"""
 
 
 class UpdateTaskRequestParams(RequestParams):
-    """The params of `tasks/update`."""
+    """Which task is being answered, and with what.
+
+    The params of `tasks/update`.
+    """
 
     task_id: Annotated[str, Field(alias="taskId")]
     input_responses: Annotated[InputResponses, Field(alias="inputResponses")]
 
 
 class UpdateTaskRequest(JSONRPCRequest):
-    """The `tasks/update` request, sent by the client."""
+    """Answers the questions on which background work is stuck.
+
+    The `tasks/update` request, sent by the client.
+    """
 
     method: Literal["tasks/update"] = "tasks/update"
     params: UpdateTaskRequestParams = Field()
 
 
 class UpdateTaskResult(Result):
-    """A result of `tasks/update`."""
+    """The answers were received.
+
+    A result of `tasks/update`.
+    """
 
     result_type: Annotated[Literal["complete"], Field(alias="resultType")] = "complete"
 
 
 class WorkingTaskStatusNotificationParams(WorkingTask, NotificationParams):
-    pass
+    """News that the work is under way."""
 
 
 class InputRequiredTaskStatusNotificationParams(InputRequiredTask, NotificationParams):
-    pass
+    """News that the work has questions."""
 
 
 class CompletedTaskStatusNotificationParams(CompletedTask, NotificationParams):
-    pass
+    """News that the work has its answer."""
 
 
 class FailedTaskStatusNotificationParams(FailedTask, NotificationParams):
-    pass
+    """News that the work broke off."""
 
 
 class CancelledTaskStatusNotificationParams(CancelledTask, NotificationParams):
-    pass
+    """News that the work was called off."""
 
 
 TaskStatusNotificationParams: TypeAlias = Annotated[
@@ -197,11 +255,17 @@ TaskStatusNotificationParams: TypeAlias = Annotated[
     | CancelledTaskStatusNotificationParams,
     Tagged("status"),
 ]
-"""The params of `notifications/tasks`."""
+"""Where the work stands now; `status` tells which class it is.
+
+The params of `notifications/tasks`.
+"""
 
 
 class TaskStatusNotification(JSONRPCNotification):
-    """The `notifications/tasks` notification, sent by the server."""
+    """Pushes news of background work to a listener.
+
+    The `notifications/tasks` notification, sent by the server.
+    """
 
     method: Literal["notifications/tasks"] = "notifications/tasks"
     params: TaskStatusNotificationParams = Field()

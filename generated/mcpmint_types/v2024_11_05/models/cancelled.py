@@ -14,14 +14,22 @@ __all__ = ["CancelledNotification", "CancelledNotificationParams"]
 
 
 class CancelledNotificationParams(NotificationParams):
-    """The params of `notifications/cancelled`."""
+    """Which call is given up, and why.
+
+    The params of `notifications/cancelled`.
+    """
 
     request_id: Annotated[RequestId, Field(alias="requestId")]
+    """The `id` under which that call was sent."""
     reason: str | None = optional()
+    """Free text, for people."""
 
 
 class CancelledNotification(JSONRPCNotification):
-    """The `notifications/cancelled` notification, sent by either side."""
+    """The sender has stopped waiting for one of its calls.
+
+    The `notifications/cancelled` notification, sent by either side.
+    """
 
     method: Literal["notifications/cancelled"] = "notifications/cancelled"
     params: CancelledNotificationParams = Field()

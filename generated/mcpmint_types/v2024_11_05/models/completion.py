@@ -22,45 +22,72 @@ __all__ = [
 
 
 class PromptReference(Model):
+    """Names the prompt whose blank is being completed."""
+
     type: Literal["ref/prompt"] = "ref/prompt"
     name: str
 
 
 class ResourceReference(Model):
+    """Names the address pattern whose variable is being completed."""
+
     type: Literal["ref/resource"] = "ref/resource"
     uri: str
+    """The pattern as it was listed, braces included."""
 
 
 class CompleteRequestParamsArgument(Model):
-    """The `argument` of `CompleteRequestParams`."""
+    """The blank under the user's cursor.
+
+    The `argument` of `CompleteRequestParams`.
+    """
 
     name: str
     value: str
+    """What has been typed so far."""
 
 
 class CompleteRequestParams(RequestParams):
-    """The params of `completion/complete`."""
+    """What is being typed, and where.
+
+    The params of `completion/complete`.
+    """
 
     ref: Annotated[PromptReference | ResourceReference, Tagged("type")]
+    """The prompt or address pattern that is being filled in."""
     argument: CompleteRequestParamsArgument
+    """The blank under the user's cursor."""
 
 
 class CompleteRequest(JSONRPCRequest):
-    """The `completion/complete` request, sent by the client."""
+    """Gets suggestions for a value that the user is still typing.
+
+    The `completion/complete` request, sent by the client.
+    """
 
     method: Literal["completion/complete"] = "completion/complete"
     params: CompleteRequestParams = Field()
 
 
 class CompleteResultCompletion(Model):
-    """The `completion` of `CompleteResult`."""
+    """The suggestions, and whether they were cut short.
+
+    The `completion` of `CompleteResult`.
+    """
 
     values: list[str]
+    """Best match first, and a hundred at most."""
     total: Integer | None = optional()
+    """How many matched before the list was cut."""
     has_more: bool | None = optional("hasMore")
+    """True if the list was cut."""
 
 
 class CompleteResult(Result):
-    """A result of `completion/complete`."""
+    """Suggestions for a half-typed value.
+
+    A result of `completion/complete`.
+    """
 
     completion: CompleteResultCompletion
+    """The suggestions, and whether they were cut short."""

@@ -20,40 +20,61 @@ __all__ = [
 
 
 class AnnotatedAnnotations(Model):
-    """The `annotations` of `Annotated`."""
+    """Advice to the host on who should see this, and how much it matters.
+
+    The `annotations` of `Annotated`.
+    """
 
     audience: list[Role] | None = optional()
     priority: typing.Annotated[Number, Field(ge=0, le=1)] | None = optional()
 
 
 class Annotated(Model):
+    """The base of anything that can carry `Annotations`."""
+
     annotations: AnnotatedAnnotations | None = optional()
+    """Advice to the host on who should see this, and how much it matters."""
 
 
 class ResourceContents(Model):
+    """The base of a fetched document, in text or in bytes."""
+
     uri: str
     mime_type: str | None = optional("mimeType")
 
 
 class TextResourceContents(ResourceContents):
+    """A fetched document that is readable as a string."""
+
     text: str
 
 
 class BlobResourceContents(ResourceContents):
+    """A fetched document that is binary."""
+
     blob: str
+    """The bytes, already in base64."""
 
 
 class EmbeddedResource(Annotated):
+    """A block that carries a document inline, along with its URI."""
+
     type: Literal["resource"] = "resource"
     resource: TextResourceContents | BlobResourceContents
 
 
 class ImageContent(Annotated):
+    """A block that carries a picture inline."""
+
     type: Literal["image"] = "image"
     data: str
+    """The file's bytes, already in base64."""
     mime_type: typing.Annotated[str, Field(alias="mimeType")]
+    """The format, such as `image/png`."""
 
 
 class TextContent(Annotated):
+    """A block of prose."""
+
     type: Literal["text"] = "text"
     text: str

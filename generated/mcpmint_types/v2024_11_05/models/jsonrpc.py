@@ -19,15 +19,22 @@ class JSONRPCErrorBody(Model):
 
 
 class JSONRPCError(Model):
+    """The envelope of a reply to a call that failed."""
+
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered, if that could be read."""
     error: JSONRPCErrorBody
 
 
 class JSONRPCResponse(Model):
+    """The envelope of a reply to a call that worked."""
+
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered."""
     result: Result
 
 
 JSONRPCMessage: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotification | JSONRPCResponse | JSONRPCError, Choice()]
+"""One whole frame, of whichever kind."""

@@ -12,16 +12,24 @@ from .common import RequestParams
 __all__ = ["LoggingLevel", "SetLevelRequest", "SetLevelRequestParams"]
 
 LoggingLevel: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+"""How serious a log record is, from `debug` up to `emergency`."""
 
 
 class SetLevelRequestParams(RequestParams):
-    """The params of `logging/setLevel`."""
+    """The threshold for the session's log.
+
+    The params of `logging/setLevel`.
+    """
 
     level: LoggingLevel
+    """Anything less serious is held back."""
 
 
 class SetLevelRequest(JSONRPCRequest):
-    """The `logging/setLevel` request, sent by the client."""
+    """Chooses how much of the server's log this session gets.
+
+    The `logging/setLevel` request, sent by the client.
+    """
 
     method: Literal["logging/setLevel"] = "logging/setLevel"
     params: SetLevelRequestParams = Field()

@@ -12,7 +12,10 @@ __all__ = ["PingRequest"]
 
 
 class PingRequest(JSONRPCRequest):
-    """The `ping` request, sent by either side."""
+    """Tests that the peer is there; an empty reply says yes.
+
+    The `ping` request, sent by either side.
+    """
 
     method: Literal["ping"] = "ping"
     params: RequestParams | None = optional()

@@ -33,106 +33,160 @@ __all__ = [
 
 
 class ListResourcesRequest(PaginatedRequest, JSONRPCRequest):
-    """The `resources/list` request, sent by the client."""
+    """Fetches a page of the documents that the server lists.
+
+    The `resources/list` request, sent by the client.
+    """
 
     method: Literal["resources/list"] = "resources/list"
     params: PaginatedRequestParams | None = optional()
 
 
 class Resource(Annotated):
+    """A listing of one document or piece of data that can be fetched by URI."""
+
     uri: str
+    """The address to give `resources/read`."""
     name: str
     description: str | None = optional()
+    """What the model reads to decide whether to fetch it."""
     mime_type: str | None = optional("mimeType")
     size: Integer | None = optional()
+    """Its length in bytes, not counting any encoding for transport."""
 
 
 class ListResourcesResult(PaginatedResult):
-    """A result of `resources/list`."""
+    """One page of documents, without their contents.
+
+    A result of `resources/list`.
+    """
 
     resources: list[Resource]
 
 
 class ReadResourceRequestParams(RequestParams):
-    """The params of `resources/read`."""
+    """Which address to fetch.
+
+    The params of `resources/read`.
+    """
 
     uri: str
 
 
 class ReadResourceRequest(JSONRPCRequest):
-    """The `resources/read` request, sent by the client."""
+    """Fetches what is at one address.
+
+    The `resources/read` request, sent by the client.
+    """
 
     method: Literal["resources/read"] = "resources/read"
     params: ReadResourceRequestParams = Field()
 
 
 class ReadResourceResult(Result):
-    """A result of `resources/read`."""
+    """What was found at an address.
+
+    A result of `resources/read`.
+    """
 
     contents: list[TextResourceContents | BlobResourceContents]
+    """Often one document; a folder may give several."""
 
 
 class SubscribeRequestParams(RequestParams):
-    """The params of `resources/subscribe`."""
+    """Which document to watch.
+
+    The params of `resources/subscribe`.
+    """
 
     uri: str
 
 
 class SubscribeRequest(JSONRPCRequest):
-    """The `resources/subscribe` request, sent by the client."""
+    """Starts watching one document.
+
+    The `resources/subscribe` request, sent by the client.
+    """
 
     method: Literal["resources/subscribe"] = "resources/subscribe"
     params: SubscribeRequestParams = Field()
 
 
 class ListResourceTemplatesRequest(PaginatedRequest, JSONRPCRequest):
-    """The `resources/templates/list` request, sent by the client."""
+    """Fetches a page of the server's address patterns.
+
+    The `resources/templates/list` request, sent by the client.
+    """
 
     method: Literal["resources/templates/list"] = "resources/templates/list"
     params: PaginatedRequestParams | None = optional()
 
 
 class ResourceTemplate(Annotated):
+    """A family of documents whose addresses follow one pattern."""
+
     uri_template: typing.Annotated[str, Field(alias="uriTemplate")]
+    """The pattern, with RFC 6570 variables: `file:///logs/{day}`."""
     name: str
     description: str | None = optional()
+    """What the model reads to decide whether to fetch one."""
     mime_type: str | None = optional("mimeType")
+    """The format, given only when the whole family shares one."""
 
 
 class ListResourceTemplatesResult(PaginatedResult):
-    """A result of `resources/templates/list`."""
+    """One page of address patterns.
+
+    A result of `resources/templates/list`.
+    """
 
     resource_templates: typing.Annotated[list[ResourceTemplate], Field(alias="resourceTemplates")]
 
 
 class UnsubscribeRequestParams(RequestParams):
-    """The params of `resources/unsubscribe`."""
+    """Which document to stop watching.
+
+    The params of `resources/unsubscribe`.
+    """
 
     uri: str
 
 
 class UnsubscribeRequest(JSONRPCRequest):
-    """The `resources/unsubscribe` request, sent by the client."""
+    """Stops watching one document.
+
+    The `resources/unsubscribe` request, sent by the client.
+    """
 
     method: Literal["resources/unsubscribe"] = "resources/unsubscribe"
     params: UnsubscribeRequestParams = Field()
 
 
 class ResourceListChangedNotification(JSONRPCNotification):
-    """The `notifications/resources/list_changed` notification, sent by the server."""
+    """Any kept copy of `resources/list` is now out of date.
+
+    The `notifications/resources/list_changed` notification, sent by the server.
+    """
 
     method: Literal["notifications/resources/list_changed"] = "notifications/resources/list_changed"
     params: NotificationParams | None = optional()
 
 
 class ResourceUpdatedNotificationParams(NotificationParams):
-    """The params of `notifications/resources/updated`."""
+    """Which document has new contents.
+
+    The params of `notifications/resources/updated`.
+    """
 
     uri: str
+    """What to fetch again. It can lie below the watched address."""
 
 
 class ResourceUpdatedNotification(JSONRPCNotification):
-    """The `notifications/resources/updated` notification, sent by the server."""
+    """A watched document has new contents, which this message does not carry.
+
+    The `notifications/resources/updated` notification, sent by the server.
+    """
 
     method: Literal["notifications/resources/updated"] = "notifications/resources/updated"
     params: ResourceUpdatedNotificationParams = Field()

@@ -22,44 +22,73 @@ __all__ = [
 
 
 class SamplingMessage(Model):
+    """One turn of a chat with the client's model."""
+
     role: Role
     content: Annotated[TextContent | ImageContent, Tagged("type")]
 
 
 class ModelHint(Model):
+    """One model, or family of models, that a server would like."""
+
     name: str | None = optional()
+    """Part of a model's name. A client can stand in a similar model from another vendor."""
 
 
 class ModelPreferences(Model):
+    """A server's wishes about which model answers it."""
+
     hints: list[ModelHint] | None = optional()
+    """Model names to try, favourite first."""
     cost_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("costPriority")
+    """The weight of being cheap, from 0 to 1."""
     speed_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("speedPriority")
+    """The weight of being quick, from 0 to 1."""
     intelligence_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("intelligencePriority")
+    """The weight of being clever, from 0 to 1."""
 
 
 class CreateMessageRequestParams(RequestParams):
-    """The params of `sampling/createMessage`."""
+    """A chat for the client's model to continue, and how.
+
+    The params of `sampling/createMessage`.
+    """
 
     messages: list[SamplingMessage]
+    """The chat so far, oldest turn first."""
     model_preferences: ModelPreferences | None = optional("modelPreferences")
+    """Wishes about which model answers; the client has the last word."""
     system_prompt: str | None = optional("systemPrompt")
+    """Standing instructions for the model, which the client is free to edit."""
     include_context: Literal["none", "thisServer", "allServers"] | None = optional("includeContext")
+    """Whose MCP data the client is asked to add to the chat."""
     temperature: Number | None = optional()
+    """How random the wording is: higher is more varied."""
     max_tokens: Annotated[Integer, Field(alias="maxTokens")]
+    """A ceiling on the length of the reply."""
     stop_sequences: list[str] | None = optional("stopSequences")
+    """Strings at which the reply is cut off."""
     metadata: dict[str, Any] | None = optional()
+    """Settings that only one model vendor understands."""
 
 
 class CreateMessageRequest(JSONRPCRequest):
-    """The `sampling/createMessage` request, sent by the server."""
+    """Borrows the client's language model for one turn.
+
+    The `sampling/createMessage` request, sent by the server.
+    """
 
     method: Literal["sampling/createMessage"] = "sampling/createMessage"
     params: CreateMessageRequestParams = Field()
 
 
 class CreateMessageResult(SamplingMessage, Result):
-    """A result of `sampling/createMessage`."""
+    """The turn that the client's model wrote.
+
+    A result of `sampling/createMessage`.
+    """
 
     model: str
+    """Which model the client ended up using."""
     stop_reason: str | None = optional("stopReason")
-    """Known values: `endTurn`, `stopSequence`, `maxTokens`."""
+    """What ended the turn. Known values: `endTurn`, `stopSequence`, `maxTokens`."""

@@ -40,6 +40,7 @@ ClientNotification: TypeAlias = Annotated[
     CancelledNotification | ProgressNotification | InitializedNotification | RootsListChangedNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a client can send."""
 
 ClientRequest: TypeAlias = Annotated[
     PingRequest
@@ -57,8 +58,10 @@ ClientRequest: TypeAlias = Annotated[
     | ListToolsRequest,
     Tagged("method"),
 ]
+"""Any call that a client can make."""
 
 ClientResult: TypeAlias = EmptyResult | CreateMessageResult | ListRootsResult
+"""Anything that a client can answer with."""
 
 ServerNotification: TypeAlias = Annotated[
     CancelledNotification
@@ -70,8 +73,10 @@ ServerNotification: TypeAlias = Annotated[
     | PromptListChangedNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a server can send."""
 
 ServerRequest: TypeAlias = Annotated[PingRequest | CreateMessageRequest | ListRootsRequest, Tagged("method")]
+"""Any call that a server can make to its client."""
 
 ServerResult: TypeAlias = (
     EmptyResult
@@ -85,3 +90,4 @@ ServerResult: TypeAlias = (
     | CallToolResult
     | ListToolsResult
 )
+"""Anything that a server can answer with."""

@@ -21,6 +21,8 @@ __all__ = [
 
 
 class Notification(Model):
+    """A one-way method name with its params, before any envelope is added."""
+
     method: str
     params: NotificationParams | None = optional()
 
@@ -32,11 +34,15 @@ class JSONRPCNotificationParams(Model):
 
 
 class JSONRPCNotification(Notification):
+    """The envelope of a one-way message: it has no id, so nothing answers it."""
+
     jsonrpc: Literal["2.0"] = "2.0"
     params: JSONRPCNotificationParams | None = optional()
 
 
 class Request(Model):
+    """A method name with its params, before any envelope is added."""
+
     method: str
     params: RequestParams | None = optional()
 
@@ -54,14 +60,22 @@ class JSONRPCRequestParams(Model):
 
 
 class JSONRPCRequest(Request):
+    """The envelope of a call whose sender waits for a reply."""
+
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Chosen by the sender; the reply repeats it."""
     params: JSONRPCRequestParams | None = optional()
 
 
 class PaginatedRequest(Request):
+    """The base of calls whose answer comes a page at a time."""
+
     params: PaginatedRequestParams | None = optional()
 
 
 class PaginatedResult(Result):
+    """The base of answers that are one page of a list."""
+
     next_cursor: Cursor | None = optional("nextCursor")
+    """Send it as `cursor` to read on. The last page has none."""

@@ -14,40 +14,70 @@ __all__ = [
 
 
 class ClientCapabilitiesRoots(Model):
-    """The `roots` of `ClientCapabilities`."""
+    """The client can tell which folders are open to the server.
+
+    The `roots` of `ClientCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It also speaks up when those folders change."""
 
 
 class ClientCapabilities(Model):
+    """What a client can do. A feature is on when its key is there, even with the value `{}`."""
+
     experimental: dict[str, dict[str, Any]] | None = optional()
+    """Private features by name, each with its settings."""
     roots: ClientCapabilitiesRoots | None = optional()
+    """The client can tell which folders are open to the server."""
     sampling: dict[str, Any] | None = optional()
+    """The client lends its language model to the server."""
 
 
 class ServerCapabilitiesPrompts(Model):
-    """The `prompts` of `ServerCapabilities`."""
+    """The server answers `prompts/list` and `prompts/get`.
+
+    The `prompts` of `ServerCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a prompt comes, goes or is edited."""
 
 
 class ServerCapabilitiesResources(Model):
-    """The `resources` of `ServerCapabilities`."""
+    """The server answers `resources/list` and `resources/read`.
+
+    The `resources` of `ServerCapabilities`.
+    """
 
     subscribe: bool | None = optional()
+    """A single resource can be watched."""
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a resource comes or goes."""
 
 
 class ServerCapabilitiesTools(Model):
-    """The `tools` of `ServerCapabilities`."""
+    """The server answers `tools/list` and `tools/call`.
+
+    The `tools` of `ServerCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a tool comes, goes or is edited."""
 
 
 class ServerCapabilities(Model):
+    """What a server offers. A feature is on when its key is there, even with the value `{}`."""
+
     experimental: dict[str, dict[str, Any]] | None = optional()
+    """Private features by name, each with its settings."""
     logging: dict[str, Any] | None = optional()
+    """The server can share its log."""
     completions: dict[str, Any] | None = optional()
+    """The server can suggest values while an argument is typed."""
     prompts: ServerCapabilitiesPrompts | None = optional()
+    """The server answers `prompts/list` and `prompts/get`."""
     resources: ServerCapabilitiesResources | None = optional()
+    """The server answers `resources/list` and `resources/read`."""
     tools: ServerCapabilitiesTools | None = optional()
+    """The server answers `tools/list` and `tools/call`."""

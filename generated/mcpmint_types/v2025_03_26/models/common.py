@@ -19,51 +19,78 @@ __all__ = [
 
 
 class Result(Model):
+    """The base of whatever a successful call returns."""
+
     meta: dict[str, Any] | None = optional("_meta")
+    """Data about the reply that is not part of its payload."""
 
 
 EmptyResult: TypeAlias = Result
-"""A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`."""
+"""A bare acknowledgement.
+
+A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`.
+"""
 
 
 class Implementation(Model):
+    """How a client or server program introduces itself."""
+
     name: str
     version: str
+    """The program's own release number, not a protocol revision."""
 
 
 class NotificationParams(Model):
-    """The params of `notifications/initialized`, `notifications/prompts/list_changed`,
+    """What the params of every one-way message have in common: a place for `_meta`.
+
+    The params of `notifications/initialized`, `notifications/prompts/list_changed`,
     `notifications/resources/list_changed`, `notifications/roots/list_changed`,
     `notifications/tools/list_changed`.
     """
 
     meta: dict[str, Any] | None = optional("_meta")
+    """Data about the message that is not part of its payload."""
 
 
 ProgressToken: TypeAlias = str | Integer
+"""A caller's label for one call, which that call's updates quote."""
 
 
 class RequestParamsMeta(Model):
-    """The `_meta` of `RequestParams`."""
+    """Data about the call that is not one of its arguments.
+
+    The `_meta` of `RequestParams`.
+    """
 
     progress_token: ProgressToken | None = optional("progressToken")
 
 
 class RequestParams(Model):
-    """The params of `ping`, `roots/list`."""
+    """What the params of every call have in common: a place for `_meta`.
+
+    The params of `ping`, `roots/list`.
+    """
 
     meta: RequestParamsMeta | None = optional("_meta")
+    """Data about the call that is not one of its arguments."""
 
 
 Cursor: TypeAlias = str
+"""A bookmark in a long list. Only the side that issued it can read it."""
 
 
 class PaginatedRequestParams(RequestParams):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`."""
+    """Which page of a list to fetch.
+
+    The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`.
+    """
 
     cursor: Cursor | None = optional()
+    """The previous page's `nextCursor`. Leave it out for the first page."""
 
 
 RequestId: TypeAlias = str | Integer
+"""Pairs a reply with its call."""
 
 Role: TypeAlias = Literal["user", "assistant"]
+"""A side of the chat: the person or the model."""

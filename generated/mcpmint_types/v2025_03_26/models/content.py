@@ -19,44 +19,67 @@ __all__ = [
 
 
 class Annotations(Model):
+    """Advice to the host on who should see something, and how much it matters."""
+
     audience: list[Role] | None = optional()
+    """Who should see it: the person, the model, or both."""
     priority: Annotated[Number, Field(ge=0, le=1)] | None = optional()
+    """From 0, safe to skip, to 1, essential."""
 
 
 class AudioContent(Model):
+    """A block that carries a sound clip inline."""
+
     type: Literal["audio"] = "audio"
     data: str
+    """The file's bytes, already in base64."""
     mime_type: Annotated[str, Field(alias="mimeType")]
+    """The format, such as `audio/wav`."""
     annotations: Annotations | None = optional()
 
 
 class ResourceContents(Model):
+    """The base of a fetched document, in text or in bytes."""
+
     uri: str
     mime_type: str | None = optional("mimeType")
 
 
 class TextResourceContents(ResourceContents):
+    """A fetched document that is readable as a string."""
+
     text: str
 
 
 class BlobResourceContents(ResourceContents):
+    """A fetched document that is binary."""
+
     blob: str
+    """The bytes, already in base64."""
 
 
 class EmbeddedResource(Model):
+    """A block that carries a document inline, along with its URI."""
+
     type: Literal["resource"] = "resource"
     resource: TextResourceContents | BlobResourceContents
     annotations: Annotations | None = optional()
 
 
 class ImageContent(Model):
+    """A block that carries a picture inline."""
+
     type: Literal["image"] = "image"
     data: str
+    """The file's bytes, already in base64."""
     mime_type: Annotated[str, Field(alias="mimeType")]
+    """The format, such as `image/png`."""
     annotations: Annotations | None = optional()
 
 
 class TextContent(Model):
+    """A block of prose."""
+
     type: Literal["text"] = "text"
     text: str
     annotations: Annotations | None = optional()

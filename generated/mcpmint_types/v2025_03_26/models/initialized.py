@@ -12,7 +12,10 @@ __all__ = ["InitializedNotification"]
 
 
 class InitializedNotification(JSONRPCNotification):
-    """The `notifications/initialized` notification, sent by the client."""
+    """Ends the handshake: ordinary traffic may now flow both ways.
+
+    The `notifications/initialized` notification, sent by the client.
+    """
 
     method: Literal["notifications/initialized"] = "notifications/initialized"
     params: NotificationParams | None = optional()

@@ -20,11 +20,15 @@ JSONRPCBatchRequestItem: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotificat
 """The `[]` of `JSONRPCBatchRequest`."""
 
 JSONRPCBatchRequest: TypeAlias = Annotated[list[JSONRPCBatchRequestItem], StopEarly()]
+"""Several calls and one-way messages in a single frame."""
 
 
 class JSONRPCResponse(Model):
+    """The envelope of a reply to a call that worked."""
+
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered."""
     result: Result
 
 
@@ -39,8 +43,11 @@ class JSONRPCErrorBody(Model):
 
 
 class JSONRPCError(Model):
+    """The envelope of a reply to a call that failed."""
+
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered, if that could be read."""
     error: JSONRPCErrorBody
 
 
@@ -48,8 +55,10 @@ JSONRPCBatchResponseItem: TypeAlias = Annotated[JSONRPCResponse | JSONRPCError, 
 """The `[]` of `JSONRPCBatchResponse`."""
 
 JSONRPCBatchResponse: TypeAlias = Annotated[list[JSONRPCBatchResponseItem], StopEarly()]
+"""The replies to a batch, together in a single frame."""
 
 JSONRPCMessage: TypeAlias = Annotated[
     JSONRPCRequest | JSONRPCNotification | JSONRPCBatchRequest | JSONRPCResponse | JSONRPCError | JSONRPCBatchResponse,
     Choice(),
 ]
+"""One whole frame, of whichever kind."""

@@ -15,15 +15,23 @@ __all__ = ["LoggingMessageNotification", "LoggingMessageNotificationParams"]
 
 
 class LoggingMessageNotificationParams(NotificationParams):
-    """The params of `notifications/message`."""
+    """One log record.
+
+    The params of `notifications/message`.
+    """
 
     level: LoggingLevel
     logger: str | None = optional()
+    """The part of the server that wrote it."""
     data: Any
+    """The record itself: text, or any other JSON."""
 
 
 class LoggingMessageNotification(JSONRPCNotification):
-    """The `notifications/message` notification, sent by the server."""
+    """Hands the client one record of the server's log.
+
+    The `notifications/message` notification, sent by the server.
+    """
 
     method: Literal["notifications/message"] = "notifications/message"
     params: LoggingMessageNotificationParams = Field()

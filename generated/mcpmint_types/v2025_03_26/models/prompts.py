@@ -25,58 +25,85 @@ __all__ = [
 
 
 class GetPromptRequestParams(RequestParams):
-    """The params of `prompts/get`."""
+    """Which prompt to expand, and with what.
+
+    The params of `prompts/get`.
+    """
 
     name: str
     arguments: dict[str, str] | None = optional()
+    """A string for each blank, by name."""
 
 
 class GetPromptRequest(JSONRPCRequest):
-    """The `prompts/get` request, sent by the client."""
+    """Expands one prompt into chat turns.
+
+    The `prompts/get` request, sent by the client.
+    """
 
     method: Literal["prompts/get"] = "prompts/get"
     params: GetPromptRequestParams = Field()
 
 
 class PromptMessage(Model):
+    """One turn of the chat that a prompt expands to."""
+
     role: Role
     content: Annotated[TextContent | ImageContent | AudioContent | EmbeddedResource, Tagged("type")]
 
 
 class GetPromptResult(Result):
-    """A result of `prompts/get`."""
+    """A prompt with its blanks filled in.
+
+    A result of `prompts/get`.
+    """
 
     description: str | None = optional()
     messages: list[PromptMessage]
 
 
 class ListPromptsRequest(PaginatedRequest, JSONRPCRequest):
-    """The `prompts/list` request, sent by the client."""
+    """Fetches a page of the server's prompts.
+
+    The `prompts/list` request, sent by the client.
+    """
 
     method: Literal["prompts/list"] = "prompts/list"
     params: PaginatedRequestParams | None = optional()
 
 
 class PromptArgument(Model):
+    """One blank in a prompt. Its value is always a string."""
+
     name: str
     description: str | None = optional()
     required: bool | None = optional()
+    """True if the prompt cannot be fetched without it."""
 
 
 class Prompt(Model):
+    """A canned start of a chat that a user can pick, often as a slash command."""
+
     name: str
     description: str | None = optional()
     arguments: list[PromptArgument] | None = optional()
+    """The blanks to fill in."""
 
 
 class ListPromptsResult(PaginatedResult):
-    """A result of `prompts/list`."""
+    """One page of prompts, not yet expanded.
+
+    A result of `prompts/list`.
+    """
 
     prompts: list[Prompt]
 
 
 class PromptListChangedNotification(JSONRPCNotification):
-    """The `notifications/prompts/list_changed` notification, sent by the server."""
+    """Any kept copy of `prompts/list` is now out of date.
+
+    The `notifications/prompts/list_changed` notification, sent by the server.
+    """
 
     method: Literal["notifications/prompts/list_changed"] = "notifications/prompts/list_changed"
     params: NotificationParams | None = optional()

@@ -12,25 +12,38 @@ __all__ = ["ListRootsRequest", "ListRootsResult", "Root", "RootsListChangedNotif
 
 
 class ListRootsRequest(JSONRPCRequest):
-    """The `roots/list` request, sent by the server."""
+    """Asks the client where the server should work.
+
+    The `roots/list` request, sent by the server.
+    """
 
     method: Literal["roots/list"] = "roots/list"
     params: RequestParams | None = optional()
 
 
 class Root(Model):
+    """A folder or file that the client invites the server to work in. It is advice, not a sandbox."""
+
     uri: str
+    """Its location, as a `file://` address."""
     name: str | None = optional()
+    """A label for people."""
 
 
 class ListRootsResult(Result):
-    """A result of `roots/list`."""
+    """The places where the server should work.
+
+    A result of `roots/list`.
+    """
 
     roots: list[Root]
 
 
 class RootsListChangedNotification(JSONRPCNotification):
-    """The `notifications/roots/list_changed` notification, sent by the client."""
+    """Any kept copy of `roots/list` is now out of date.
+
+    The `notifications/roots/list_changed` notification, sent by the client.
+    """
 
     method: Literal["notifications/roots/list_changed"] = "notifications/roots/list_changed"
     params: NotificationParams | None = optional()

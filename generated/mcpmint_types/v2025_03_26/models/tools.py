@@ -26,14 +26,21 @@ __all__ = [
 
 
 class CallToolRequestParams(RequestParams):
-    """The params of `tools/call`."""
+    """Which tool to run, and with what.
+
+    The params of `tools/call`.
+    """
 
     name: str
     arguments: dict[str, Any] | None = optional()
+    """Values by parameter name, as the tool's `inputSchema` lays out."""
 
 
 class CallToolRequest(JSONRPCRequest):
-    """The `tools/call` request, sent by the client."""
+    """Runs one tool.
+
+    The `tools/call` request, sent by the client.
+    """
 
     method: Literal["tools/call"] = "tools/call"
     params: CallToolRequestParams = Field()
@@ -47,21 +54,32 @@ CallToolResultContentItem: TypeAlias = Annotated[
 
 
 class CallToolResult(Result):
-    """A result of `tools/call`."""
+    """What a tool produced, or how it went wrong.
+
+    A result of `tools/call`.
+    """
 
     content: list[CallToolResultContentItem]
+    """The output in the form that a model or a person reads."""
     is_error: bool | None = optional("isError")
+    """True if the tool failed; `content` then says why, so that the model can try again."""
 
 
 class ListToolsRequest(PaginatedRequest, JSONRPCRequest):
-    """The `tools/list` request, sent by the client."""
+    """Fetches a page of the server's tools.
+
+    The `tools/list` request, sent by the client.
+    """
 
     method: Literal["tools/list"] = "tools/list"
     params: PaginatedRequestParams | None = optional()
 
 
 class ToolInputSchema(Model):
-    """The `inputSchema` of `Tool`."""
+    """The JSON Schema that a call's `arguments` have to meet.
+
+    The `inputSchema` of `Tool`.
+    """
 
     type: Literal["object"] = "object"
     properties: dict[str, dict[str, Any]] | None = optional()
@@ -69,28 +87,46 @@ class ToolInputSchema(Model):
 
 
 class ToolAnnotations(Model):
+    """A server's claims about a tool's side effects. Nothing enforces them."""
+
     title: str | None = optional()
+    """A label for people, used when the tool itself has no title."""
     read_only_hint: bool | None = optional("readOnlyHint")
+    """It only looks, and changes nothing. Absent means false."""
     destructive_hint: bool | None = optional("destructiveHint")
+    """Its writes can delete or overwrite things. Absent means true."""
     idempotent_hint: bool | None = optional("idempotentHint")
+    """Running it twice does no more than running it once. Absent means false."""
     open_world_hint: bool | None = optional("openWorldHint")
+    """It reaches beyond a fixed set of things, as a browser does. Absent means true."""
 
 
 class Tool(Model):
+    """A function that a server lets the model run."""
+
     name: str
     description: str | None = optional()
+    """What the model reads to decide when to use it."""
     input_schema: Annotated[ToolInputSchema, Field(alias="inputSchema")]
+    """The JSON Schema that a call's `arguments` have to meet."""
     annotations: ToolAnnotations | None = optional()
+    """The server's claims about its side effects."""
 
 
 class ListToolsResult(PaginatedResult):
-    """A result of `tools/list`."""
+    """One page of tools.
+
+    A result of `tools/list`.
+    """
 
     tools: list[Tool]
 
 
 class ToolListChangedNotification(JSONRPCNotification):
-    """The `notifications/tools/list_changed` notification, sent by the server."""
+    """Any kept copy of `tools/list` is now out of date.
+
+    The `notifications/tools/list_changed` notification, sent by the server.
+    """
 
     method: Literal["notifications/tools/list_changed"] = "notifications/tools/list_changed"
     params: NotificationParams | None = optional()

@@ -21,6 +21,8 @@ __all__ = [
 
 
 class Notification(Model):
+    """A one-way method name with its params, before any envelope is added."""
+
     method: str
     params: NotificationParams | None = optional()
 
@@ -32,13 +34,18 @@ class JSONRPCNotificationParams(Model):
 
 
 class JSONRPCNotification(Notification):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcnotification"""
+    """The envelope of a one-way message: it has no id, so nothing answers it.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcnotification
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     params: JSONRPCNotificationParams | None = optional()
 
 
 class Request(Model):
+    """A method name with its params, before any envelope is added."""
+
     method: str
     params: RequestParams | None = optional()
 
@@ -56,16 +63,25 @@ class JSONRPCRequestParams(Model):
 
 
 class JSONRPCRequest(Request):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcrequest"""
+    """The envelope of a call whose sender waits for a reply.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcrequest
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Chosen by the sender; the reply repeats it."""
     params: JSONRPCRequestParams | None = optional()
 
 
 class PaginatedRequest(Request):
+    """The base of calls whose answer comes a page at a time."""
+
     params: PaginatedRequestParams | None = optional()
 
 
 class PaginatedResult(Result):
+    """The base of answers that are one page of a list."""
+
     next_cursor: Cursor | None = optional("nextCursor")
+    """Send it as `cursor` to read on. The last page has none."""

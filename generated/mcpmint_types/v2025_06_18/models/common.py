@@ -20,66 +20,106 @@ __all__ = [
 
 
 class Result(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#result"""
+    """The base of whatever a successful call returns.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#result
+    """
 
     meta: dict[str, Any] | None = optional("_meta")
+    """Data about the reply that is not part of its payload."""
 
 
 EmptyResult: TypeAlias = Result
-"""A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`.
+"""A bare acknowledgement.
+
+A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`.
 
 https://modelcontextprotocol.io/specification/2025-06-18/schema#emptyresult
 """
 
 
 class BaseMetadata(Model):
+    """The two labels of anything listed: one for code, and one for people."""
+
     name: str
+    """What code refers to it by. Shown to people only when there is no title."""
     title: str | None = optional()
+    """What people see it called."""
 
 
 class Implementation(BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#implementation"""
+    """How a client or server program introduces itself.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#implementation
+    """
 
     version: str
+    """The program's own release number, not a protocol revision."""
 
 
 class NotificationParams(Model):
-    """The params of `notifications/initialized`, `notifications/prompts/list_changed`,
+    """What the params of every one-way message have in common: a place for `_meta`.
+
+    The params of `notifications/initialized`, `notifications/prompts/list_changed`,
     `notifications/resources/list_changed`, `notifications/roots/list_changed`,
     `notifications/tools/list_changed`.
     """
 
     meta: dict[str, Any] | None = optional("_meta")
+    """Data about the message that is not part of its payload."""
 
 
 ProgressToken: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#progresstoken"""
+"""A caller's label for one call, which that call's updates quote.
+
+https://modelcontextprotocol.io/specification/2025-06-18/schema#progresstoken
+"""
 
 
 class RequestParamsMeta(Model):
-    """The `_meta` of `RequestParams`."""
+    """Data about the call that is not one of its arguments.
+
+    The `_meta` of `RequestParams`.
+    """
 
     progress_token: ProgressToken | None = optional("progressToken")
 
 
 class RequestParams(Model):
-    """The params of `ping`, `roots/list`."""
+    """What the params of every call have in common: a place for `_meta`.
+
+    The params of `ping`, `roots/list`.
+    """
 
     meta: RequestParamsMeta | None = optional("_meta")
+    """Data about the call that is not one of its arguments."""
 
 
 Cursor: TypeAlias = str
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#cursor"""
+"""A bookmark in a long list. Only the side that issued it can read it.
+
+https://modelcontextprotocol.io/specification/2025-06-18/schema#cursor
+"""
 
 
 class PaginatedRequestParams(RequestParams):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`."""
+    """Which page of a list to fetch.
+
+    The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`.
+    """
 
     cursor: Cursor | None = optional()
+    """The previous page's `nextCursor`. Leave it out for the first page."""
 
 
 RequestId: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#requestid"""
+"""Pairs a reply with its call.
+
+https://modelcontextprotocol.io/specification/2025-06-18/schema#requestid
+"""
 
 Role: TypeAlias = Literal["user", "assistant"]
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#role"""
+"""A side of the chat: the person or the model.
+
+https://modelcontextprotocol.io/specification/2025-06-18/schema#role
+"""

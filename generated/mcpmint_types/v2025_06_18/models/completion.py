@@ -23,44 +23,66 @@ __all__ = [
 
 
 class PromptReference(BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#promptreference"""
+    """Names the prompt whose blank is being completed.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#promptreference
+    """
 
     type: Literal["ref/prompt"] = "ref/prompt"
 
 
 class ResourceTemplateReference(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcetemplatereference"""
+    """Names the address pattern whose variable is being completed.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcetemplatereference
+    """
 
     type: Literal["ref/resource"] = "ref/resource"
     uri: str
+    """The pattern as it was listed, braces included."""
 
 
 class CompleteRequestParamsArgument(Model):
-    """The `argument` of `CompleteRequestParams`."""
+    """The blank under the user's cursor.
+
+    The `argument` of `CompleteRequestParams`.
+    """
 
     name: str
     value: str
+    """What has been typed so far."""
 
 
 class CompleteRequestParamsContext(Model):
-    """The `context` of `CompleteRequestParams`."""
+    """What else is known that can narrow the suggestions.
+
+    The `context` of `CompleteRequestParams`.
+    """
 
     arguments: dict[str, str] | None = optional()
+    """The other blanks that are filled in already."""
 
 
 class CompleteRequestParams(RequestParams):
-    """The params of `completion/complete`.
+    """What is being typed, and where.
+
+    The params of `completion/complete`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#completerequestparams
     """
 
     ref: Annotated[PromptReference | ResourceTemplateReference, Tagged("type")]
+    """The prompt or address pattern that is being filled in."""
     argument: CompleteRequestParamsArgument
+    """The blank under the user's cursor."""
     context: CompleteRequestParamsContext | None = optional()
+    """What else is known that can narrow the suggestions."""
 
 
 class CompleteRequest(JSONRPCRequest):
-    """The `completion/complete` request, sent by the client.
+    """Gets suggestions for a value that the user is still typing.
+
+    The `completion/complete` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#completerequest
     """
@@ -70,17 +92,26 @@ class CompleteRequest(JSONRPCRequest):
 
 
 class CompleteResultCompletion(Model):
-    """The `completion` of `CompleteResult`."""
+    """The suggestions, and whether they were cut short.
+
+    The `completion` of `CompleteResult`.
+    """
 
     values: list[str]
+    """Best match first, and a hundred at most."""
     total: Integer | None = optional()
+    """How many matched before the list was cut."""
     has_more: bool | None = optional("hasMore")
+    """True if the list was cut."""
 
 
 class CompleteResult(Result):
-    """A result of `completion/complete`.
+    """Suggestions for a half-typed value.
+
+    A result of `completion/complete`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#completeresult
     """
 
     completion: CompleteResultCompletion
+    """The suggestions, and whether they were cut short."""

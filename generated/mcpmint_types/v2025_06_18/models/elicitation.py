@@ -24,7 +24,10 @@ __all__ = [
 
 
 class StringSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#stringschema"""
+    """A form field for text.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#stringschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
@@ -32,10 +35,14 @@ class StringSchema(Model):
     min_length: Integer | None = optional("minLength")
     max_length: Integer | None = optional("maxLength")
     format: Literal["email", "uri", "date", "date-time"] | None = optional()
+    """The kind of text, so that a client can offer a fitting input."""
 
 
 class NumberSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#numberschema"""
+    """A form field for a number, whole or not.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#numberschema
+    """
 
     type: Literal["number", "integer"]
     title: str | None = optional()
@@ -45,7 +52,10 @@ class NumberSchema(Model):
 
 
 class BooleanSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#booleanschema"""
+    """A form field for yes or no.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#booleanschema
+    """
 
     type: Literal["boolean"] = "boolean"
     title: str | None = optional()
@@ -54,21 +64,31 @@ class BooleanSchema(Model):
 
 
 class EnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#enumschema"""
+    """The older pick-one field, whose labels are in a second list.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#enumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
     description: str | None = optional()
     enum: list[str]
     enum_names: list[str] | None = optional("enumNames")
+    """A label for each entry of `enum`, in the same order."""
 
 
 PrimitiveSchemaDefinition: TypeAlias = Annotated[StringSchema | NumberSchema | BooleanSchema | EnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#primitiveschemadefinition"""
+"""One field of a form, of whichever kind.
+
+https://modelcontextprotocol.io/specification/2025-06-18/schema#primitiveschemadefinition
+"""
 
 
 class ElicitRequestParamsRequestedSchema(Model):
-    """The `requestedSchema` of `ElicitRequestParams`."""
+    """The form's fields, as a flat JSON Schema.
+
+    The `requestedSchema` of `ElicitRequestParams`.
+    """
 
     type: Literal["object"] = "object"
     properties: dict[str, PrimitiveSchemaDefinition]
@@ -76,17 +96,23 @@ class ElicitRequestParamsRequestedSchema(Model):
 
 
 class ElicitRequestParams(RequestParams):
-    """The params of `elicitation/create`.
+    """A form for the user. The client sees the answers, so keep secrets out of it.
+
+    The params of `elicitation/create`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#elicitrequestparams
     """
 
     message: str
+    """The question, shown above the fields."""
     requested_schema: Annotated[ElicitRequestParamsRequestedSchema, Field(alias="requestedSchema")]
+    """The form's fields, as a flat JSON Schema."""
 
 
 class ElicitRequest(JSONRPCRequest):
-    """The `elicitation/create` request, sent by the server.
+    """Puts a question to the person behind the client.
+
+    The `elicitation/create` request, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#elicitrequest
     """
@@ -96,10 +122,14 @@ class ElicitRequest(JSONRPCRequest):
 
 
 class ElicitResult(Result):
-    """A result of `elicitation/create`.
+    """What the user did with a question.
+
+    A result of `elicitation/create`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#elicitresult
     """
 
     action: Literal["accept", "decline", "cancel"]
+    """`accept` is yes, `decline` is no, and `cancel` is walking away undecided."""
     content: dict[str, str | Number | bool] | None = optional()
+    """What was entered, by field name. Only an accepted form has it."""

@@ -15,18 +15,23 @@ __all__ = ["InitializeRequest", "InitializeRequestParams", "InitializeResult"]
 
 
 class InitializeRequestParams(RequestParams):
-    """The params of `initialize`.
+    """The client's half of the handshake.
+
+    The params of `initialize`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#initializerequestparams
     """
 
     protocol_version: Annotated[str, Field(alias="protocolVersion")]
+    """The revision that the client proposes, normally its newest."""
     capabilities: ClientCapabilities
     client_info: Annotated[Implementation, Field(alias="clientInfo")]
 
 
 class InitializeRequest(JSONRPCRequest):
-    """The `initialize` request, sent by the client.
+    """Opens a session, and starts the bargaining over revision and features.
+
+    The `initialize` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#initializerequest
     """
@@ -36,12 +41,16 @@ class InitializeRequest(JSONRPCRequest):
 
 
 class InitializeResult(Result):
-    """A result of `initialize`.
+    """The server's half of the handshake.
+
+    A result of `initialize`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#initializeresult
     """
 
     protocol_version: Annotated[str, Field(alias="protocolVersion")]
+    """The revision for the session. A client that cannot speak it has to hang up."""
     capabilities: ServerCapabilities
     server_info: Annotated[Implementation, Field(alias="serverInfo")]
     instructions: str | None = optional()
+    """Advice for the model on working with this server."""

@@ -19,20 +19,31 @@ class JSONRPCErrorBody(Model):
 
 
 class JSONRPCError(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcerror"""
+    """The envelope of a reply to a call that failed.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcerror
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered, if that could be read."""
     error: JSONRPCErrorBody
 
 
 class JSONRPCResponse(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcresponse"""
+    """The envelope of a reply to a call that worked.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcresponse
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered."""
     result: Result
 
 
 JSONRPCMessage: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotification | JSONRPCResponse | JSONRPCError, Choice()]
-"""https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcmessage"""
+"""One whole frame, of whichever kind.
+
+https://modelcontextprotocol.io/specification/2025-06-18/schema#jsonrpcmessage
+"""

@@ -15,18 +15,24 @@ __all__ = ["LoggingMessageNotification", "LoggingMessageNotificationParams"]
 
 
 class LoggingMessageNotificationParams(NotificationParams):
-    """The params of `notifications/message`.
+    """One log record.
+
+    The params of `notifications/message`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#loggingmessagenotificationparams
     """
 
     level: LoggingLevel
     logger: str | None = optional()
+    """The part of the server that wrote it."""
     data: Any
+    """The record itself: text, or any other JSON."""
 
 
 class LoggingMessageNotification(JSONRPCNotification):
-    """The `notifications/message` notification, sent by the server.
+    """Hands the client one record of the server's log.
+
+    The `notifications/message` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#loggingmessagenotification
     """

@@ -12,7 +12,9 @@ __all__ = ["PingRequest"]
 
 
 class PingRequest(JSONRPCRequest):
-    """The `ping` request, sent by either side.
+    """Tests that the peer is there; an empty reply says yes.
+
+    The `ping` request, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#pingrequest
     """

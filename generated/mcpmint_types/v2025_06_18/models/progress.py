@@ -14,19 +14,27 @@ __all__ = ["ProgressNotification", "ProgressNotificationParams"]
 
 
 class ProgressNotificationParams(NotificationParams):
-    """The params of `notifications/progress`.
+    """One reading of how far a call has come.
+
+    The params of `notifications/progress`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#progressnotificationparams
     """
 
     progress_token: Annotated[ProgressToken, Field(alias="progressToken")]
+    """The label from the `_meta` of the call concerned."""
     progress: Number
+    """Work done, in any unit. Each reading is higher than the last."""
     total: Number | None = optional()
+    """The reading at which the work will be done, when that can be told."""
     message: str | None = optional()
+    """What is going on now, for people."""
 
 
 class ProgressNotification(JSONRPCNotification):
-    """The `notifications/progress` notification, sent by either side.
+    """Says how far a running call has come.
+
+    The `notifications/progress` notification, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#progressnotification
     """

@@ -25,17 +25,22 @@ __all__ = [
 
 
 class GetPromptRequestParams(RequestParams):
-    """The params of `prompts/get`.
+    """Which prompt to expand, and with what.
+
+    The params of `prompts/get`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#getpromptrequestparams
     """
 
     name: str
     arguments: dict[str, str] | None = optional()
+    """A string for each blank, by name."""
 
 
 class GetPromptRequest(JSONRPCRequest):
-    """The `prompts/get` request, sent by the client.
+    """Expands one prompt into chat turns.
+
+    The `prompts/get` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#getpromptrequest
     """
@@ -45,14 +50,19 @@ class GetPromptRequest(JSONRPCRequest):
 
 
 class PromptMessage(Model):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#promptmessage"""
+    """One turn of the chat that a prompt expands to.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#promptmessage
+    """
 
     role: Role
     content: ContentBlock
 
 
 class GetPromptResult(Result):
-    """A result of `prompts/get`.
+    """A prompt with its blanks filled in.
+
+    A result of `prompts/get`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#getpromptresult
     """
@@ -62,7 +72,9 @@ class GetPromptResult(Result):
 
 
 class ListPromptsRequest(PaginatedRequest, JSONRPCRequest):
-    """The `prompts/list` request, sent by the client.
+    """Fetches a page of the server's prompts.
+
+    The `prompts/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#listpromptsrequest
     """
@@ -72,22 +84,32 @@ class ListPromptsRequest(PaginatedRequest, JSONRPCRequest):
 
 
 class PromptArgument(BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#promptargument"""
+    """One blank in a prompt. Its value is always a string.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#promptargument
+    """
 
     description: str | None = optional()
     required: bool | None = optional()
+    """True if the prompt cannot be fetched without it."""
 
 
 class Prompt(BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#prompt"""
+    """A canned start of a chat that a user can pick, often as a slash command.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#prompt
+    """
 
     description: str | None = optional()
     arguments: list[PromptArgument] | None = optional()
+    """The blanks to fill in."""
     meta: dict[str, Any] | None = optional("_meta")
 
 
 class ListPromptsResult(PaginatedResult):
-    """A result of `prompts/list`.
+    """One page of prompts, not yet expanded.
+
+    A result of `prompts/list`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#listpromptsresult
     """
@@ -96,7 +118,9 @@ class ListPromptsResult(PaginatedResult):
 
 
 class PromptListChangedNotification(JSONRPCNotification):
-    """The `notifications/prompts/list_changed` notification, sent by the server.
+    """Any kept copy of `prompts/list` is now out of date.
+
+    The `notifications/prompts/list_changed` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#promptlistchangednotification
     """

@@ -31,7 +31,9 @@ __all__ = [
 
 
 class ListResourcesRequest(PaginatedRequest, JSONRPCRequest):
-    """The `resources/list` request, sent by the client.
+    """Fetches a page of the documents that the server lists.
+
+    The `resources/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#listresourcesrequest
     """
@@ -41,7 +43,9 @@ class ListResourcesRequest(PaginatedRequest, JSONRPCRequest):
 
 
 class ListResourcesResult(PaginatedResult):
-    """A result of `resources/list`.
+    """One page of documents, without their contents.
+
+    A result of `resources/list`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#listresourcesresult
     """
@@ -50,7 +54,9 @@ class ListResourcesResult(PaginatedResult):
 
 
 class ReadResourceRequestParams(RequestParams):
-    """The params of `resources/read`.
+    """Which address to fetch.
+
+    The params of `resources/read`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#readresourcerequestparams
     """
@@ -59,7 +65,9 @@ class ReadResourceRequestParams(RequestParams):
 
 
 class ReadResourceRequest(JSONRPCRequest):
-    """The `resources/read` request, sent by the client.
+    """Fetches what is at one address.
+
+    The `resources/read` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#readresourcerequest
     """
@@ -69,16 +77,21 @@ class ReadResourceRequest(JSONRPCRequest):
 
 
 class ReadResourceResult(Result):
-    """A result of `resources/read`.
+    """What was found at an address.
+
+    A result of `resources/read`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#readresourceresult
     """
 
     contents: list[TextResourceContents | BlobResourceContents]
+    """Often one document; a folder may give several."""
 
 
 class SubscribeRequestParams(RequestParams):
-    """The params of `resources/subscribe`.
+    """Which document to watch.
+
+    The params of `resources/subscribe`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#subscriberequestparams
     """
@@ -87,7 +100,9 @@ class SubscribeRequestParams(RequestParams):
 
 
 class SubscribeRequest(JSONRPCRequest):
-    """The `resources/subscribe` request, sent by the client.
+    """Starts watching one document.
+
+    The `resources/subscribe` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#subscriberequest
     """
@@ -97,7 +112,9 @@ class SubscribeRequest(JSONRPCRequest):
 
 
 class ListResourceTemplatesRequest(PaginatedRequest, JSONRPCRequest):
-    """The `resources/templates/list` request, sent by the client.
+    """Fetches a page of the server's address patterns.
+
+    The `resources/templates/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#listresourcetemplatesrequest
     """
@@ -107,17 +124,25 @@ class ListResourceTemplatesRequest(PaginatedRequest, JSONRPCRequest):
 
 
 class ResourceTemplate(BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcetemplate"""
+    """A family of documents whose addresses follow one pattern.
+
+    https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcetemplate
+    """
 
     uri_template: Annotated[str, Field(alias="uriTemplate")]
+    """The pattern, with RFC 6570 variables: `file:///logs/{day}`."""
     description: str | None = optional()
+    """What the model reads to decide whether to fetch one."""
     mime_type: str | None = optional("mimeType")
+    """The format, given only when the whole family shares one."""
     annotations: Annotations | None = optional()
     meta: dict[str, Any] | None = optional("_meta")
 
 
 class ListResourceTemplatesResult(PaginatedResult):
-    """A result of `resources/templates/list`.
+    """One page of address patterns.
+
+    A result of `resources/templates/list`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#listresourcetemplatesresult
     """
@@ -126,7 +151,9 @@ class ListResourceTemplatesResult(PaginatedResult):
 
 
 class UnsubscribeRequestParams(RequestParams):
-    """The params of `resources/unsubscribe`.
+    """Which document to stop watching.
+
+    The params of `resources/unsubscribe`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#unsubscriberequestparams
     """
@@ -135,7 +162,9 @@ class UnsubscribeRequestParams(RequestParams):
 
 
 class UnsubscribeRequest(JSONRPCRequest):
-    """The `resources/unsubscribe` request, sent by the client.
+    """Stops watching one document.
+
+    The `resources/unsubscribe` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#unsubscriberequest
     """
@@ -145,7 +174,9 @@ class UnsubscribeRequest(JSONRPCRequest):
 
 
 class ResourceListChangedNotification(JSONRPCNotification):
-    """The `notifications/resources/list_changed` notification, sent by the server.
+    """Any kept copy of `resources/list` is now out of date.
+
+    The `notifications/resources/list_changed` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#resourcelistchangednotification
     """
@@ -155,16 +186,21 @@ class ResourceListChangedNotification(JSONRPCNotification):
 
 
 class ResourceUpdatedNotificationParams(NotificationParams):
-    """The params of `notifications/resources/updated`.
+    """Which document has new contents.
+
+    The params of `notifications/resources/updated`.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#resourceupdatednotificationparams
     """
 
     uri: str
+    """What to fetch again. It can lie below the watched address."""
 
 
 class ResourceUpdatedNotification(JSONRPCNotification):
-    """The `notifications/resources/updated` notification, sent by the server.
+    """A watched document has new contents, which this message does not carry.
+
+    The `notifications/resources/updated` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-06-18/schema#resourceupdatednotification
     """

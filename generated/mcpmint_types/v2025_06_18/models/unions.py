@@ -41,6 +41,7 @@ ClientNotification: TypeAlias = Annotated[
     CancelledNotification | ProgressNotification | InitializedNotification | RootsListChangedNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a client can send."""
 
 ClientRequest: TypeAlias = Annotated[
     PingRequest
@@ -58,8 +59,10 @@ ClientRequest: TypeAlias = Annotated[
     | ListToolsRequest,
     Tagged("method"),
 ]
+"""Any call that a client can make."""
 
 ClientResult: TypeAlias = EmptyResult | CreateMessageResult | ListRootsResult | ElicitResult
+"""Anything that a client can answer with."""
 
 ServerNotification: TypeAlias = Annotated[
     CancelledNotification
@@ -71,11 +74,13 @@ ServerNotification: TypeAlias = Annotated[
     | PromptListChangedNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a server can send."""
 
 ServerRequest: TypeAlias = Annotated[
     PingRequest | CreateMessageRequest | ListRootsRequest | ElicitRequest,
     Tagged("method"),
 ]
+"""Any call that a server can make to its client."""
 
 ServerResult: TypeAlias = (
     EmptyResult
@@ -89,3 +94,4 @@ ServerResult: TypeAlias = (
     | CallToolResult
     | ListToolsResult
 )
+"""Anything that a server can answer with."""

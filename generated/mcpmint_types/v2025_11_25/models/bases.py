@@ -19,35 +19,54 @@ __all__ = [
 
 
 class Notification(Model):
+    """A one-way method name with its params, before any envelope is added."""
+
     method: str
     params: dict[str, Any] | None = optional()
 
 
 class JSONRPCNotification(Notification):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#jsonrpcnotification"""
+    """The envelope of a one-way message: it has no id, so nothing answers it.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#jsonrpcnotification
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
 
 
 class Request(Model):
+    """A method name with its params, before any envelope is added."""
+
     method: str
     params: dict[str, Any] | None = optional()
 
 
 class JSONRPCRequest(Request):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#jsonrpcrequest"""
+    """The envelope of a call whose sender waits for a reply.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#jsonrpcrequest
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Chosen by the sender; the reply repeats it."""
 
 
 class PaginatedRequest(JSONRPCRequest):
+    """The base of calls whose answer comes a page at a time."""
+
     params: PaginatedRequestParams | None = optional()
 
 
 class PaginatedResult(Result):
+    """The base of answers that are one page of a list."""
+
     next_cursor: Cursor | None = optional("nextCursor")
+    """Send it as `cursor` to read on. The last page has none."""
 
 
 class TaskAugmentedRequestParams(RequestParams):
+    """The base of params for calls that can run in the background."""
+
     task: TaskMetadata | None = optional()
+    """Set it to get a handle at once, and collect the answer later."""

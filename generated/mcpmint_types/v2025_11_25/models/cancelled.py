@@ -14,17 +14,23 @@ __all__ = ["CancelledNotification", "CancelledNotificationParams"]
 
 
 class CancelledNotificationParams(NotificationParams):
-    """The params of `notifications/cancelled`.
+    """Which call is given up, and why.
+
+    The params of `notifications/cancelled`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#cancellednotificationparams
     """
 
     request_id: RequestId | None = optional("requestId")
+    """The `id` under which that call was sent."""
     reason: str | None = optional()
+    """Free text, for people."""
 
 
 class CancelledNotification(JSONRPCNotification):
-    """The `notifications/cancelled` notification, sent by either side.
+    """The sender has stopped waiting for one of its calls.
+
+    The `notifications/cancelled` notification, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#cancellednotification
     """

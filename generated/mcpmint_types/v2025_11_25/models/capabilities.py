@@ -23,23 +23,37 @@ __all__ = [
 
 
 class ClientCapabilitiesRoots(Model):
-    """The `roots` of `ClientCapabilities`."""
+    """The client can tell which folders are open to the server.
+
+    The `roots` of `ClientCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It also speaks up when those folders change."""
 
 
 class ClientCapabilitiesSampling(Model):
-    """The `sampling` of `ClientCapabilities`."""
+    """The client lends its language model to the server.
+
+    The `sampling` of `ClientCapabilities`.
+    """
 
     context: dict[str, Any] | None = optional()
+    """It honours `includeContext`."""
     tools: dict[str, Any] | None = optional()
+    """It can offer the server's tools to that model."""
 
 
 class ClientCapabilitiesElicitation(Model):
-    """The `elicitation` of `ClientCapabilities`."""
+    """The client can put questions to its user. With no mode named, it shows forms.
+
+    The `elicitation` of `ClientCapabilities`.
+    """
 
     form: dict[str, Any] | None = optional()
+    """It can show a form."""
     url: dict[str, Any] | None = optional()
+    """It can send the user to a web page."""
 
 
 class ClientCapabilitiesTasksRequestsSampling(Model):
@@ -55,47 +69,77 @@ class ClientCapabilitiesTasksRequestsElicitation(Model):
 
 
 class ClientCapabilitiesTasksRequests(Model):
-    """The `tasks.requests` of `ClientCapabilities`."""
+    """The methods that it can run in the background, nested by the parts of their names.
+
+    The `tasks.requests` of `ClientCapabilities`.
+    """
 
     sampling: ClientCapabilitiesTasksRequestsSampling | None = optional()
     elicitation: ClientCapabilitiesTasksRequestsElicitation | None = optional()
 
 
 class ClientCapabilitiesTasks(Model):
-    """The `tasks` of `ClientCapabilities`."""
+    """The client can do some of the server's calls in the background.
+
+    The `tasks` of `ClientCapabilities`.
+    """
 
     list: dict[str, Any] | None = optional()
+    """It answers `tasks/list`."""
     cancel: dict[str, Any] | None = optional()
+    """It answers `tasks/cancel`."""
     requests: ClientCapabilitiesTasksRequests | None = optional()
+    """The methods that it can run in the background, nested by the parts of their names."""
 
 
 class ClientCapabilities(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#clientcapabilities"""
+    """What a client can do. A feature is on when its key is there, even with the value `{}`.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#clientcapabilities
+    """
 
     experimental: dict[str, dict[str, Any]] | None = optional()
+    """Private features by name, each with its settings."""
     roots: ClientCapabilitiesRoots | None = optional()
+    """The client can tell which folders are open to the server."""
     sampling: ClientCapabilitiesSampling | None = optional()
+    """The client lends its language model to the server."""
     elicitation: ClientCapabilitiesElicitation | None = optional()
+    """The client can put questions to its user. With no mode named, it shows forms."""
     tasks: ClientCapabilitiesTasks | None = optional()
+    """The client can do some of the server's calls in the background."""
 
 
 class ServerCapabilitiesPrompts(Model):
-    """The `prompts` of `ServerCapabilities`."""
+    """The server answers `prompts/list` and `prompts/get`.
+
+    The `prompts` of `ServerCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a prompt comes, goes or is edited."""
 
 
 class ServerCapabilitiesResources(Model):
-    """The `resources` of `ServerCapabilities`."""
+    """The server answers `resources/list` and `resources/read`.
+
+    The `resources` of `ServerCapabilities`.
+    """
 
     subscribe: bool | None = optional()
+    """A single resource can be watched."""
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a resource comes or goes."""
 
 
 class ServerCapabilitiesTools(Model):
-    """The `tools` of `ServerCapabilities`."""
+    """The server answers `tools/list` and `tools/call`.
+
+    The `tools` of `ServerCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a tool comes, goes or is edited."""
 
 
 class ServerCapabilitiesTasksRequestsTools(Model):
@@ -105,26 +149,45 @@ class ServerCapabilitiesTasksRequestsTools(Model):
 
 
 class ServerCapabilitiesTasksRequests(Model):
-    """The `tasks.requests` of `ServerCapabilities`."""
+    """The methods that it can run in the background, nested by the parts of their names.
+
+    The `tasks.requests` of `ServerCapabilities`.
+    """
 
     tools: ServerCapabilitiesTasksRequestsTools | None = optional()
 
 
 class ServerCapabilitiesTasks(Model):
-    """The `tasks` of `ServerCapabilities`."""
+    """The server can do some calls in the background.
+
+    The `tasks` of `ServerCapabilities`.
+    """
 
     list: dict[str, Any] | None = optional()
+    """It answers `tasks/list`."""
     cancel: dict[str, Any] | None = optional()
+    """It answers `tasks/cancel`."""
     requests: ServerCapabilitiesTasksRequests | None = optional()
+    """The methods that it can run in the background, nested by the parts of their names."""
 
 
 class ServerCapabilities(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#servercapabilities"""
+    """What a server offers. A feature is on when its key is there, even with the value `{}`.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#servercapabilities
+    """
 
     experimental: dict[str, dict[str, Any]] | None = optional()
+    """Private features by name, each with its settings."""
     logging: dict[str, Any] | None = optional()
+    """The server can share its log."""
     completions: dict[str, Any] | None = optional()
+    """The server can suggest values while an argument is typed."""
     prompts: ServerCapabilitiesPrompts | None = optional()
+    """The server answers `prompts/list` and `prompts/get`."""
     resources: ServerCapabilitiesResources | None = optional()
+    """The server answers `resources/list` and `resources/read`."""
     tools: ServerCapabilitiesTools | None = optional()
+    """The server answers `tools/list` and `tools/call`."""
     tasks: ServerCapabilitiesTasks | None = optional()
+    """The server can do some calls in the background."""

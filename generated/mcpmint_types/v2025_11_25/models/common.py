@@ -23,87 +23,143 @@ __all__ = [
 
 
 class Result(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#result"""
+    """The base of whatever a successful call returns.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#result
+    """
 
     meta: dict[str, Any] | None = optional("_meta")
+    """Data about the reply that is not part of its payload."""
 
 
 EmptyResult: TypeAlias = Result
-"""A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`.
+"""A bare acknowledgement.
+
+A result of `logging/setLevel`, `ping`, `resources/subscribe`, `resources/unsubscribe`.
 
 https://modelcontextprotocol.io/specification/2025-11-25/schema#emptyresult
 """
 
 
 class Icon(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#icon"""
+    """A small picture to show beside a name.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#icon
+    """
 
     src: str
+    """Where to fetch the picture, or the picture itself as a `data:` URI."""
     mime_type: str | None = optional("mimeType")
+    """The picture's format, for when fetching it does not tell."""
     sizes: list[str] | None = optional()
+    """Pixel dimensions that suit it, like `"32x32"`; `"any"` if it scales. Absent means no restriction."""
     theme: Literal["light", "dark"] | None = optional()
+    """The background that it was drawn for. Absent means either."""
 
 
 class Icons(Model):
+    """The base of anything that can bring its own pictures."""
+
     icons: list[Icon] | None = optional()
+    """Pictures for a host to choose among, by size and theme."""
 
 
 class BaseMetadata(Model):
+    """The two labels of anything listed: one for code, and one for people."""
+
     name: str
+    """What code refers to it by. Shown to people only when there is no title."""
     title: str | None = optional()
+    """What people see it called."""
 
 
 class Implementation(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#implementation"""
+    """How a client or server program introduces itself.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#implementation
+    """
 
     version: str
+    """The program's own release number, not a protocol revision."""
     description: str | None = optional()
+    """A few words on the program, for people."""
     website_url: str | None = optional("websiteUrl")
+    """The program's home page."""
 
 
 class NotificationParams(Model):
-    """The params of `notifications/initialized`, `notifications/prompts/list_changed`,
+    """What the params of every one-way message have in common: a place for `_meta`.
+
+    The params of `notifications/initialized`, `notifications/prompts/list_changed`,
     `notifications/resources/list_changed`, `notifications/roots/list_changed`,
     `notifications/tools/list_changed`.
     """
 
     meta: dict[str, Any] | None = optional("_meta")
+    """Data about the message that is not part of its payload."""
 
 
 ProgressToken: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#progresstoken"""
+"""A caller's label for one call, which that call's updates quote.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#progresstoken
+"""
 
 
 class RequestParamsMeta(Model):
-    """The `_meta` of `RequestParams`."""
+    """Data about the call that is not one of its arguments.
+
+    The `_meta` of `RequestParams`.
+    """
 
     progress_token: ProgressToken | None = optional("progressToken")
 
 
 class RequestParams(Model):
-    """The params of `ping`, `roots/list`."""
+    """What the params of every call have in common: a place for `_meta`.
+
+    The params of `ping`, `roots/list`.
+    """
 
     meta: RequestParamsMeta | None = optional("_meta")
+    """Data about the call that is not one of its arguments."""
 
 
 Cursor: TypeAlias = str
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#cursor"""
+"""A bookmark in a long list. Only the side that issued it can read it.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#cursor
+"""
 
 
 class PaginatedRequestParams(RequestParams):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`."""
+    """Which page of a list to fetch.
+
+    The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tasks/list`, `tools/list`.
+    """
 
     cursor: Cursor | None = optional()
+    """The previous page's `nextCursor`. Leave it out for the first page."""
 
 
 RequestId: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#requestid"""
+"""Pairs a reply with its call.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#requestid
+"""
 
 Role: TypeAlias = Literal["user", "assistant"]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#role"""
+"""A side of the chat: the person or the model.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#role
+"""
 
 
 class TaskMetadata(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#taskmetadata"""
+    """A caller's terms for running its call in the background.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#taskmetadata
+    """
 
     ttl: Integer | None = optional()
+    """The lifetime that the caller would like, in milliseconds."""

@@ -39,7 +39,10 @@ __all__ = [
 
 
 class StringSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#stringschema"""
+    """A form field for text.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#stringschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
@@ -47,11 +50,15 @@ class StringSchema(Model):
     min_length: Integer | None = optional("minLength")
     max_length: Integer | None = optional("maxLength")
     format: Literal["email", "uri", "date", "date-time"] | None = optional()
+    """The kind of text, so that a client can offer a fitting input."""
     default: str | None = optional()
 
 
 class NumberSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#numberschema"""
+    """A form field for a number, whole or not.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#numberschema
+    """
 
     type: Literal["number", "integer"]
     title: str | None = optional()
@@ -62,7 +69,10 @@ class NumberSchema(Model):
 
 
 class BooleanSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#booleanschema"""
+    """A form field for yes or no.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#booleanschema
+    """
 
     type: Literal["boolean"] = "boolean"
     title: str | None = optional()
@@ -71,7 +81,10 @@ class BooleanSchema(Model):
 
 
 class UntitledSingleSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#untitledsingleselectenumschema"""
+    """A pick-one field that shows its values as they are.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#untitledsingleselectenumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
@@ -88,28 +101,41 @@ class TitledSingleSelectEnumSchemaOneOfItem(Model):
 
 
 class TitledSingleSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#titledsingleselectenumschema"""
+    """A pick-one field that shows a label in place of each value.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#titledsingleselectenumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
     description: str | None = optional()
     one_of: Annotated[list[TitledSingleSelectEnumSchemaOneOfItem], Field(alias="oneOf")]
+    """The choices: `const` is sent back, and `title` is shown."""
     default: str | None = optional()
 
 
 SingleSelectEnumSchema: TypeAlias = Annotated[UntitledSingleSelectEnumSchema | TitledSingleSelectEnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#singleselectenumschema"""
+"""A pick-one form field.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#singleselectenumschema
+"""
 
 
 class UntitledMultiSelectEnumSchemaItems(Model):
-    """The `items` of `UntitledMultiSelectEnumSchema`."""
+    """Holds the choices, under `enum`.
+
+    The `items` of `UntitledMultiSelectEnumSchema`.
+    """
 
     type: Literal["string"] = "string"
     enum: list[str]
 
 
 class UntitledMultiSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#untitledmultiselectenumschema"""
+    """A pick-several field that shows its values as they are.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#untitledmultiselectenumschema
+    """
 
     type: Literal["array"] = "array"
     title: str | None = optional()
@@ -117,6 +143,7 @@ class UntitledMultiSelectEnumSchema(Model):
     min_items: Integer | None = optional("minItems")
     max_items: Integer | None = optional("maxItems")
     items: UntitledMultiSelectEnumSchemaItems
+    """Holds the choices, under `enum`."""
     default: list[str] | None = optional()
 
 
@@ -128,13 +155,20 @@ class TitledMultiSelectEnumSchemaItemsAnyOfItem(Model):
 
 
 class TitledMultiSelectEnumSchemaItems(Model):
-    """The `items` of `TitledMultiSelectEnumSchema`."""
+    """Holds the choices, under `anyOf`.
+
+    The `items` of `TitledMultiSelectEnumSchema`.
+    """
 
     any_of: Annotated[list[TitledMultiSelectEnumSchemaItemsAnyOfItem], Field(alias="anyOf")]
+    """The choices: `const` is sent back, and `title` is shown."""
 
 
 class TitledMultiSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#titledmultiselectenumschema"""
+    """A pick-several field that shows a label in place of each value.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#titledmultiselectenumschema
+    """
 
     type: Literal["array"] = "array"
     title: str | None = optional()
@@ -142,33 +176,50 @@ class TitledMultiSelectEnumSchema(Model):
     min_items: Integer | None = optional("minItems")
     max_items: Integer | None = optional("maxItems")
     items: TitledMultiSelectEnumSchemaItems
+    """Holds the choices, under `anyOf`."""
     default: list[str] | None = optional()
 
 
 MultiSelectEnumSchema: TypeAlias = Annotated[UntitledMultiSelectEnumSchema | TitledMultiSelectEnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#multiselectenumschema"""
+"""A pick-several form field.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#multiselectenumschema
+"""
 
 
 class LegacyTitledEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#legacytitledenumschema"""
+    """The older pick-one field, whose labels are in a second list.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#legacytitledenumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
     description: str | None = optional()
     enum: list[str]
     enum_names: list[str] | None = optional("enumNames")
+    """A label for each entry of `enum`, in the same order."""
     default: str | None = optional()
 
 
 EnumSchema: TypeAlias = Annotated[SingleSelectEnumSchema | MultiSelectEnumSchema | LegacyTitledEnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#enumschema"""
+"""A form field with fixed options.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#enumschema
+"""
 
 PrimitiveSchemaDefinition: TypeAlias = Annotated[StringSchema | NumberSchema | BooleanSchema | EnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#primitiveschemadefinition"""
+"""One field of a form, of whichever kind.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#primitiveschemadefinition
+"""
 
 
 class ElicitRequestFormParamsRequestedSchema(Model):
-    """The `requestedSchema` of `ElicitRequestFormParams`."""
+    """The form's fields, as a flat JSON Schema.
+
+    The `requestedSchema` of `ElicitRequestFormParams`.
+    """
 
     schema_: str | None = optional("$schema")
     type: Literal["object"] = "object"
@@ -177,31 +228,46 @@ class ElicitRequestFormParamsRequestedSchema(Model):
 
 
 class ElicitRequestFormParams(TaskAugmentedRequestParams):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitrequestformparams"""
+    """A form for the user. The client sees the answers, so keep secrets out of it.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitrequestformparams
+    """
 
     mode: Literal["form"] | None = optional()
     message: str
+    """The question, shown above the fields."""
     requested_schema: Annotated[ElicitRequestFormParamsRequestedSchema, Field(alias="requestedSchema")]
+    """The form's fields, as a flat JSON Schema."""
 
 
 class ElicitRequestURLParams(TaskAugmentedRequestParams):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitrequesturlparams"""
+    """A web page for the user. What is entered there bypasses the client.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitrequesturlparams
+    """
 
     mode: Literal["url"] = "url"
     message: str
+    """Tells the user what the visit is for."""
     elicitation_id: Annotated[str, Field(alias="elicitationId")]
+    """The server's label for this visit, quoted again when it is over."""
     url: str
+    """The page to open, once the user agrees."""
 
 
 ElicitRequestParams: TypeAlias = Annotated[ElicitRequestFormParams | ElicitRequestURLParams, Choice()]
-"""The params of `elicitation/create`.
+"""A question for the user: a form to fill in, or a page to visit.
+
+The params of `elicitation/create`.
 
 https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitrequestparams
 """
 
 
 class ElicitRequest(JSONRPCRequest):
-    """The `elicitation/create` request, sent by the server.
+    """Puts a question to the person behind the client.
+
+    The `elicitation/create` request, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitrequest
     """
@@ -211,17 +277,23 @@ class ElicitRequest(JSONRPCRequest):
 
 
 class ElicitResult(Result):
-    """A result of `elicitation/create`.
+    """What the user did with a question.
+
+    A result of `elicitation/create`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitresult
     """
 
     action: Literal["accept", "decline", "cancel"]
+    """`accept` is yes, `decline` is no, and `cancel` is walking away undecided."""
     content: dict[str, str | Number | bool | list[str]] | None = optional()
+    """What was entered, by field name. Only an accepted form has it."""
 
 
 class ElicitationCompleteNotificationParams(NotificationParams):
-    """The params of `notifications/elicitation/complete`.
+    """Which visit is over.
+
+    The params of `notifications/elicitation/complete`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitationcompletenotificationparams
     """
@@ -230,7 +302,9 @@ class ElicitationCompleteNotificationParams(NotificationParams):
 
 
 class ElicitationCompleteNotification(JSONRPCNotification):
-    """The `notifications/elicitation/complete` notification, sent by the server.
+    """The user is done with a page that the server sent them to.
+
+    The `notifications/elicitation/complete` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#elicitationcompletenotification
     """

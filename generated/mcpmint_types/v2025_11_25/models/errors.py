@@ -17,6 +17,7 @@ class URLElicitationRequiredErrorBodyData(Model):
     """The `error.data` of `URLElicitationRequiredError`."""
 
     elicitations: list[ElicitRequestURLParams]
+    """The pages to visit before trying again."""
 
 
 class URLElicitationRequiredErrorBody(Error):
@@ -29,4 +30,6 @@ class URLElicitationRequiredErrorBody(Error):
 
 
 class URLElicitationRequiredError(JSONRPCErrorResponse):
+    """A refusal that stands until the user has visited some web pages."""
+
     error: URLElicitationRequiredErrorBody = Field()

@@ -12,7 +12,9 @@ __all__ = ["InitializedNotification"]
 
 
 class InitializedNotification(JSONRPCNotification):
-    """The `notifications/initialized` notification, sent by the client.
+    """Ends the handshake: ordinary traffic may now flow both ways.
+
+    The `notifications/initialized` notification, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#initializednotification
     """

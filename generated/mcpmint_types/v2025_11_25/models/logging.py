@@ -12,20 +12,28 @@ from .common import RequestParams
 __all__ = ["LoggingLevel", "SetLevelRequest", "SetLevelRequestParams"]
 
 LoggingLevel: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#logginglevel"""
+"""How serious a log record is, from `debug` up to `emergency`.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#logginglevel
+"""
 
 
 class SetLevelRequestParams(RequestParams):
-    """The params of `logging/setLevel`.
+    """The threshold for the session's log.
+
+    The params of `logging/setLevel`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#setlevelrequestparams
     """
 
     level: LoggingLevel
+    """Anything less serious is held back."""
 
 
 class SetLevelRequest(JSONRPCRequest):
-    """The `logging/setLevel` request, sent by the client.
+    """Chooses how much of the server's log this session gets.
+
+    The `logging/setLevel` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#setlevelrequest
     """

@@ -11,7 +11,9 @@ __all__ = ["CreateTaskResult", "RelatedTaskMetadata"]
 
 
 class CreateTaskResult(Result):
-    """A result of `elicitation/create`, `sampling/createMessage`, `tools/call`.
+    """The handle that comes in place of the answer when a call goes to the background.
+
+    A result of `elicitation/create`, `sampling/createMessage`, `tools/call`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#createtaskresult
     """
@@ -20,6 +22,9 @@ class CreateTaskResult(Result):
 
 
 class RelatedTaskMetadata(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#relatedtaskmetadata"""
+    """A `_meta` entry that says which background work a message is part of.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#relatedtaskmetadata
+    """
 
     task_id: Annotated[str, Field(alias="taskId")]

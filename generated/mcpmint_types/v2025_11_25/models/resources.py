@@ -32,7 +32,9 @@ __all__ = [
 
 
 class ListResourcesRequest(PaginatedRequest):
-    """The `resources/list` request, sent by the client.
+    """Fetches a page of the documents that the server lists.
+
+    The `resources/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listresourcesrequest
     """
@@ -41,7 +43,9 @@ class ListResourcesRequest(PaginatedRequest):
 
 
 class ListResourcesResult(PaginatedResult):
-    """A result of `resources/list`.
+    """One page of documents, without their contents.
+
+    A result of `resources/list`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listresourcesresult
     """
@@ -50,18 +54,25 @@ class ListResourcesResult(PaginatedResult):
 
 
 class ResourceRequestParams(RequestParams):
+    """The base of params that name one document."""
+
     uri: str
+    """Its address, in whatever scheme the server understands."""
 
 
 class ReadResourceRequestParams(ResourceRequestParams):
-    """The params of `resources/read`.
+    """Which address to fetch.
+
+    The params of `resources/read`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#readresourcerequestparams
     """
 
 
 class ReadResourceRequest(JSONRPCRequest):
-    """The `resources/read` request, sent by the client.
+    """Fetches what is at one address.
+
+    The `resources/read` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#readresourcerequest
     """
@@ -71,23 +82,30 @@ class ReadResourceRequest(JSONRPCRequest):
 
 
 class ReadResourceResult(Result):
-    """A result of `resources/read`.
+    """What was found at an address.
+
+    A result of `resources/read`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#readresourceresult
     """
 
     contents: list[TextResourceContents | BlobResourceContents]
+    """Often one document; a folder may give several."""
 
 
 class SubscribeRequestParams(ResourceRequestParams):
-    """The params of `resources/subscribe`.
+    """Which document to watch.
+
+    The params of `resources/subscribe`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#subscriberequestparams
     """
 
 
 class SubscribeRequest(JSONRPCRequest):
-    """The `resources/subscribe` request, sent by the client.
+    """Starts watching one document.
+
+    The `resources/subscribe` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#subscriberequest
     """
@@ -97,7 +115,9 @@ class SubscribeRequest(JSONRPCRequest):
 
 
 class ListResourceTemplatesRequest(PaginatedRequest):
-    """The `resources/templates/list` request, sent by the client.
+    """Fetches a page of the server's address patterns.
+
+    The `resources/templates/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listresourcetemplatesrequest
     """
@@ -106,17 +126,25 @@ class ListResourceTemplatesRequest(PaginatedRequest):
 
 
 class ResourceTemplate(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#resourcetemplate"""
+    """A family of documents whose addresses follow one pattern.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#resourcetemplate
+    """
 
     uri_template: Annotated[str, Field(alias="uriTemplate")]
+    """The pattern, with RFC 6570 variables: `file:///logs/{day}`."""
     description: str | None = optional()
+    """What the model reads to decide whether to fetch one."""
     mime_type: str | None = optional("mimeType")
+    """The format, given only when the whole family shares one."""
     annotations: Annotations | None = optional()
     meta: dict[str, Any] | None = optional("_meta")
 
 
 class ListResourceTemplatesResult(PaginatedResult):
-    """A result of `resources/templates/list`.
+    """One page of address patterns.
+
+    A result of `resources/templates/list`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listresourcetemplatesresult
     """
@@ -125,14 +153,18 @@ class ListResourceTemplatesResult(PaginatedResult):
 
 
 class UnsubscribeRequestParams(ResourceRequestParams):
-    """The params of `resources/unsubscribe`.
+    """Which document to stop watching.
+
+    The params of `resources/unsubscribe`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#unsubscriberequestparams
     """
 
 
 class UnsubscribeRequest(JSONRPCRequest):
-    """The `resources/unsubscribe` request, sent by the client.
+    """Stops watching one document.
+
+    The `resources/unsubscribe` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#unsubscriberequest
     """
@@ -142,7 +174,9 @@ class UnsubscribeRequest(JSONRPCRequest):
 
 
 class ResourceListChangedNotification(JSONRPCNotification):
-    """The `notifications/resources/list_changed` notification, sent by the server.
+    """Any kept copy of `resources/list` is now out of date.
+
+    The `notifications/resources/list_changed` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#resourcelistchangednotification
     """
@@ -152,16 +186,21 @@ class ResourceListChangedNotification(JSONRPCNotification):
 
 
 class ResourceUpdatedNotificationParams(NotificationParams):
-    """The params of `notifications/resources/updated`.
+    """Which document has new contents.
+
+    The params of `notifications/resources/updated`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#resourceupdatednotificationparams
     """
 
     uri: str
+    """What to fetch again. It can lie below the watched address."""
 
 
 class ResourceUpdatedNotification(JSONRPCNotification):
-    """The `notifications/resources/updated` notification, sent by the server.
+    """A watched document has new contents, which this message does not carry.
+
+    The `notifications/resources/updated` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#resourceupdatednotification
     """

@@ -12,7 +12,9 @@ __all__ = ["ListRootsRequest", "ListRootsResult", "Root", "RootsListChangedNotif
 
 
 class ListRootsRequest(JSONRPCRequest):
-    """The `roots/list` request, sent by the server.
+    """Asks the client where the server should work.
+
+    The `roots/list` request, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listrootsrequest
     """
@@ -22,15 +24,22 @@ class ListRootsRequest(JSONRPCRequest):
 
 
 class Root(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#root"""
+    """A folder or file that the client invites the server to work in. It is advice, not a sandbox.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#root
+    """
 
     uri: str
+    """Its location, as a `file://` address."""
     name: str | None = optional()
+    """A label for people."""
     meta: dict[str, Any] | None = optional("_meta")
 
 
 class ListRootsResult(Result):
-    """A result of `roots/list`.
+    """The places where the server should work.
+
+    A result of `roots/list`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listrootsresult
     """
@@ -39,7 +48,9 @@ class ListRootsResult(Result):
 
 
 class RootsListChangedNotification(JSONRPCNotification):
-    """The `notifications/roots/list_changed` notification, sent by the client.
+    """Any kept copy of `roots/list` is now out of date.
+
+    The `notifications/roots/list_changed` notification, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#rootslistchangednotification
     """

@@ -27,23 +27,34 @@ __all__ = [
 
 
 class ToolUseContent(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#toolusecontent"""
+    """A block in which the model asks for a function to be run.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#toolusecontent
+    """
 
     type: Literal["tool_use"] = "tool_use"
     id: str
+    """The label that the answering `ToolResultContent` quotes."""
     name: str
     input: dict[str, Any]
+    """The values that the model chose for the parameters."""
     meta: dict[str, Any] | None = optional("_meta")
 
 
 class ToolResultContent(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#toolresultcontent"""
+    """A block that tells the model what a function it asked for returned.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#toolresultcontent
+    """
 
     type: Literal["tool_result"] = "tool_result"
     tool_use_id: Annotated[str, Field(alias="toolUseId")]
+    """The `id` of the block being answered."""
     content: list[ContentBlock]
     structured_content: dict[str, Any] | None = optional("structuredContent")
+    """The output as data, beside its readable form in `content`."""
     is_error: bool | None = optional("isError")
+    """True if the function failed."""
     meta: dict[str, Any] | None = optional("_meta")
 
 
@@ -51,11 +62,17 @@ SamplingMessageContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent,
     Tagged("type"),
 ]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#samplingmessagecontentblock"""
+"""One piece of a turn in a chat with the client's model; `type` tells which kind.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#samplingmessagecontentblock
+"""
 
 
 class SamplingMessage(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#samplingmessage"""
+    """One turn of a chat with the client's model.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#samplingmessage
+    """
 
     role: Role
     content: SamplingMessageContentBlock | list[SamplingMessageContentBlock]
@@ -63,46 +80,75 @@ class SamplingMessage(Model):
 
 
 class ModelHint(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#modelhint"""
+    """One model, or family of models, that a server would like.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#modelhint
+    """
 
     name: str | None = optional()
+    """Part of a model's name. A client can stand in a similar model from another vendor."""
 
 
 class ModelPreferences(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#modelpreferences"""
+    """A server's wishes about which model answers it.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#modelpreferences
+    """
 
     hints: list[ModelHint] | None = optional()
+    """Model names to try, favourite first."""
     cost_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("costPriority")
+    """The weight of being cheap, from 0 to 1."""
     speed_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("speedPriority")
+    """The weight of being quick, from 0 to 1."""
     intelligence_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("intelligencePriority")
+    """The weight of being clever, from 0 to 1."""
 
 
 class ToolChoice(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#toolchoice"""
+    """How free the client's model is to ask for tools.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#toolchoice
+    """
 
     mode: Literal["auto", "required", "none"] | None = optional()
+    """`auto` leaves it open, `required` forces a call, and `none` forbids one. Absent means `auto`."""
 
 
 class CreateMessageRequestParams(TaskAugmentedRequestParams):
-    """The params of `sampling/createMessage`.
+    """A chat for the client's model to continue, and how.
+
+    The params of `sampling/createMessage`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#createmessagerequestparams
     """
 
     messages: list[SamplingMessage]
+    """The chat so far, oldest turn first."""
     model_preferences: ModelPreferences | None = optional("modelPreferences")
+    """Wishes about which model answers; the client has the last word."""
     system_prompt: str | None = optional("systemPrompt")
+    """Standing instructions for the model, which the client is free to edit."""
     include_context: Literal["none", "thisServer", "allServers"] | None = optional("includeContext")
+    """Whose MCP data the client is asked to add to the chat."""
     temperature: Number | None = optional()
+    """How random the wording is: higher is more varied."""
     max_tokens: Annotated[Integer, Field(alias="maxTokens")]
+    """A ceiling on the length of the reply."""
     stop_sequences: list[str] | None = optional("stopSequences")
+    """Strings at which the reply is cut off."""
     metadata: dict[str, Any] | None = optional()
+    """Settings that only one model vendor understands."""
     tools: list[Tool] | None = optional()
+    """Functions that the reply can ask for; the server runs them."""
     tool_choice: ToolChoice | None = optional("toolChoice")
+    """Whether the reply can, cannot or has to ask for one of `tools`."""
 
 
 class CreateMessageRequest(JSONRPCRequest):
-    """The `sampling/createMessage` request, sent by the server.
+    """Borrows the client's language model for one turn.
+
+    The `sampling/createMessage` request, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#createmessagerequest
     """
@@ -112,11 +158,15 @@ class CreateMessageRequest(JSONRPCRequest):
 
 
 class CreateMessageResult(SamplingMessage, Result):
-    """A result of `sampling/createMessage`.
+    """The turn that the client's model wrote.
+
+    A result of `sampling/createMessage`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#createmessageresult
     """
 
     model: str
+    """Which model the client ended up using."""
     stop_reason: str | None = optional("stopReason")
-    """Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
+    """What ended the turn. Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
+    meta: dict[str, Any] | None = optional("_meta")

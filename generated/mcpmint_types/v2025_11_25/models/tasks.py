@@ -30,7 +30,9 @@ __all__ = [
 
 
 class CancelTaskRequestParams(RequestParams):
-    """The params of `tasks/cancel`.
+    """Which task to call off.
+
+    The params of `tasks/cancel`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#canceltaskrequestparams
     """
@@ -39,7 +41,9 @@ class CancelTaskRequestParams(RequestParams):
 
 
 class CancelTaskRequest(JSONRPCRequest):
-    """The `tasks/cancel` request, sent by either side.
+    """Calls off background work.
+
+    The `tasks/cancel` request, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#canceltaskrequest
     """
@@ -49,30 +53,46 @@ class CancelTaskRequest(JSONRPCRequest):
 
 
 TaskStatus: TypeAlias = Literal["working", "input_required", "completed", "failed", "cancelled"]
-"""https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatus"""
+"""The stage of background work. Only `working` and `input_required` can still change.
+
+https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatus
+"""
 
 
 class Task(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#task"""
+    """Where a call that runs in the background stands.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#task
+    """
 
     task_id: Annotated[str, Field(alias="taskId")]
+    """The handle to poll, fetch or cancel it by."""
     status: TaskStatus
     status_message: str | None = optional("statusMessage")
+    """More on the status, for people."""
     created_at: Annotated[str, Field(alias="createdAt")]
+    """When it began, in ISO 8601."""
     last_updated_at: Annotated[str, Field(alias="lastUpdatedAt")]
+    """When its state last changed, in ISO 8601."""
     ttl: Integer | None
+    """Its lifetime in milliseconds, counted from `createdAt`. None means forever."""
     poll_interval: Integer | None = optional("pollInterval")
+    """How many milliseconds to wait before asking again."""
 
 
 class CancelTaskResult(Task, Result):
-    """A result of `tasks/cancel`.
+    """Where the work stands after being called off.
+
+    A result of `tasks/cancel`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#canceltaskresult
     """
 
 
 class GetTaskRequestParams(RequestParams):
-    """The params of `tasks/get`.
+    """Which task to poll.
+
+    The params of `tasks/get`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskrequestparams
     """
@@ -81,7 +101,9 @@ class GetTaskRequestParams(RequestParams):
 
 
 class GetTaskRequest(JSONRPCRequest):
-    """The `tasks/get` request, sent by either side.
+    """Polls background work, without waiting for it.
+
+    The `tasks/get` request, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskrequest
     """
@@ -91,14 +113,18 @@ class GetTaskRequest(JSONRPCRequest):
 
 
 class GetTaskResult(Task, Result):
-    """A result of `tasks/get`.
+    """Where the polled work stands.
+
+    A result of `tasks/get`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskresult
     """
 
 
 class ListTasksRequest(PaginatedRequest):
-    """The `tasks/list` request, sent by either side.
+    """Fetches a page of the caller's background work.
+
+    The `tasks/list` request, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listtasksrequest
     """
@@ -107,7 +133,9 @@ class ListTasksRequest(PaginatedRequest):
 
 
 class ListTasksResult(PaginatedResult):
-    """A result of `tasks/list`.
+    """One page of background work.
+
+    A result of `tasks/list`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listtasksresult
     """
@@ -116,7 +144,9 @@ class ListTasksResult(PaginatedResult):
 
 
 class GetTaskPayloadRequestParams(RequestParams):
-    """The params of `tasks/result`.
+    """Which task's answer to collect.
+
+    The params of `tasks/result`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskpayloadrequestparams
     """
@@ -125,7 +155,9 @@ class GetTaskPayloadRequestParams(RequestParams):
 
 
 class GetTaskPayloadRequest(JSONRPCRequest):
-    """The `tasks/result` request, sent by either side.
+    """Waits for background work to end, and collects its answer.
+
+    The `tasks/result` request, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskpayloadrequest
     """
@@ -135,21 +167,27 @@ class GetTaskPayloadRequest(JSONRPCRequest):
 
 
 class GetTaskPayloadResult(Result):
-    """A result of `tasks/result`.
+    """The answer that the call would have given in the foreground, as extra keys.
+
+    A result of `tasks/result`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#gettaskpayloadresult
     """
 
 
 class TaskStatusNotificationParams(Task, NotificationParams):
-    """The params of `notifications/tasks/status`.
+    """Where the work stands now.
+
+    The params of `notifications/tasks/status`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatusnotificationparams
     """
 
 
 class TaskStatusNotification(JSONRPCNotification):
-    """The `notifications/tasks/status` notification, sent by either side.
+    """Pushes news of background work. It is not guaranteed, so keep polling.
+
+    The `notifications/tasks/status` notification, sent by either side.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#taskstatusnotification
     """

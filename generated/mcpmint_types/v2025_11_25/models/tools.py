@@ -27,17 +27,22 @@ __all__ = [
 
 
 class CallToolRequestParams(TaskAugmentedRequestParams):
-    """The params of `tools/call`.
+    """Which tool to run, and with what.
+
+    The params of `tools/call`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#calltoolrequestparams
     """
 
     name: str
     arguments: dict[str, Any] | None = optional()
+    """Values by parameter name, as the tool's `inputSchema` lays out."""
 
 
 class CallToolRequest(JSONRPCRequest):
-    """The `tools/call` request, sent by the client.
+    """Runs one tool.
+
+    The `tools/call` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#calltoolrequest
     """
@@ -47,18 +52,25 @@ class CallToolRequest(JSONRPCRequest):
 
 
 class CallToolResult(Result):
-    """A result of `tools/call`.
+    """What a tool produced, or how it went wrong.
+
+    A result of `tools/call`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#calltoolresult
     """
 
     content: list[ContentBlock]
+    """The output in the form that a model or a person reads."""
     structured_content: dict[str, Any] | None = optional("structuredContent")
+    """The output as data for code; an `outputSchema` says what to expect."""
     is_error: bool | None = optional("isError")
+    """True if the tool failed; `content` then says why, so that the model can try again."""
 
 
 class ListToolsRequest(PaginatedRequest):
-    """The `tools/list` request, sent by the client.
+    """Fetches a page of the server's tools.
+
+    The `tools/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listtoolsrequest
     """
@@ -67,7 +79,10 @@ class ListToolsRequest(PaginatedRequest):
 
 
 class ToolInputSchema(Model):
-    """The `inputSchema` of `Tool`."""
+    """The JSON Schema that a call's `arguments` have to meet.
+
+    The `inputSchema` of `Tool`.
+    """
 
     schema_: str | None = optional("$schema")
     type: Literal["object"] = "object"
@@ -76,13 +91,20 @@ class ToolInputSchema(Model):
 
 
 class ToolExecution(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#toolexecution"""
+    """How a tool has to be run.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#toolexecution
+    """
 
     task_support: Literal["forbidden", "optional", "required"] | None = optional("taskSupport")
+    """Whether a call can, cannot or has to go to the background. Absent means `forbidden`."""
 
 
 class ToolOutputSchema(Model):
-    """The `outputSchema` of `Tool`."""
+    """The JSON Schema that `structuredContent` is promised to meet.
+
+    The `outputSchema` of `Tool`.
+    """
 
     schema_: str | None = optional("$schema")
     type: Literal["object"] = "object"
@@ -91,28 +113,46 @@ class ToolOutputSchema(Model):
 
 
 class ToolAnnotations(Model):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#toolannotations"""
+    """A server's claims about a tool's side effects. Nothing enforces them.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#toolannotations
+    """
 
     title: str | None = optional()
+    """A label for people, used when the tool itself has no title."""
     read_only_hint: bool | None = optional("readOnlyHint")
+    """It only looks, and changes nothing. Absent means false."""
     destructive_hint: bool | None = optional("destructiveHint")
+    """Its writes can delete or overwrite things. Absent means true."""
     idempotent_hint: bool | None = optional("idempotentHint")
+    """Running it twice does no more than running it once. Absent means false."""
     open_world_hint: bool | None = optional("openWorldHint")
+    """It reaches beyond a fixed set of things, as a browser does. Absent means true."""
 
 
 class Tool(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2025-11-25/schema#tool"""
+    """A function that a server lets the model run.
+
+    https://modelcontextprotocol.io/specification/2025-11-25/schema#tool
+    """
 
     description: str | None = optional()
+    """What the model reads to decide when to use it."""
     input_schema: Annotated[ToolInputSchema, Field(alias="inputSchema")]
+    """The JSON Schema that a call's `arguments` have to meet."""
     execution: ToolExecution | None = optional()
+    """Whether it runs in the background."""
     output_schema: ToolOutputSchema | None = optional("outputSchema")
+    """The JSON Schema that `structuredContent` is promised to meet."""
     annotations: ToolAnnotations | None = optional()
+    """The server's claims about its side effects."""
     meta: dict[str, Any] | None = optional("_meta")
 
 
 class ListToolsResult(PaginatedResult):
-    """A result of `tools/list`.
+    """One page of tools.
+
+    A result of `tools/list`.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#listtoolsresult
     """
@@ -121,7 +161,9 @@ class ListToolsResult(PaginatedResult):
 
 
 class ToolListChangedNotification(JSONRPCNotification):
-    """The `notifications/tools/list_changed` notification, sent by the server.
+    """Any kept copy of `tools/list` is now out of date.
+
+    The `notifications/tools/list_changed` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2025-11-25/schema#toollistchangednotification
     """

@@ -56,6 +56,7 @@ ClientNotification: TypeAlias = Annotated[
     | TaskStatusNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a client can send."""
 
 ClientRequest: TypeAlias = Annotated[
     PingRequest
@@ -77,6 +78,7 @@ ClientRequest: TypeAlias = Annotated[
     | CancelTaskRequest,
     Tagged("method"),
 ]
+"""Any call that a client can make."""
 
 ClientResult: TypeAlias = (
     EmptyResult
@@ -88,6 +90,7 @@ ClientResult: TypeAlias = (
     | ListTasksResult
     | CancelTaskResult
 )
+"""Anything that a client can answer with."""
 
 ServerNotification: TypeAlias = Annotated[
     CancelledNotification
@@ -101,6 +104,7 @@ ServerNotification: TypeAlias = Annotated[
     | TaskStatusNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a server can send."""
 
 ServerRequest: TypeAlias = Annotated[
     PingRequest
@@ -113,6 +117,7 @@ ServerRequest: TypeAlias = Annotated[
     | CancelTaskRequest,
     Tagged("method"),
 ]
+"""Any call that a server can make to its client."""
 
 ServerResult: TypeAlias = (
     EmptyResult
@@ -130,3 +135,4 @@ ServerResult: TypeAlias = (
     | ListTasksResult
     | CancelTaskResult
 )
+"""Anything that a server can answer with."""

@@ -25,30 +25,39 @@ __all__ = [
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ToolUseContent(Model):
-    """Deprecated.
+    """A block in which the model asks for a function to be run.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toolusecontent
     """
 
     type: Literal["tool_use"] = "tool_use"
     id: str
+    """The label that the answering `ToolResultContent` quotes."""
     name: str
     input: dict[str, Any]
+    """The values that the model chose for the parameters."""
     meta: MetaObject | None = optional("_meta")
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ToolResultContent(Model):
-    """Deprecated.
+    """A block that tells the model what a function it asked for returned.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toolresultcontent
     """
 
     type: Literal["tool_result"] = "tool_result"
     tool_use_id: Annotated[str, Field(alias="toolUseId")]
+    """The `id` of the block being answered."""
     content: list[ContentBlock]
     structured_content: Any = optional("structuredContent")
+    """The output as data, beside its readable form in `content`."""
     is_error: bool | None = optional("isError")
+    """True if the function failed."""
     meta: MetaObject | None = optional("_meta")
 
     _serialize = keep_nulls("structured_content")
@@ -58,7 +67,9 @@ SamplingMessageContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent,
     Tagged("type"),
 ]
-"""Deprecated.
+"""One piece of a turn in a chat with the client's model; `type` tells which kind.
+
+Deprecated.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessagecontentblock
 """
@@ -66,7 +77,9 @@ https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessagec
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class SamplingMessage(Model):
-    """Deprecated.
+    """One turn of a chat with the client's model.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#samplingmessage
     """
@@ -78,31 +91,40 @@ class SamplingMessage(Model):
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class CreateMessageResult(SamplingMessage):
-    """A result of `sampling/createMessage`. Deprecated.
+    """The turn that the client's model wrote.
+
+    A result of `sampling/createMessage`. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#createmessageresult
     """
 
     model: str
+    """Which model the client ended up using."""
     stop_reason: str | None = optional("stopReason")
-    """Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
+    """What ended the turn. Known values: `endTurn`, `stopSequence`, `maxTokens`, `toolUse`."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class Root(Model):
-    """Deprecated.
+    """A folder or file that the client invites the server to work in. It is advice, not a sandbox.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#root
     """
 
     uri: str
+    """Its location, as a `file://` address."""
     name: str | None = optional()
+    """A label for people."""
     meta: MetaObject | None = optional("_meta")
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ListRootsResult(Model):
-    """A result of `roots/list`. Deprecated.
+    """The places where the server should work.
+
+    A result of `roots/list`. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listrootsresult
     """
@@ -111,21 +133,33 @@ class ListRootsResult(Model):
 
 
 class ElicitResult(Model):
-    """A result of `elicitation/create`.
+    """What the user did with a question.
+
+    A result of `elicitation/create`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitresult
     """
 
     action: Literal["accept", "decline", "cancel"]
+    """`accept` is yes, `decline` is no, and `cancel` is walking away undecided."""
     content: dict[str, str | Number | bool | list[str]] | None = optional()
+    """What was entered, by field name. Only an accepted form has it."""
 
 
 InputResponse: TypeAlias = CreateMessageResult | ListRootsResult | ElicitResult
+"""The answer to one of a server's questions."""
 
 InputResponses: TypeAlias = Annotated[dict[str, InputResponse], StopEarly()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#inputresponses"""
+"""A client's answers, each under the key of its question.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#inputresponses
+"""
 
 
 class InputResponseRequestParams(RequestParams):
+    """The base of params for calls that can be repeated with answers."""
+
     input_responses: InputResponses | None = optional("inputResponses")
+    """On a repeated call, the answers to what the last attempt asked."""
     request_state: str | None = optional("requestState")
+    """On a repeated call, the note from the last attempt. A client can forge it."""

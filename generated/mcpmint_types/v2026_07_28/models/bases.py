@@ -21,36 +21,56 @@ __all__ = [
 
 
 class CacheableResult(Result):
+    """The base of answers that say whether they can be reused."""
+
     ttl_ms: Annotated[Integer, Field(ge=0), Field(alias="ttlMs")]
+    """Milliseconds until a kept copy goes stale; with 0 it is stale at once."""
     cache_scope: Annotated[Literal["public", "private"], Field(alias="cacheScope")]
+    """Who may be served a kept copy: anyone if `public`, the same credentials if `private`."""
 
 
 class Notification(Model):
+    """A one-way method name with its params, before any envelope is added."""
+
     method: str
     params: dict[str, Any] | None = optional()
 
 
 class JSONRPCNotification(Notification):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcnotification"""
+    """The envelope of a one-way message: it has no id, so nothing answers it.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcnotification
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
 
 
 class Request(Model):
+    """A method name with its params, before any envelope is added."""
+
     method: str
     params: dict[str, Any] | None = optional()
 
 
 class JSONRPCRequest(Request):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcrequest"""
+    """The envelope of a call whose sender waits for a reply.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcrequest
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Chosen by the sender; the reply repeats it."""
 
 
 class PaginatedRequest(JSONRPCRequest):
+    """The base of calls whose answer comes a page at a time."""
+
     params: PaginatedRequestParams = Field()
 
 
 class PaginatedResult(Result):
+    """The base of answers that are one page of a list."""
+
     next_cursor: Cursor | None = optional("nextCursor")
+    """Send it as `cursor` to read on. The last page has none."""

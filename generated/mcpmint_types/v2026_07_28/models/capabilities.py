@@ -6,32 +6,54 @@ __all__ = ["ServerCapabilities", "ServerCapabilitiesPrompts", "ServerCapabilitie
 
 
 class ServerCapabilitiesPrompts(Model):
-    """The `prompts` of `ServerCapabilities`."""
+    """The server answers `prompts/list` and `prompts/get`.
+
+    The `prompts` of `ServerCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a prompt comes, goes or is edited."""
 
 
 class ServerCapabilitiesResources(Model):
-    """The `resources` of `ServerCapabilities`."""
+    """The server answers `resources/list` and `resources/read`.
+
+    The `resources` of `ServerCapabilities`.
+    """
 
     subscribe: bool | None = optional()
+    """A single resource can be watched."""
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a resource comes or goes."""
 
 
 class ServerCapabilitiesTools(Model):
-    """The `tools` of `ServerCapabilities`."""
+    """The server answers `tools/list` and `tools/call`.
+
+    The `tools` of `ServerCapabilities`.
+    """
 
     list_changed: bool | None = optional("listChanged")
+    """It speaks up when a tool comes, goes or is edited."""
 
 
 class ServerCapabilities(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#servercapabilities"""
+    """What a server offers. A feature is on when its key is there, even with the value `{}`.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#servercapabilities
+    """
 
     experimental: dict[str, JSONObject] | None = optional()
+    """Private features by name, each with its settings."""
     logging: Deprecated[JSONObject | None] = optional()
-    """Deprecated."""
+    """The server can share its log. Deprecated."""
     completions: JSONObject | None = optional()
+    """The server can suggest values while an argument is typed."""
     prompts: ServerCapabilitiesPrompts | None = optional()
+    """The server answers `prompts/list` and `prompts/get`."""
     resources: ServerCapabilitiesResources | None = optional()
+    """The server answers `resources/list` and `resources/read`."""
     tools: ServerCapabilitiesTools | None = optional()
+    """The server answers `tools/list` and `tools/call`."""
     extensions: dict[str, JSONObject] | None = optional()
+    """The settings of each extension that the server speaks, by its id."""

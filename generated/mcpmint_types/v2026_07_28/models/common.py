@@ -36,161 +36,257 @@ __all__ = [
 
 
 class Icon(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#icon"""
+    """A small picture to show beside a name.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#icon
+    """
 
     src: str
+    """Where to fetch the picture, or the picture itself as a `data:` URI."""
     mime_type: str | None = optional("mimeType")
+    """The picture's format, for when fetching it does not tell."""
     sizes: list[str] | None = optional()
+    """Pixel dimensions that suit it, like `"32x32"`; `"any"` if it scales. Absent means no restriction."""
     theme: Literal["light", "dark"] | None = optional()
+    """The background that it was drawn for. Absent means either."""
 
 
 class Icons(Model):
+    """The base of anything that can bring its own pictures."""
+
     icons: list[Icon] | None = optional()
+    """Pictures for a host to choose among, by size and theme."""
 
 
 class BaseMetadata(Model):
+    """The two labels of anything listed: one for code, and one for people."""
+
     name: str
+    """What code refers to it by. Shown to people only when there is no title."""
     title: str | None = optional()
+    """What people see it called."""
 
 
 class Implementation(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#implementation"""
+    """How a client or server program introduces itself.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#implementation
+    """
 
     version: str
+    """The program's own release number, not a protocol revision."""
     description: str | None = optional()
+    """A few words on the program, for people."""
     website_url: str | None = optional("websiteUrl")
+    """The program's home page."""
 
 
 class ResultMetaObject(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resultmetaobject"""
+    """The `_meta` of a reply, with an attribute for each key that the protocol reserves.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#resultmetaobject
+    """
 
     server_info: Implementation | None = optional("io.modelcontextprotocol/serverInfo")
+    """Who the answering side says it is. Unverified."""
 
 
 ResultType: TypeAlias = str
-"""Known values: `complete`, `input_required`.
+"""The tag by which a reader picks the class of a reply.
+
+Known values: `complete`, `input_required`.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#resulttype
 """
 
 
 class Result(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#result"""
+    """The base of whatever a successful call returns.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#result
+    """
 
     meta: ResultMetaObject | None = optional("_meta")
+    """Data about the reply that is not part of its payload."""
     result_type: Annotated[ResultType, Field(alias="resultType")]
+    """Tells a final answer from one that stands in for it. Absent reads as `complete`."""
 
 
 EmptyResult: TypeAlias = Result
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#emptyresult"""
+"""A bare acknowledgement.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#emptyresult
+"""
 
 RequestId: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#requestid"""
+"""Pairs a reply with its call.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#requestid
+"""
 
 
 class NotificationMetaObject(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#notificationmetaobject"""
+    """The `_meta` of a one-way message, with an attribute for each key that the protocol reserves.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#notificationmetaobject
+    """
 
     subscription_id: RequestId | None = optional("io.modelcontextprotocol/subscriptionId")
+    """The id of the listen call that this message belongs to."""
 
 
 class NotificationParams(Model):
-    """The params of `notifications/prompts/list_changed`, `notifications/resources/list_changed`,
+    """What the params of every one-way message have in common: a place for `_meta`.
+
+    The params of `notifications/prompts/list_changed`, `notifications/resources/list_changed`,
     `notifications/tools/list_changed`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#notificationparams
     """
 
     meta: NotificationMetaObject | None = optional("_meta")
+    """Data about the message that is not part of its payload."""
 
 
 ProgressToken: TypeAlias = str | Integer
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#progresstoken"""
+"""A caller's label for one call, which that call's updates quote.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#progresstoken
+"""
 
 JSONArray = TypeAliasType("JSONArray", "Annotated[list[JSONValue], StopEarly()]")
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonarray"""
+"""A list of JSON data, checked at every depth.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonarray
+"""
 
 JSONValue = TypeAliasType(
     "JSONValue",
     "Annotated[str | Number | bool | JSONObject | JSONArray | None, StopEarly(is_recursive=True)]",
 )
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonvalue"""
+"""Any data that JSON can hold, checked at every depth.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonvalue
+"""
 
 JSONObject: TypeAlias = Annotated[dict[str, JSONValue], StopEarly()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonobject"""
+"""A dict of JSON data, checked at every depth.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonobject
+"""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ClientCapabilitiesRoots(Model):
-    """The `roots` of `ClientCapabilities`. Deprecated."""
+    """The client can tell which folders are open to the server.
+
+    The `roots` of `ClientCapabilities`. Deprecated.
+    """
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ClientCapabilitiesSampling(Model):
-    """The `sampling` of `ClientCapabilities`. Deprecated."""
+    """The client lends its language model to the server.
+
+    The `sampling` of `ClientCapabilities`. Deprecated.
+    """
 
     context: JSONObject | None = optional()
+    """It honours `includeContext`."""
     tools: JSONObject | None = optional()
+    """It can offer the server's tools to that model."""
 
 
 class ClientCapabilitiesElicitation(Model):
-    """The `elicitation` of `ClientCapabilities`."""
+    """The client can put questions to its user. With no mode named, it shows forms.
+
+    The `elicitation` of `ClientCapabilities`.
+    """
 
     form: JSONObject | None = optional()
+    """It can show a form."""
     url: JSONObject | None = optional()
+    """It can send the user to a web page."""
 
 
 class ClientCapabilities(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#clientcapabilities"""
+    """What a client can do. A feature is on when its key is there, even with the value `{}`.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#clientcapabilities
+    """
 
     experimental: dict[str, JSONObject] | None = optional()
+    """Private features by name, each with its settings."""
     roots: Deprecated[ClientCapabilitiesRoots | None] = optional()
-    """Deprecated."""
+    """The client can tell which folders are open to the server. Deprecated."""
     sampling: Deprecated[ClientCapabilitiesSampling | None] = optional()
-    """Deprecated."""
+    """The client lends its language model to the server. Deprecated."""
     elicitation: ClientCapabilitiesElicitation | None = optional()
+    """The client can put questions to its user. With no mode named, it shows forms."""
     extensions: dict[str, JSONObject] | None = optional()
+    """The settings of each extension that the client speaks, by its id."""
 
 
 LoggingLevel: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
-"""Deprecated.
+"""How serious a log record is, from `debug` up to `emergency`.
+
+Deprecated.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#logginglevel
 """
 
 
 class RequestMetaObject(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#requestmetaobject"""
+    """The `_meta` of a call, with an attribute for each key that the protocol reserves.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#requestmetaobject
+    """
 
     progress_token: ProgressToken | None = optional("progressToken")
+    """Set it to hear how the work is going: each update quotes it."""
     protocol_version: Annotated[str, Field(alias="io.modelcontextprotocol/protocolVersion")]
+    """The revision by whose rules this one call is to be read."""
     client_info: Implementation | None = optional("io.modelcontextprotocol/clientInfo")
+    """Who the caller says it is. Unverified, so unfit for access control."""
     client_capabilities: Annotated[ClientCapabilities, Field(alias="io.modelcontextprotocol/clientCapabilities")]
+    """What the caller can do, stated afresh with every call."""
     log_level: Deprecated[LoggingLevel | None] = optional("io.modelcontextprotocol/logLevel")
-    """Deprecated."""
+    """Turns logging on for this call, from this severity up. Deprecated."""
 
 
 class RequestParams(Model):
-    """The params of `server/discover`.
+    """What the params of every call have in common: a place for `_meta`.
+
+    The params of `server/discover`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#requestparams
     """
 
     meta: Annotated[RequestMetaObject, Field(alias="_meta")]
+    """Data about the call that is not one of its arguments."""
 
 
 Cursor: TypeAlias = str
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor"""
+"""A bookmark in a long list. Only the side that issued it can read it.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#cursor
+"""
 
 
 class PaginatedRequestParams(RequestParams):
-    """The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`.
+    """Which page of a list to fetch.
+
+    The params of `prompts/list`, `resources/list`, `resources/templates/list`, `tools/list`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#paginatedrequestparams
     """
 
     cursor: Cursor | None = optional()
+    """The previous page's `nextCursor`. Leave it out for the first page."""
 
 
 Role: TypeAlias = Literal["user", "assistant"]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#role"""
+"""A side of the chat: the person or the model.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#role
+"""

@@ -23,29 +23,46 @@ __all__ = [
 
 
 class Annotations(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#annotations"""
+    """Advice to the host on who should see something, and how much it matters.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#annotations
+    """
 
     audience: list[Role] | None = optional()
+    """Who should see it: the person, the model, or both."""
     priority: Annotated[Number, Field(ge=0, le=1)] | None = optional()
+    """From 0, safe to skip, to 1, essential."""
     last_modified: str | None = optional("lastModified")
+    """When it last changed, in ISO 8601."""
 
 
 MetaObject: TypeAlias = dict[str, Any]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#metaobject"""
+"""Side data under keys such as `com.example/trace`, for vendors and extensions.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#metaobject
+"""
 
 
 class AudioContent(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#audiocontent"""
+    """A block that carries a sound clip inline.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#audiocontent
+    """
 
     type: Literal["audio"] = "audio"
     data: str
+    """The file's bytes, already in base64."""
     mime_type: Annotated[str, Field(alias="mimeType")]
+    """The format, such as `audio/wav`."""
     annotations: Annotations | None = optional()
     meta: MetaObject | None = optional("_meta")
 
 
 class TextContent(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#textcontent"""
+    """A block of prose.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#textcontent
+    """
 
     type: Literal["text"] = "text"
     text: str
@@ -54,52 +71,78 @@ class TextContent(Model):
 
 
 class ImageContent(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#imagecontent"""
+    """A block that carries a picture inline.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#imagecontent
+    """
 
     type: Literal["image"] = "image"
     data: str
+    """The file's bytes, already in base64."""
     mime_type: Annotated[str, Field(alias="mimeType")]
+    """The format, such as `image/png`."""
     annotations: Annotations | None = optional()
     meta: MetaObject | None = optional("_meta")
 
 
 class Resource(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resource"""
+    """A listing of one document or piece of data that can be fetched by URI.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#resource
+    """
 
     uri: str
+    """The address to give `resources/read`."""
     description: str | None = optional()
+    """What the model reads to decide whether to fetch it."""
     mime_type: str | None = optional("mimeType")
     annotations: Annotations | None = optional()
     size: Integer | None = optional()
+    """Its length in bytes, not counting any encoding for transport."""
     meta: MetaObject | None = optional("_meta")
 
 
 class ResourceLink(Resource):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcelink"""
+    """A block that points to a document, which the client can fetch if it wants it.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcelink
+    """
 
     type: Literal["resource_link"] = "resource_link"
 
 
 class ResourceContents(Model):
+    """The base of a fetched document, in text or in bytes."""
+
     uri: str
     mime_type: str | None = optional("mimeType")
     meta: MetaObject | None = optional("_meta")
 
 
 class TextResourceContents(ResourceContents):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#textresourcecontents"""
+    """A fetched document that is readable as a string.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#textresourcecontents
+    """
 
     text: str
 
 
 class BlobResourceContents(ResourceContents):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#blobresourcecontents"""
+    """A fetched document that is binary.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#blobresourcecontents
+    """
 
     blob: str
+    """The bytes, already in base64."""
 
 
 class EmbeddedResource(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#embeddedresource"""
+    """A block that carries a document inline, along with its URI.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#embeddedresource
+    """
 
     type: Literal["resource"] = "resource"
     resource: TextResourceContents | BlobResourceContents
@@ -111,4 +154,7 @@ ContentBlock: TypeAlias = Annotated[
     TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource,
     Tagged("type"),
 ]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#contentblock"""
+"""One piece of a tool's output or of a prompt; `type` tells which kind.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#contentblock
+"""

@@ -31,7 +31,10 @@ __all__ = [
 
 
 class StringSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#stringschema"""
+    """A form field for text.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#stringschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
@@ -39,11 +42,15 @@ class StringSchema(Model):
     min_length: Integer | None = optional("minLength")
     max_length: Integer | None = optional("maxLength")
     format: Literal["email", "uri", "date", "date-time"] | None = optional()
+    """The kind of text, so that a client can offer a fitting input."""
     default: str | None = optional()
 
 
 class NumberSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#numberschema"""
+    """A form field for a number, whole or not.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#numberschema
+    """
 
     type: Literal["number", "integer"]
     title: str | None = optional()
@@ -54,7 +61,10 @@ class NumberSchema(Model):
 
 
 class BooleanSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#booleanschema"""
+    """A form field for yes or no.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#booleanschema
+    """
 
     type: Literal["boolean"] = "boolean"
     title: str | None = optional()
@@ -63,7 +73,10 @@ class BooleanSchema(Model):
 
 
 class UntitledSingleSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#untitledsingleselectenumschema"""
+    """A pick-one field that shows its values as they are.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#untitledsingleselectenumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
@@ -80,28 +93,41 @@ class TitledSingleSelectEnumSchemaOneOfItem(Model):
 
 
 class TitledSingleSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#titledsingleselectenumschema"""
+    """A pick-one field that shows a label in place of each value.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#titledsingleselectenumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
     description: str | None = optional()
     one_of: Annotated[list[TitledSingleSelectEnumSchemaOneOfItem], Field(alias="oneOf")]
+    """The choices: `const` is sent back, and `title` is shown."""
     default: str | None = optional()
 
 
 SingleSelectEnumSchema: TypeAlias = Annotated[UntitledSingleSelectEnumSchema | TitledSingleSelectEnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#singleselectenumschema"""
+"""A pick-one form field.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#singleselectenumschema
+"""
 
 
 class UntitledMultiSelectEnumSchemaItems(Model):
-    """The `items` of `UntitledMultiSelectEnumSchema`."""
+    """Holds the choices, under `enum`.
+
+    The `items` of `UntitledMultiSelectEnumSchema`.
+    """
 
     type: Literal["string"] = "string"
     enum: list[str]
 
 
 class UntitledMultiSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#untitledmultiselectenumschema"""
+    """A pick-several field that shows its values as they are.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#untitledmultiselectenumschema
+    """
 
     type: Literal["array"] = "array"
     title: str | None = optional()
@@ -109,6 +135,7 @@ class UntitledMultiSelectEnumSchema(Model):
     min_items: Integer | None = optional("minItems")
     max_items: Integer | None = optional("maxItems")
     items: UntitledMultiSelectEnumSchemaItems
+    """Holds the choices, under `enum`."""
     default: list[str] | None = optional()
 
 
@@ -120,13 +147,20 @@ class TitledMultiSelectEnumSchemaItemsAnyOfItem(Model):
 
 
 class TitledMultiSelectEnumSchemaItems(Model):
-    """The `items` of `TitledMultiSelectEnumSchema`."""
+    """Holds the choices, under `anyOf`.
+
+    The `items` of `TitledMultiSelectEnumSchema`.
+    """
 
     any_of: Annotated[list[TitledMultiSelectEnumSchemaItemsAnyOfItem], Field(alias="anyOf")]
+    """The choices: `const` is sent back, and `title` is shown."""
 
 
 class TitledMultiSelectEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#titledmultiselectenumschema"""
+    """A pick-several field that shows a label in place of each value.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#titledmultiselectenumschema
+    """
 
     type: Literal["array"] = "array"
     title: str | None = optional()
@@ -134,33 +168,50 @@ class TitledMultiSelectEnumSchema(Model):
     min_items: Integer | None = optional("minItems")
     max_items: Integer | None = optional("maxItems")
     items: TitledMultiSelectEnumSchemaItems
+    """Holds the choices, under `anyOf`."""
     default: list[str] | None = optional()
 
 
 MultiSelectEnumSchema: TypeAlias = Annotated[UntitledMultiSelectEnumSchema | TitledMultiSelectEnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#multiselectenumschema"""
+"""A pick-several form field.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#multiselectenumschema
+"""
 
 
 class LegacyTitledEnumSchema(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#legacytitledenumschema"""
+    """The older pick-one field, whose labels are in a second list.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#legacytitledenumschema
+    """
 
     type: Literal["string"] = "string"
     title: str | None = optional()
     description: str | None = optional()
     enum: list[str]
     enum_names: list[str] | None = optional("enumNames")
+    """A label for each entry of `enum`, in the same order."""
     default: str | None = optional()
 
 
 EnumSchema: TypeAlias = Annotated[SingleSelectEnumSchema | MultiSelectEnumSchema | LegacyTitledEnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#enumschema"""
+"""A form field with fixed options.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#enumschema
+"""
 
 PrimitiveSchemaDefinition: TypeAlias = Annotated[StringSchema | NumberSchema | BooleanSchema | EnumSchema, Choice()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#primitiveschemadefinition"""
+"""One field of a form, of whichever kind.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#primitiveschemadefinition
+"""
 
 
 class ElicitRequestFormParamsRequestedSchema(Model):
-    """The `requestedSchema` of `ElicitRequestFormParams`."""
+    """The form's fields, as a flat JSON Schema.
+
+    The `requestedSchema` of `ElicitRequestFormParams`.
+    """
 
     schema_: str | None = optional("$schema")
     type: Literal["object"] = "object"
@@ -169,30 +220,44 @@ class ElicitRequestFormParamsRequestedSchema(Model):
 
 
 class ElicitRequestFormParams(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequestformparams"""
+    """A form for the user. The client sees the answers, so keep secrets out of it.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequestformparams
+    """
 
     mode: Literal["form"] | None = optional()
     message: str
+    """The question, shown above the fields."""
     requested_schema: Annotated[ElicitRequestFormParamsRequestedSchema, Field(alias="requestedSchema")]
+    """The form's fields, as a flat JSON Schema."""
 
 
 class ElicitRequestURLParams(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequesturlparams"""
+    """A web page for the user. What is entered there bypasses the client.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequesturlparams
+    """
 
     mode: Literal["url"] = "url"
     message: str
+    """Tells the user what the visit is for."""
     url: str
+    """The page to open, once the user agrees."""
 
 
 ElicitRequestParams: TypeAlias = Annotated[ElicitRequestFormParams | ElicitRequestURLParams, Choice()]
-"""The params of `elicitation/create`.
+"""A question for the user: a form to fill in, or a page to visit.
+
+The params of `elicitation/create`.
 
 https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequestparams
 """
 
 
 class ElicitRequest(Model):
-    """The `elicitation/create` request, asked by the server inside a result.
+    """Puts a question to the person behind the client.
+
+    The `elicitation/create` request, asked by the server inside a result.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#elicitrequest
     """

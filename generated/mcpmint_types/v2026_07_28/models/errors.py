@@ -36,13 +36,19 @@ class HeaderMismatchErrorBody(Error):
 
 
 class HeaderMismatchError(JSONRPCErrorResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#headermismatcherror"""
+    """A refusal of an HTTP call whose headers are missing or contradict its body.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#headermismatcherror
+    """
 
     error: HeaderMismatchErrorBody = Field()
 
 
 class InternalError(Error):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#internalerror"""
+    """The receiver broke down, through no fault of the caller.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#internalerror
+    """
 
     code: Literal[-32603] = -32603
 
@@ -50,7 +56,10 @@ class InternalError(Error):
 
 
 class InvalidParamsError(Error):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#invalidparamserror"""
+    """The params were refused: a wrong type, say, or the name of a tool that does not exist.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#invalidparamserror
+    """
 
     code: Literal[-32602] = -32602
 
@@ -58,7 +67,10 @@ class InvalidParamsError(Error):
 
 
 class InvalidRequestError(Error):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#invalidrequesterror"""
+    """The frame was JSON, but no well-formed call.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#invalidrequesterror
+    """
 
     code: Literal[-32600] = -32600
 
@@ -66,7 +78,10 @@ class InvalidRequestError(Error):
 
 
 class MethodNotFoundError(Error):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#methodnotfounderror"""
+    """The receiver does not serve that method.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#methodnotfounderror
+    """
 
     code: Literal[-32601] = -32601
 
@@ -77,6 +92,7 @@ class MissingRequiredClientCapabilityErrorBodyData(Model):
     """The `error.data` of `MissingRequiredClientCapabilityError`."""
 
     required_capabilities: Annotated[ClientCapabilities, Field(alias="requiredCapabilities")]
+    """What to declare before trying again."""
 
 
 class MissingRequiredClientCapabilityErrorBody(Error):
@@ -89,13 +105,19 @@ class MissingRequiredClientCapabilityErrorBody(Error):
 
 
 class MissingRequiredClientCapabilityError(JSONRPCErrorResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#missingrequiredclientcapabilityerror"""
+    """A refusal because the caller has not said that it can do something the work needs.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#missingrequiredclientcapabilityerror
+    """
 
     error: MissingRequiredClientCapabilityErrorBody = Field()
 
 
 class ParseError(Error):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#parseerror"""
+    """The frame was not JSON at all.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#parseerror
+    """
 
     code: Literal[-32700] = -32700
 
@@ -106,7 +128,9 @@ class UnsupportedProtocolVersionErrorBodyData(Model):
     """The `error.data` of `UnsupportedProtocolVersionError`."""
 
     supported: list[str]
+    """The revisions that would be accepted instead."""
     requested: str
+    """The revision that was turned down."""
 
 
 class UnsupportedProtocolVersionErrorBody(Error):
@@ -119,6 +143,9 @@ class UnsupportedProtocolVersionErrorBody(Error):
 
 
 class UnsupportedProtocolVersionError(JSONRPCErrorResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#unsupportedprotocolversionerror"""
+    """A refusal of the revision that the caller asked for.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#unsupportedprotocolversionerror
+    """
 
     error: UnsupportedProtocolVersionErrorBody = Field()

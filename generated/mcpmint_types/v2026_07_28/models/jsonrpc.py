@@ -9,33 +9,53 @@ __all__ = ["Error", "JSONRPCErrorResponse", "JSONRPCMessage", "JSONRPCResponse",
 
 
 class Error(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#error"""
+    """Why a call failed.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#error
+    """
 
     code: Integer
+    """The kind of failure, as a number to branch on."""
     message: str
+    """The failure in a sentence, for people."""
     data: Any = optional()
+    """Particulars, in a shape that depends on the code."""
 
     _serialize = keep_nulls("data")
 
 
 class JSONRPCErrorResponse(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcerrorresponse"""
+    """The envelope of a reply to a call that failed.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcerrorresponse
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId | None = optional()
+    """Repeats the id of the call being answered, if that could be read."""
     error: Error
 
 
 class JSONRPCResultResponse(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcresultresponse"""
+    """The envelope of a reply to a call that worked.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcresultresponse
+    """
 
     jsonrpc: Literal["2.0"] = "2.0"
     id: RequestId
+    """Repeats the id of the call being answered."""
     result: Result
 
 
 JSONRPCResponse: TypeAlias = Annotated[JSONRPCResultResponse | JSONRPCErrorResponse, Choice()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcresponse"""
+"""A reply, whether the call worked or not.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcresponse
+"""
 
 JSONRPCMessage: TypeAlias = Annotated[JSONRPCRequest | JSONRPCNotification | JSONRPCResponse, Choice()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcmessage"""
+"""One whole frame, of whichever kind.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#jsonrpcmessage
+"""

@@ -16,19 +16,25 @@ __all__ = ["LoggingMessageNotification", "LoggingMessageNotificationParams"]
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class LoggingMessageNotificationParams(NotificationParams):
-    """The params of `notifications/message`. Deprecated.
+    """One log record.
+
+    The params of `notifications/message`. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#loggingmessagenotificationparams
     """
 
     level: LoggingLevel
     logger: str | None = optional()
+    """The part of the server that wrote it."""
     data: Any
+    """The record itself: text, or any other JSON."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class LoggingMessageNotification(JSONRPCNotification):
-    """The `notifications/message` notification, sent by the server. Deprecated.
+    """Hands the client one record of the server's log.
+
+    The `notifications/message` notification, sent by the server. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#loggingmessagenotification
     """

@@ -26,17 +26,22 @@ __all__ = [
 
 
 class GetPromptRequestParams(InputResponseRequestParams):
-    """The params of `prompts/get`.
+    """Which prompt to expand, and with what.
+
+    The params of `prompts/get`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptrequestparams
     """
 
     name: str
     arguments: dict[str, str] | None = optional()
+    """A string for each blank, by name."""
 
 
 class GetPromptRequest(JSONRPCRequest):
-    """The `prompts/get` request, sent by the client.
+    """Expands one prompt into chat turns.
+
+    The `prompts/get` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptrequest
     """
@@ -46,14 +51,19 @@ class GetPromptRequest(JSONRPCRequest):
 
 
 class PromptMessage(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#promptmessage"""
+    """One turn of the chat that a prompt expands to.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#promptmessage
+    """
 
     role: Role
     content: ContentBlock
 
 
 class GetPromptResult(Result):
-    """A result of `prompts/get`.
+    """A prompt with its blanks filled in.
+
+    A result of `prompts/get`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptresult
     """
@@ -63,7 +73,9 @@ class GetPromptResult(Result):
 
 
 class ListPromptsRequest(PaginatedRequest):
-    """The `prompts/list` request, sent by the client.
+    """Fetches a page of the server's prompts.
+
+    The `prompts/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsrequest
     """
@@ -72,22 +84,32 @@ class ListPromptsRequest(PaginatedRequest):
 
 
 class PromptArgument(BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#promptargument"""
+    """One blank in a prompt. Its value is always a string.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#promptargument
+    """
 
     description: str | None = optional()
     required: bool | None = optional()
+    """True if the prompt cannot be fetched without it."""
 
 
 class Prompt(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#prompt"""
+    """A canned start of a chat that a user can pick, often as a slash command.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#prompt
+    """
 
     description: str | None = optional()
     arguments: list[PromptArgument] | None = optional()
+    """The blanks to fill in."""
     meta: MetaObject | None = optional("_meta")
 
 
 class ListPromptsResult(CacheableResult, PaginatedResult):
-    """A result of `prompts/list`.
+    """One page of prompts, not yet expanded.
+
+    A result of `prompts/list`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsresult
     """
@@ -96,7 +118,9 @@ class ListPromptsResult(CacheableResult, PaginatedResult):
 
 
 class PromptListChangedNotification(JSONRPCNotification):
-    """The `notifications/prompts/list_changed` notification, sent by the server.
+    """Any kept copy of `prompts/list` is now out of date.
+
+    The `notifications/prompts/list_changed` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#promptlistchangednotification
     """

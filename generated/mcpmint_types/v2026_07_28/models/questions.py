@@ -15,17 +15,25 @@ from .sampling import CreateMessageRequest
 __all__ = ["InputRequest", "InputRequests", "InputRequiredResult"]
 
 InputRequest: TypeAlias = Annotated[CreateMessageRequest | ListRootsRequest | ElicitRequest, Tagged("method")]
+"""One question that a server can put inside a result."""
 
 InputRequests: TypeAlias = Annotated[dict[str, InputRequest], StopEarly()]
-"""https://modelcontextprotocol.io/specification/2026-07-28/schema#inputrequests"""
+"""A server's questions, each under a key of its choosing.
+
+https://modelcontextprotocol.io/specification/2026-07-28/schema#inputrequests
+"""
 
 
 class InputRequiredResult(Result):
-    """A result of `prompts/get`, `resources/read`, `tools/call`.
+    """Not the answer yet: the client has to repeat its call, bringing what this asks for.
+
+    A result of `prompts/get`, `resources/read`, `tools/call`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#inputrequiredresult
     """
 
     input_requests: InputRequests | None = optional("inputRequests")
+    """The questions to answer first."""
     request_state: str | None = optional("requestState")
+    """The server's note to itself. Hand it back untouched with the repeated call."""
     result_type: Annotated[Literal["input_required"], Field(alias="resultType")] = "input_required"

@@ -29,7 +29,9 @@ __all__ = [
 
 
 class ListResourcesRequest(PaginatedRequest):
-    """The `resources/list` request, sent by the client.
+    """Fetches a page of the documents that the server lists.
+
+    The `resources/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesrequest
     """
@@ -38,7 +40,9 @@ class ListResourcesRequest(PaginatedRequest):
 
 
 class ListResourcesResult(CacheableResult, PaginatedResult):
-    """A result of `resources/list`.
+    """One page of documents, without their contents.
+
+    A result of `resources/list`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesresult
     """
@@ -47,18 +51,25 @@ class ListResourcesResult(CacheableResult, PaginatedResult):
 
 
 class ResourceRequestParams(RequestParams):
+    """The base of params that name one document."""
+
     uri: str
+    """Its address, in whatever scheme the server understands."""
 
 
 class ReadResourceRequestParams(InputResponseRequestParams, ResourceRequestParams):
-    """The params of `resources/read`.
+    """Which address to fetch.
+
+    The params of `resources/read`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourcerequestparams
     """
 
 
 class ReadResourceRequest(JSONRPCRequest):
-    """The `resources/read` request, sent by the client.
+    """Fetches what is at one address.
+
+    The `resources/read` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourcerequest
     """
@@ -68,16 +79,21 @@ class ReadResourceRequest(JSONRPCRequest):
 
 
 class ReadResourceResult(CacheableResult):
-    """A result of `resources/read`.
+    """What was found at an address.
+
+    A result of `resources/read`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourceresult
     """
 
     contents: list[TextResourceContents | BlobResourceContents]
+    """Often one document; a folder may give several."""
 
 
 class ListResourceTemplatesRequest(PaginatedRequest):
-    """The `resources/templates/list` request, sent by the client.
+    """Fetches a page of the server's address patterns.
+
+    The `resources/templates/list` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesrequest
     """
@@ -86,17 +102,25 @@ class ListResourceTemplatesRequest(PaginatedRequest):
 
 
 class ResourceTemplate(Icons, BaseMetadata):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcetemplate"""
+    """A family of documents whose addresses follow one pattern.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcetemplate
+    """
 
     uri_template: Annotated[str, Field(alias="uriTemplate")]
+    """The pattern, with RFC 6570 variables: `file:///logs/{day}`."""
     description: str | None = optional()
+    """What the model reads to decide whether to fetch one."""
     mime_type: str | None = optional("mimeType")
+    """The format, given only when the whole family shares one."""
     annotations: Annotations | None = optional()
     meta: MetaObject | None = optional("_meta")
 
 
 class ListResourceTemplatesResult(CacheableResult, PaginatedResult):
-    """A result of `resources/templates/list`.
+    """One page of address patterns.
+
+    A result of `resources/templates/list`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesresult
     """
@@ -105,7 +129,9 @@ class ListResourceTemplatesResult(CacheableResult, PaginatedResult):
 
 
 class ResourceListChangedNotification(JSONRPCNotification):
-    """The `notifications/resources/list_changed` notification, sent by the server.
+    """Any kept copy of `resources/list` is now out of date.
+
+    The `notifications/resources/list_changed` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourcelistchangednotification
     """
@@ -115,16 +141,21 @@ class ResourceListChangedNotification(JSONRPCNotification):
 
 
 class ResourceUpdatedNotificationParams(NotificationParams):
-    """The params of `notifications/resources/updated`.
+    """Which document has new contents.
+
+    The params of `notifications/resources/updated`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourceupdatednotificationparams
     """
 
     uri: str
+    """What to fetch again. It can lie below the watched address."""
 
 
 class ResourceUpdatedNotification(JSONRPCNotification):
-    """The `notifications/resources/updated` notification, sent by the server.
+    """A watched document has new contents, which this message does not carry.
+
+    The `notifications/resources/updated` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#resourceupdatednotification
     """

@@ -31,60 +31,90 @@ __all__ = [
 
 
 class CallToolResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#calltoolresultresponse"""
+    """A tool's answer, or its questions, in a JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#calltoolresultresponse
+    """
 
     result: Annotated[CallToolResult | InputRequiredResult, Choice()] = Field()
 
 
 class CompleteResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#completeresultresponse"""
+    """A `CompleteResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#completeresultresponse
+    """
 
     result: CompleteResult = Field()
 
 
 class DiscoverResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#discoverresultresponse"""
+    """A `DiscoverResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#discoverresultresponse
+    """
 
     result: DiscoverResult = Field()
 
 
 class GetPromptResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptresultresponse"""
+    """An expanded prompt, or the questions that come first, in a JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#getpromptresultresponse
+    """
 
     result: Annotated[GetPromptResult | InputRequiredResult, Choice()] = Field()
 
 
 class ListPromptsResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsresultresponse"""
+    """A `ListPromptsResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#listpromptsresultresponse
+    """
 
     result: ListPromptsResult = Field()
 
 
 class ListResourceTemplatesResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesresultresponse"""
+    """A `ListResourceTemplatesResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcetemplatesresultresponse
+    """
 
     result: ListResourceTemplatesResult = Field()
 
 
 class ListResourcesResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesresultresponse"""
+    """A `ListResourcesResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#listresourcesresultresponse
+    """
 
     result: ListResourcesResult = Field()
 
 
 class ListToolsResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#listtoolsresultresponse"""
+    """A `ListToolsResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#listtoolsresultresponse
+    """
 
     result: ListToolsResult = Field()
 
 
 class ReadResourceResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourceresultresponse"""
+    """A fetched document, or the questions that come first, in a JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#readresourceresultresponse
+    """
 
     result: Annotated[ReadResourceResult | InputRequiredResult, Choice()] = Field()
 
 
 class SubscriptionsListenResultResponse(JSONRPCResultResponse):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresultresponse"""
+    """A `SubscriptionsListenResult` in its JSON-RPC envelope.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresultresponse
+    """
 
     result: SubscriptionsListenResult = Field()

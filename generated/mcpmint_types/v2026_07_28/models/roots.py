@@ -11,7 +11,9 @@ __all__ = ["ListRootsRequest", "ListRootsRequestParams"]
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ListRootsRequestParams(Model):
-    """The params of `roots/list`. Deprecated.
+    """Nothing but a place for `_meta`.
+
+    The params of `roots/list`. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listrootsrequestparams
     """
@@ -21,7 +23,9 @@ class ListRootsRequestParams(Model):
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ListRootsRequest(Model):
-    """The `roots/list` request, asked by the server inside a result. Deprecated.
+    """Asks the client where the server should work.
+
+    The `roots/list` request, asked by the server inside a result. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#listrootsrequest
     """

@@ -14,60 +14,85 @@ __all__ = ["CreateMessageRequest", "CreateMessageRequestParams", "ModelHint", "M
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ModelHint(Model):
-    """Deprecated.
+    """One model, or family of models, that a server would like.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#modelhint
     """
 
     name: str | None = optional()
+    """Part of a model's name. A client can stand in a similar model from another vendor."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ModelPreferences(Model):
-    """Deprecated.
+    """A server's wishes about which model answers it.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#modelpreferences
     """
 
     hints: list[ModelHint] | None = optional()
+    """Model names to try, favourite first."""
     cost_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("costPriority")
+    """The weight of being cheap, from 0 to 1."""
     speed_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("speedPriority")
+    """The weight of being quick, from 0 to 1."""
     intelligence_priority: Annotated[Number, Field(ge=0, le=1)] | None = optional("intelligencePriority")
+    """The weight of being clever, from 0 to 1."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class ToolChoice(Model):
-    """Deprecated.
+    """How free the client's model is to ask for tools.
+
+    Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#toolchoice
     """
 
     mode: Literal["auto", "required", "none"] | None = optional()
+    """`auto` leaves it open, `required` forces a call, and `none` forbids one. Absent means `auto`."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class CreateMessageRequestParams(Model):
-    """The params of `sampling/createMessage`. Deprecated.
+    """A chat for the client's model to continue, and how.
+
+    The params of `sampling/createMessage`. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#createmessagerequestparams
     """
 
     messages: list[SamplingMessage]
+    """The chat so far, oldest turn first."""
     model_preferences: ModelPreferences | None = optional("modelPreferences")
+    """Wishes about which model answers; the client has the last word."""
     system_prompt: str | None = optional("systemPrompt")
+    """Standing instructions for the model, which the client is free to edit."""
     include_context: Literal["none", "thisServer", "allServers"] | None = optional("includeContext")
-    """Deprecated values: `thisServer`, `allServers`."""
+    """Whose MCP data the client is asked to add to the chat. Deprecated values: `thisServer`, `allServers`."""
     temperature: Number | None = optional()
+    """How random the wording is: higher is more varied."""
     max_tokens: Annotated[Integer, Field(alias="maxTokens")]
+    """A ceiling on the length of the reply."""
     stop_sequences: list[str] | None = optional("stopSequences")
+    """Strings at which the reply is cut off."""
     metadata: JSONObject | None = optional()
+    """Settings that only one model vendor understands."""
     tools: list[Tool] | None = optional()
+    """Functions that the reply can ask for; the server runs them."""
     tool_choice: ToolChoice | None = optional("toolChoice")
+    """Whether the reply can, cannot or has to ask for one of `tools`."""
 
 
 @deprecated("Deprecated in MCP 2026-07-28.", category=None)
 class CreateMessageRequest(Model):
-    """The `sampling/createMessage` request, asked by the server inside a result. Deprecated.
+    """Borrows the client's language model for one turn.
+
+    The `sampling/createMessage` request, asked by the server inside a result. Deprecated.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#createmessagerequest
     """

@@ -22,16 +22,25 @@ __all__ = [
 
 
 class SubscriptionFilter(Model):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionfilter"""
+    """Which changes a listener wants to hear of. What is left out is not sent.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionfilter
+    """
 
     tools_list_changed: bool | None = optional("toolsListChanged")
+    """Hear when `tools/list` goes out of date."""
     prompts_list_changed: bool | None = optional("promptsListChanged")
+    """Hear when `prompts/list` goes out of date."""
     resources_list_changed: bool | None = optional("resourcesListChanged")
+    """Hear when `resources/list` goes out of date."""
     resource_subscriptions: list[str] | None = optional("resourceSubscriptions")
+    """The addresses of the documents to watch."""
 
 
 class SubscriptionsListenRequestParams(RequestParams):
-    """The params of `subscriptions/listen`.
+    """What to listen for.
+
+    The params of `subscriptions/listen`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenrequestparams
     """
@@ -40,7 +49,9 @@ class SubscriptionsListenRequestParams(RequestParams):
 
 
 class SubscriptionsListenRequest(JSONRPCRequest):
-    """The `subscriptions/listen` request, sent by the client.
+    """A call that stays open, so that the server can report changes through it.
+
+    The `subscriptions/listen` request, sent by the client.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenrequest
     """
@@ -50,13 +61,19 @@ class SubscriptionsListenRequest(JSONRPCRequest):
 
 
 class SubscriptionsListenResultMetaObject(ResultMetaObject):
-    """https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresultmetaobject"""
+    """The `_meta` of the reply that ends a listen call.
+
+    https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresultmetaobject
+    """
 
     subscription_id: Annotated[RequestId, Field(alias="io.modelcontextprotocol/subscriptionId")]
+    """The id of the listen call that is over."""
 
 
 class SubscriptionsListenResult(Result):
-    """A result of `subscriptions/listen`.
+    """The server's orderly goodbye to a listener.
+
+    A result of `subscriptions/listen`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionslistenresult
     """
@@ -65,16 +82,21 @@ class SubscriptionsListenResult(Result):
 
 
 class SubscriptionsAcknowledgedNotificationParams(NotificationParams):
-    """The params of `notifications/subscriptions/acknowledged`.
+    """What a listener was granted.
+
+    The params of `notifications/subscriptions/acknowledged`.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionsacknowledgednotificationparams
     """
 
     notifications: SubscriptionFilter
+    """What will really be reported, which can be less than was asked."""
 
 
 class SubscriptionsAcknowledgedNotification(JSONRPCNotification):
-    """The `notifications/subscriptions/acknowledged` notification, sent by the server.
+    """The first thing that a listener hears: from here on it misses no change.
+
+    The `notifications/subscriptions/acknowledged` notification, sent by the server.
 
     https://modelcontextprotocol.io/specification/2026-07-28/schema#subscriptionsacknowledgednotification
     """

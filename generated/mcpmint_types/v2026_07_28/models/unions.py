@@ -32,6 +32,7 @@ from .tools import CallToolRequest, CallToolResult, ListToolsRequest, ListToolsR
 __all__ = ["ClientNotification", "ClientRequest", "ClientResult", "ServerNotification", "ServerResult"]
 
 ClientNotification: TypeAlias = CancelledNotification
+"""Any one-way message that a client can send."""
 
 ClientRequest: TypeAlias = Annotated[
     DiscoverRequest
@@ -46,8 +47,10 @@ ClientRequest: TypeAlias = Annotated[
     | ListToolsRequest,
     Tagged("method"),
 ]
+"""Any call that a client can make."""
 
 ClientResult: TypeAlias = EmptyResult
+"""Anything that a client can answer with."""
 
 ServerNotification: TypeAlias = Annotated[
     CancelledNotification
@@ -60,6 +63,7 @@ ServerNotification: TypeAlias = Annotated[
     | SubscriptionsAcknowledgedNotification,
     Tagged("method"),
 ]
+"""Any one-way message that a server can send."""
 
 ServerResult: TypeAlias = Annotated[
     EmptyResult
@@ -76,3 +80,4 @@ ServerResult: TypeAlias = Annotated[
     | InputRequiredResult,
     Choice(),
 ]
+"""Anything that a server can answer with."""
