@@ -225,7 +225,8 @@ class Context:
 
         form = Form({"type": "object", "properties": {}} if schema is None else schema)
         result = await self.ask(METHODS[ELICIT], {"message": message, "requestedSchema": form.schema})
-        return Answer(result.action, form.read(result.content or {}) if result.action == "accept" else None)
+        seconds = self.session.limits.validation
+        return Answer(result.action, form.read(result.content, seconds) if result.action == "accept" else None)
 
     @never_true_unasked
     async def elicit_url(self, message: str, url: str, elicitation_id: str | None = None) -> Answer[None]:

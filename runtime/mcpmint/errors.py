@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 MAX_REASONS = 5
+MAX_REASON_LENGTH = 600
 MAX_QUOTED = 300
 """Characters of another server's text that an error repeats."""
 HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
@@ -61,6 +62,11 @@ class RemoteError(McpError):
 class InvalidRequest(McpError):
     def __init__(self, message: str) -> None:
         super().__init__(INVALID_REQUEST, message)
+
+
+class TooManyValues(InvalidRequest):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"The message is over the limit of {limit} values (Limits.message_values)")
 
 
 class MethodNotFound(McpError):
@@ -160,4 +166,10 @@ def explain(error: ValidationError) -> str:
     reasons = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" if p["loc"] else p["msg"] for p in problems[:MAX_REASONS]]
     if len(problems) > MAX_REASONS:
         reasons.append(f"and {len(problems) - MAX_REASONS} more")
-    return "; ".join(reasons)
+    return "; ".join(map(shortened, reasons))
+
+
+def shortened(reason: str) -> str:
+    """Cuts the middle out of a long reason, which keeps the start of its path and its verdict."""
+    half = MAX_REASON_LENGTH // 2
+    return reason if len(reason) <= MAX_REASON_LENGTH else f"{reason[:half]}...{reason[-half:]}"

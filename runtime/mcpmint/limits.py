@@ -58,3 +58,7 @@ class Limits(NamedTuple):
     """How long after its last event a session's broken streams can be resumed."""
     replay_bytes: int = 1024 * 1024
     """Events kept for resuming, per session. The newest is kept whatever its size."""
+    message_values: int = 500_000
+    """The most JSON values in a message that is read."""
+    validation: float = 1.0
+    """Processor time for checking one call's arguments, or one result that a client reads, against its schema."""

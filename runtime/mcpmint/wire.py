@@ -1,10 +1,11 @@
 """JSON to and from bytes, and the JSON-RPC envelope."""
 
+import math
 from typing import Any, TypeAlias
 
 from pydantic_core import from_json, to_json
 
-from mcpmint.errors import McpError
+from mcpmint.errors import McpError, TooManyValues
 from mcpmint_types import JSONRPC_VERSION, PARSE_ERROR
 
 Json: TypeAlias = dict[str, Any]
@@ -17,12 +18,62 @@ RETRY_KEYS = ("inputResponses", "requestState")
 TRACE_KEYS = ("traceparent", "tracestate", "baggage")
 """The keys of `_meta` that carry a trace's context."""
 
+LONG_KEY = 1000
+LONG_INTEGER = 10**40
+_NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b",[{"))
 
-def parse(frame: bytes | bytearray) -> Any:
+
+def parse(frame: bytes | bytearray, max_values: int | None = None) -> Any:
+    """Raises McpError. Give `max_values` for whatever a peer wrote: values cost far more than their bytes."""
+    # A value takes at least a byte, so a small frame needs no counting.
+    if max_values is None or len(frame) <= max_values:
+        return _from_json(frame)
+    if _has_more_values(frame, max_values) or _weight(value := _from_json(frame)) > max_values:
+        raise TooManyValues(max_values)
+    return value
+
+
+def _from_json(frame: bytes | bytearray) -> Any:
     try:
         return from_json(frame, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
         raise McpError(PARSE_ERROR, f"Parse error: {error}") from None
+
+
+def _has_more_values(frame: bytes | bytearray, limit: int) -> bool:
+    """Counts without parsing. Each value but the outermost follows a comma or an opening bracket."""
+    if len(frame.translate(None, _NOT_BEFORE_A_VALUE)) < limit:
+        return False
+    # Those may be inside strings. Once the escapes are gone, every quote starts or ends one.
+    text = bytes(frame).replace(b"\\\\", b"").replace(b'\\"', b"")
+    if text.count(b'"') > 4 * limit:  # A value has at most four: its own and its key's.
+        return True
+    bare = b"0".join(text.split(b'"')[::2]).translate(None, b" \t\r\n")
+    return len(bare.translate(None, _NOT_BEFORE_A_VALUE)) - bare.count(b"[]") - bare.count(b"{}") >= limit
+
+
+def _weight(value: Any) -> int:
+    """The number of values, plus the characters of each very long key or integer.
+
+    A validator copies a key into every error below it, and arithmetic on an integer is quadratic in its digits.
+    """
+    weight, level = 0, [value]
+    while level:
+        weight += len(level)
+        below: list[Any] = []
+        for item in level:
+            kind = type(item)
+            if kind is dict:
+                below += item.values()
+                for key in item:
+                    if len(key) > LONG_KEY:
+                        weight += len(key)
+            elif kind is list:
+                below += item
+            elif kind is int and abs(item) >= LONG_INTEGER:
+                weight += int(math.log10(abs(item)))
+        level = below
+    return weight
 
 
 def encode(value: Any) -> bytes:

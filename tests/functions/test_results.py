@@ -191,10 +191,10 @@ async def test_explicit_schemas_are_listed_as_given_and_enforced():
     options = {"input_schema": given, "output_schema": output}
     assert listed(tool, **options) == {"name": "tool", "inputSchema": given, "outputSchema": output}
     assert (await call(tool, {"day": "2024-02-29", "n": 1}, **options))["structuredContent"] == [2024, 1]
-    assert "'n' is a dependency" in failure(await call(tool, {"day": "2024-02-29"}, **options))
+    assert "dependentRequired: {'day': ['n']}" in failure(await call(tool, {"day": "2024-02-29"}, **options))
     assert len(failure(await call(tool, {"n": "x" * 10_000}, **options))) < 200
     reason = failure(await call(tool, {"day": "2024-02-29", "n": 1, "z": "secret"}, **options))
-    assert reason.endswith("output schema: 2: does not satisfy type: 'integer'")
+    assert reason.endswith("output schema: 2: is not of type 'integer'")
 
 
 async def test_dialects():

@@ -77,7 +77,7 @@ class Relay(Answers):
             token = params["progressToken"]
             if not (standing and isinstance(token, str) and token.startswith(LASTING)):
                 return
-            params["progressToken"] = parse(token.removeprefix(LASTING).encode())
+            params["progressToken"] = parse(token.removeprefix(LASTING).encode(), link.client.limits.message_values)
         for ctx in (*link.audience(), standing):
             if ctx is not None and not ctx.request.settled and (method != LOG or _wants(ctx, params["level"])):
                 return await ctx.notify(method, params)

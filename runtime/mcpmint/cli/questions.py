@@ -17,7 +17,9 @@ from mcpmint.cli import BadCall
 from mcpmint.cli.arguments import Pair, typed
 from mcpmint.cli.terminal import note, one_line, safe, styled, tell
 from mcpmint.cli.values import Shape
-from mcpmint.functions.explicit import SchemaChecker, UnusableSchema
+from mcpmint.deadline import TooCostly, within
+from mcpmint.json_schema import SchemaChecker, UnusableSchema
+from mcpmint.limits import Limits
 from mcpmint_types import URLElicitationRequiredError
 
 if TYPE_CHECKING:
@@ -179,8 +181,8 @@ async def _field(keyboard: Keyboard, name: str, field: Shape, is_required: bool,
                 value = [field.items.read(_picked(part.strip(), options)) for part in text.split(",")]
             else:
                 value = field.read(_picked(text, options))
-            problem = SchemaChecker(field.arms[0], formats=True).problems(value)
-        except UnusableSchema:
+            problem = within(Limits().validation, SchemaChecker(field.arms[0], formats=True).problems, value)
+        except (UnusableSchema, TooCostly):
             problem = None
         except ValueError as error:
             problem = f"It must be {error}."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mcpmint.client.paging import listing_for
 from mcpmint.errors import ProtocolError
-from mcpmint.functions.explicit import SchemaChecker, UnusableSchema
+from mcpmint.json_schema import SchemaChecker, UnusableSchema
 
 if TYPE_CHECKING:
     from mcpmint.client.call import Call, Send

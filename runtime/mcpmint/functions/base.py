@@ -8,6 +8,7 @@ from mcpmint.errors import McpError
 from mcpmint.functions.content import Wire, checked, listing
 from mcpmint.functions.encoding import BadResult
 from mcpmint.functions.signatures import Signature
+from mcpmint.limits import Limits
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class Offered:
     @property
     def takes_context(self) -> bool:
         return self._signature.takes_context
+
+    def use_limits(self, limits: Limits) -> None:
+        """Sets the limits on validating arguments. Call it before the first call."""
+        self._signature.limits = limits
 
     def choices(self, argument: str) -> list[str]:
         """The values of a Literal, Enum or bool parameter, for completion."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic_core import CoreSchema, SchemaSerializer, core_schema, from_json, to_json
 
-from mcpmint.functions.validators import nodes
+from mcpmint.functions.core_schemas import nodes
 
 
 class BadResult(TypeError):

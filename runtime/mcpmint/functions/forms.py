@@ -9,18 +9,21 @@ from typing import Any, Generic, TypeVar, overload
 from pydantic import BaseModel, ValidationError
 from typing_extensions import is_typeddict
 
+from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.functions.encoding import dump
-from mcpmint.functions.explicit import SchemaChecker
 from mcpmint.functions.hints import adapter_for
 from mcpmint.functions.schemas import json_schema, without_null
 from mcpmint.functions.validators import json_validator
+from mcpmint.json_schema import SchemaChecker
+from mcpmint.limits import Limits
 from mcpmint.subschemas import Schema
 
 T = TypeVar("T")
 
 _Reader = Callable[[dict[str, Any]], Any]
 
+_LIMITS = Limits()
 _FORMATS = ("email", "uri", "date", "date-time")
 _LABELS = {"type", "title", "description", "default"}
 _KEYWORDS = {
@@ -59,9 +62,13 @@ class Form(Generic[T]):
                 "Make one value a field of such a class; for a yes or no, give no form"
             )
 
-    def read(self, content: Mapping[str, Any] | None) -> T:
-        """The answer, with defaults filled in. Raises InvalidParams if it does not fit the form."""
-        answer: T = self._read({key: value for key, value in (content or {}).items() if value is not None})
+    def read(self, content: Mapping[str, Any] | None, seconds: float = _LIMITS.validation) -> T:
+        """The answer, with defaults filled in. Raises InvalidParams if it does not fit, or takes over `seconds`."""
+        given = {key: value for key, value in (content or {}).items() if value is not None}
+        try:
+            answer: T = within(seconds, self._read, given)
+        except TooCostly as error:
+            raise _misfit(str(error)) from None
         return answer
 
 
@@ -97,7 +104,7 @@ def _from_class(cls: type) -> tuple[Schema, _Reader]:
     if required := [key for key in derived.get("required", ()) if key not in blank]:
         schema["required"] = required
     _check(schema)
-    validate = json_validator(adapter).validate_python
+    validate = json_validator(adapter, _LIMITS)
 
     def read(content: dict[str, Any]) -> Any:
         try:

@@ -1,19 +1,22 @@
 """How a tool's return value becomes its result, as its return hint or its output schema directs."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from types import NoneType
 from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
+from mcpmint.deadline import TooCostly
 from mcpmint.errors import explain
 from mcpmint.functions.content import Wire, is_content, to_block, to_wire
 from mcpmint.functions.encoding import BadResult, Encoder, dump
-from mcpmint.functions.explicit import SchemaChecker
 from mcpmint.functions.hints import adapter_for, arms, protocol_name
+from mcpmint.functions.instances import instance_checker
 from mcpmint.functions.schemas import json_schema
-from mcpmint.functions.validators import dataclass_checker, json_validator
+from mcpmint.functions.validators import result_validator
+from mcpmint.json_schema import SchemaChecker
 from mcpmint.subschemas import Schema
 
 _WHOLE_RESULTS = ("CallToolResult", "InputRequiredResult")
@@ -55,8 +58,7 @@ class Explicit:
             return result
         if "structuredContent" not in result:
             raise BadResult("it has no structured content, which its output schema calls for")
-        if problems := self._checker.problems(result["structuredContent"], quote=False):
-            raise BadResult(f"it does not fit the output schema: {problems}")
+        _hold_to(self._checker, result["structuredContent"])
         return result
 
 
@@ -66,11 +68,11 @@ class Typed:
     def __init__(self, hint: Any, owner: str) -> None:
         adapter = adapter_for(hint, owner)
         self.schema = json_schema(adapter, "serialization", owner)
-        self._validate = json_validator(adapter).validate_python
+        self._validate = result_validator(adapter).validate_python
         self._dump = Encoder(adapter.core_schema).dump
         self._whole = Explicit(self.schema)
         self._plain_int = hint is int
-        self._check_dataclasses = dataclass_checker(adapter)
+        self._instance_checker = instance_checker(adapter, owner)
 
     def result(self, value: Any) -> Wire:
         if self._plain_int and type(value) is int:
@@ -79,11 +81,12 @@ class Typed:
             return self._whole.result(value)
         try:
             valid = self._validate(value, by_name=True)
-            if self._check_dataclasses:
-                self._check_dataclasses.validate_python(valid, by_name=True)
         except ValidationError as error:
             raise BadResult(f"it does not fit the output schema: {explain(error)}") from None
-        return _structured(*self._dump(valid))
+        data, text = self._dump(valid)
+        if self._instance_checker is not None:
+            _hold_to(self._instance_checker, data)
+        return _structured(data, text)
 
 
 Output = Unstructured | Explicit | Typed
@@ -119,6 +122,12 @@ def _holds_content(hint: Any) -> bool:
     is_sequence = isinstance(origin, type) and issubclass(origin, Iterable) and not hasattr(origin, "keys")
     items = (arm for item in get_args(hint) for arm in arms(item))
     return is_sequence and any(isinstance(arm, type) and is_content(arm) for arm in items)
+
+
+def _hold_to(checker: SchemaChecker, data: Any) -> None:
+    with suppress(TooCostly):  # A result is not thrown away because a string in it is too long for its pattern.
+        if problems := checker.problems(data, quote=False):
+            raise BadResult(f"it does not fit the output schema: {problems}")
 
 
 def _structured(data: Any, text: str) -> Wire:

@@ -33,7 +33,7 @@ class Header:
         return {**handler(schema), ANNOTATION: self.name}
 
 
-class _Generator(GenerateJsonSchema):
+class Generator(GenerateJsonSchema):
     """Notes the names of classes, which pydantic repeats as titles."""
 
     def __init__(self) -> None:
@@ -49,8 +49,10 @@ class _Generator(GenerateJsonSchema):
         return False
 
 
-def json_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode, owner: str) -> Schema:
-    generator = _Generator()
+def json_schema(
+    adapter: TypeAdapter[Any], mode: JsonSchemaMode, owner: str, generator: Generator | None = None
+) -> Schema:
+    generator = generator or Generator()
     try:
         schema = deepcopy(generator.generate(adapter.core_schema, mode))  # It may share the user's own dicts.
     except PydanticUserError as error:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, NotRequired, get_args, get_origin
 
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict
 
+from mcpmint.deadline import TooCostly
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.functions.docstrings import parse_docstring
 from mcpmint.functions.encoding import BadResult, dump
@@ -21,6 +21,7 @@ from mcpmint.functions.hints import adapter_for, arms, enclosing_names, resolve,
 from mcpmint.functions.schemas import json_schema, without_null
 from mcpmint.functions.threads import as_async
 from mcpmint.functions.validators import as_text, text_validator
+from mcpmint.limits import Limits
 from mcpmint.subschemas import Schema
 
 _EMPTY = inspect.Parameter.empty
@@ -63,6 +64,7 @@ class Signature:
         self.extras = kinds.get(inspect.Parameter.VAR_KEYWORD)
         self._bound = bound
         self._fn = fn
+        self.limits = Limits()
 
     @cached_property
     def _documentation(self) -> tuple[str | None, dict[str, str]]:
@@ -143,9 +145,11 @@ class Signature:
         """Arguments from their text. Raises InvalidParams."""
         given = {key: text for key, text in texts.items() if text != "" or key not in self._absent_if_blank}
         try:
-            arguments: dict[str, Any] = self._text_validator.validate_python(given)
+            arguments: dict[str, Any] = self._from_text(given)
         except ValidationError as error:
             raise InvalidParams(f"Invalid arguments: {explain(error)}") from None
+        except TooCostly as error:
+            raise InvalidParams(f"Invalid arguments: {error}") from None
         return arguments
 
     def choices(self, argument: str) -> list[str]:
@@ -161,8 +165,8 @@ class Signature:
         return [as_text(value) for value in values if value is not None]
 
     @cached_property
-    def _text_validator(self) -> SchemaValidator:
-        return text_validator(self.adapter(closed=True))
+    def _from_text(self) -> Callable[[Any], Any]:
+        return text_validator(self.adapter(closed=True), self.limits)
 
     @cached_property
     def _absent_if_blank(self) -> set[str]:

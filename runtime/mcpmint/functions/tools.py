@@ -3,18 +3,19 @@
 import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import McpError, ToolError, explain
 from mcpmint.functions.base import Icons, Offered, logger
 from mcpmint.functions.content import Wire, checked
 from mcpmint.functions.encoding import BadResult
-from mcpmint.functions.explicit import SchemaChecker, UnusableSchema
 from mcpmint.functions.results import Explicit, Output, output_for
 from mcpmint.functions.validators import json_validator
+from mcpmint.json_schema import SchemaChecker, UnusableSchema
 from mcpmint.mirrors import header_params
 from mcpmint.subschemas import Schema
 
@@ -64,24 +65,26 @@ class FunctionTool(Offered):
         return header_params(self.listing["inputSchema"])
 
     async def call(self, arguments: dict[str, Any], ctx: Any) -> Wire:
-        """The wire result. Only McpError and cancellation are raised; other failures are results with `isError`."""
+        """The wire result. Only a public McpError or cancellation is raised; other failures give `isError`."""
         try:
             output = self._output  # First, so that a tool whose result could never be sent does not run.
             try:
                 valid = self._validate(arguments)
             except ValidationError as error:
                 return failure(f"Invalid arguments: {explain(error)}")
+            except TooCostly as error:
+                return failure(f"Invalid arguments: {error}")
             return output.result(await self._signature.invoke(valid, ctx))
         except ToolError as error:
             return failure(str(error))
-        except McpError:
-            raise
         except BadResult as error:
             return failure(self._report(error).message)
         except UnusableSchema as error:
             logger.error("A schema of the tool %s cannot be used: %s", self.name, error)
             return failure(f"A schema of the tool {self.name} cannot be used: {error}")
-        except Exception:
+        except Exception as error:
+            if isinstance(error, McpError) and error.public:
+                raise
             logger.exception("The tool %s failed", self.name)
             return failure(f"The tool {self.name} failed with an internal error")
 
@@ -96,7 +99,8 @@ class FunctionTool(Offered):
 
     @cached_property
     def _validate(self) -> Callable[[dict[str, Any]], dict[str, Any]]:
-        convert: Callable[[dict[str, Any]], dict[str, Any]] = json_validator(self._adapter).validate_python
+        limits = self._signature.limits
+        convert: Callable[[dict[str, Any]], dict[str, Any]] = json_validator(self._adapter, limits)
         if self._given_input is None:
             return convert
         checker = SchemaChecker(self._given_input)
@@ -106,7 +110,7 @@ class FunctionTool(Offered):
                 raise ToolError(f"Invalid arguments: {problems}")
             return convert(arguments)
 
-        return check_and_convert
+        return partial(within, limits.validation, check_and_convert)
 
     @cached_property
     def _output(self) -> Output:

@@ -7,45 +7,38 @@ refuses `2.0`, or a string for a date. So a copy of the core schema is adjusted 
 import re
 from collections.abc import Callable
 from enum import Enum
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import PydanticCustomError, SchemaValidator, from_json, to_json
+from pydantic_core import PydanticCustomError, SchemaValidator, to_json
 from pydantic_core import core_schema as core
 
-Node = dict[str, Any]
+from mcpmint.deadline import TooCostly, within
+from mcpmint.functions.core_schemas import ARRAYS, TIMES, Node, members_of, rewrite
+from mcpmint.functions.guards import bound_errors, bound_time, parse_text, too_many_values
+from mcpmint.limits import Limits
 
-# Not `keys_schema`: the keys of a JSON object are text, whatever they stand for.
-_CHILDREN = frozenset(
-    {"schema", "definitions", "fields", "choices", "steps", "items_schema", "values_schema", "extras_schema"}
-    | {"lax_schema", "python_schema", "arguments_schema"}
-)
-_TIMES = frozenset({"date", "time", "datetime", "timedelta"})
-_ARRAYS = frozenset({"list", "tuple", "set", "frozenset", "deque", "named-tuple"})
 _OBJECTS = frozenset({"dict", "typed-dict", "model", "dataclass"})
-_CONSTRAINTS = frozenset({"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern", "expected"})
-_NUMERAL = re.compile(r"[\d.eE+-](?:[\d.]|[eE][+-]?)*")
+_NUMERAL = re.compile(r"[\d.eE+-](?:[\d.]++|[eE][+-]?)*+")
 _NUMBER = core.union_schema(
     [core.int_schema(strict=True), core.float_schema(strict=True)], mode="left_to_right", custom_error_type="int_type"
 )
 
 
-def json_validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
-    """Accepts what the type's JSON Schema accepts."""
-    return _validator(adapter, _for_json)
+def json_validator(adapter: TypeAdapter[Any], limits: Limits) -> Callable[[Any], Any]:
+    """Accepts what the type's JSON Schema accepts. It raises ValidationError or TooCostly."""
+    return _input_validator(adapter, _for_json, limits)
 
 
-def text_validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
-    """Converts from text, as prompt arguments and URI variables need."""
-    return _validator(adapter, _for_text)
+def text_validator(adapter: TypeAdapter[Any], limits: Limits) -> Callable[[Any], Any]:
+    """Converts from text, as prompt arguments and URI variables need. It raises ValidationError or TooCostly."""
+    return _input_validator(adapter, partial(_for_text, limits), limits)
 
 
-def dataclass_checker(adapter: TypeAdapter[Any]) -> SchemaValidator | None:
-    """Checks the constraints of dataclass instances, which pydantic takes on trust. None if there are none."""
-    found = nodes(adapter.core_schema)
-    if any(map(_is_plain_dataclass, found)) and any(_CONSTRAINTS & node.keys() for node in found):
-        return _validator(adapter, _for_instances)
-    return None
+def result_validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
+    """For a function's own result, which gets all the time that it needs."""
+    return _validator(rewrite(adapter.core_schema, bound_errors), _for_json)
 
 
 def as_text(value: Any) -> str:
@@ -54,56 +47,24 @@ def as_text(value: Any) -> str:
     return plain if isinstance(plain, str) else to_json(plain).decode()
 
 
-def nodes(schema: Any) -> list[Node]:
-    """Every node of a core schema."""
-    found: list[Node] = []
-
-    def collect(node: Node) -> Node:
-        found.append(node)
-        return node
-
-    _rewrite(schema, collect)
-    return found
+def _input_validator(adapter: TypeAdapter[Any], adjust: Callable[[Node], Any], limits: Limits) -> Callable[[Any], Any]:
+    schema = rewrite(rewrite(adapter.core_schema, bound_errors), partial(bound_time, limits))
+    return partial(within, limits.validation, _validator(schema, adjust).validate_python)
 
 
-def _validator(adapter: TypeAdapter[Any], adjust: Callable[[Node], Any]) -> SchemaValidator:
+def _validator(schema: Any, adjust: Callable[[Node], Any]) -> SchemaValidator:
     # A model's prebuilt validator would bypass the adjusted copy of its schema.
-    return SchemaValidator(_rewrite(adapter.core_schema, adjust), _use_prebuilt=False)
+    return SchemaValidator(rewrite(schema, partial(_adjusted, adjust)), _use_prebuilt=False)
 
 
-def _rewrite(value: Any, adjust: Callable[[Node], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_rewrite(item, adjust) for item in value)
-    if not isinstance(value, dict):
-        return value
-    if not isinstance(value.get("type"), str):  # Fields by name, or choices by tag.
-        return {key: _rewrite(item, adjust) for key, item in value.items()}
-    node = dict(value)
-    if node["type"] == "union":
-        node["choices"] = [_labelled(choice) for choice in node["choices"]]
-    node.update({key: _rewrite(node[key], adjust) for key in _CHILDREN & node.keys()})
+def _adjusted(adjust: Callable[[Node], Any], node: Node) -> Any:
     node.pop("strict", None)
     if "config" in node:
         node["config"] = {**node["config"], "strict": False}
     if node["type"] == "float":
         node.setdefault("allow_inf_nan", False)
-    ref = node.pop("ref", None)
     adjusted = adjust(node)
-    if node["type"] in _TIMES:
-        adjusted = core.no_info_before_validator_function(_refuse_number, adjusted)
-    return adjusted if ref is None else {**adjusted, "ref": ref}
-
-
-def _labelled(choice: Any) -> Any:
-    """Errors name the arm of a union by its label, which would otherwise spell out the adjustments."""
-    if isinstance(choice, tuple):
-        return choice
-    return choice, choice["cls"].__name__ if "cls" in choice else choice["type"]
-
-
-def _members(node: Node) -> list[Any]:
-    members = node["expected"] if node["type"] == "literal" else node["members"] if node["type"] == "enum" else []
-    return cast(list[Any], members)
+    return core.no_info_before_validator_function(_refuse_number, adjusted) if node["type"] in TIMES else adjusted
 
 
 def _for_json(node: Node) -> Any:
@@ -114,7 +75,7 @@ def _for_json(node: Node) -> Any:
         return core.chain_schema([_NUMBER, node])
     if kind in ("set", "frozenset"):
         return core.no_info_before_validator_function(_refuse_repeats, node)
-    values = [member.value if isinstance(member, Enum) else member for member in _members(node)]
+    values = [member.value if isinstance(member, Enum) else member for member in members_of(node)]
     if kind == "literal" and any(isinstance(member, Enum) for member in node["expected"]):
         return _translating(node, dict(zip(values, node["expected"], strict=True)))
     if any(isinstance(value, int | float) for value in values):
@@ -122,33 +83,14 @@ def _for_json(node: Node) -> Any:
     return node
 
 
-def _for_text(node: Node) -> Any:
-    if members := _members(node):
+def _for_text(limits: Limits, node: Node) -> Any:
+    if members := members_of(node):
         return _translating(node, {as_text(member): member for member in members})
-    if node["type"] in _ARRAYS:
-        return core.no_info_before_validator_function(_parse_array, node)
+    if node["type"] in ARRAYS:
+        return core.no_info_before_validator_function(partial(_parse_array, limits), node)
     if node["type"] in _OBJECTS and not node.get("root_model"):
-        return core.no_info_before_validator_function(_parse_json, node)
+        return core.no_info_before_validator_function(partial(_parse_json, limits), node)
     return node
-
-
-def _is_plain_dataclass(node: Node) -> bool:
-    if node["type"] != "dataclass":
-        return False
-    return node["schema"]["type"] == "dataclass-args" and not hasattr(node["cls"], "__pydantic_validator__")
-
-
-def _for_instances(node: Node) -> Any:
-    """Reads a dataclass as a dict of its fields, so that no `__post_init__` runs again."""
-    if not _is_plain_dataclass(node):
-        return _for_json(node)
-    cls, names = node["cls"], node["fields"]
-    fields = {f["name"]: core.typed_dict_field(f["schema"]) for f in node["schema"]["fields"] if f["name"] in names}
-
-    def as_dict(value: Any) -> Any:
-        return {name: getattr(value, name) for name in fields} if isinstance(value, cls) else value
-
-    return core.no_info_before_validator_function(as_dict, core.typed_dict_schema(fields))
 
 
 def _translating(node: Node, members: dict[Any, Any]) -> Any:
@@ -186,16 +128,13 @@ def _refuse_repeats(value: Any) -> Any:
     return value
 
 
-def _parse_array(value: Any) -> Any:
-    if isinstance(value, str) and not value.lstrip().startswith("["):
-        return [item.strip() for item in value.split(",")] if value else []
-    return _parse_json(value)
+def _parse_array(limits: Limits, value: Any) -> Any:
+    if not isinstance(value, str) or value.lstrip().startswith("["):
+        return _parse_json(limits, value)
+    if value.count(",") >= limits.message_values:
+        raise TooCostly(too_many_values(limits))
+    return [item.strip() for item in value.split(",")] if value else []
 
 
-def _parse_json(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    try:
-        return from_json(value, allow_inf_nan=False)
-    except ValueError:
-        raise PydanticCustomError("json_invalid", "Input should be valid JSON") from None
+def _parse_json(limits: Limits, value: Any) -> Any:
+    return parse_text(value, limits) if isinstance(value, str) else value

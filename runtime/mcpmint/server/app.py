@@ -80,11 +80,11 @@ class Server(Registry):
             expect(option, text, str)
         expect("cache", cache, CacheHint)
         expect("limits", limits, Limits)
-        super().__init__(Table(extensions), Catalog(self._list_changed, page_size, cache))
+        self.limits = limits or Limits()
+        super().__init__(Table(extensions), Catalog(self._list_changed, page_size, cache, self.limits))
         self.name = name
         self.instructions = instructions
         self.revisions = chosen_revisions(revisions)
-        self.limits = limits or Limits()
         self.extra_capabilities = to_wire(capabilities or {})
         self.state: Any = None
         self.auth = auth

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable, Iterator
 
     from mcpmint.context import Context
+    from mcpmint.limits import Limits
     from mcpmint.server.routing import Step
     from mcpmint.wire import Json
 
@@ -77,17 +78,19 @@ class Entry(Generic[F]):
 class Shelf(Generic[F]):
     """Entries in the order of their registration. A cursor is a position, so it survives changes to the list."""
 
-    def __init__(self, noun: str, method: str, changed: Callable[[str, bool], None]) -> None:
+    def __init__(self, noun: str, method: str, changed: Callable[[str, bool], None], limits: Limits) -> None:
         self.noun = noun
         self.method = method
         self.entries: dict[str, Entry[F]] = {}
         self.used = False
         self._changed = changed
+        self._limits = limits
         self._positions = itertools.count(1)
 
     def add(self, key: str, entry: Entry[F]) -> None:
         if key in self.entries:
             raise ValueError(f"There is already a {self.noun} {key!r}; remove it first, or choose another name")
+        entry.function.use_limits(self._limits)
         entry.position = next(self._positions)
         self.entries[key] = entry
         first, self.used = not self.used, True
@@ -118,16 +121,18 @@ class Shelf(Generic[F]):
 
 
 class Catalog:
-    def __init__(self, changed: Callable[[str, bool], None], page_size: int | None, cache: CacheHint | None) -> None:
+    def __init__(
+        self, changed: Callable[[str, bool], None], page_size: int | None, cache: CacheHint | None, limits: Limits
+    ) -> None:
         """`changed` gets the method of a list that changed, and whether the server's capabilities may have too."""
         if page_size is not None and page_size < 1:
             raise ValueError("page_size must be at least 1")
         self.page_size = page_size
         self.hint = cache.to_wire() if cache else {}
-        self.tools = Shelf[FunctionTool]("tool", LIST_TOOLS, changed)
-        self.prompts = Shelf[FunctionPrompt]("prompt", LIST_PROMPTS, changed)
-        self.resources = Shelf[FunctionResource]("resource", LIST_RESOURCES, changed)
-        self.templates = Shelf[FunctionResource]("resource template", LIST_TEMPLATES, changed)
+        self.tools = Shelf[FunctionTool]("tool", LIST_TOOLS, changed, limits)
+        self.prompts = Shelf[FunctionPrompt]("prompt", LIST_PROMPTS, changed, limits)
+        self.resources = Shelf[FunctionResource]("resource", LIST_RESOURCES, changed, limits)
+        self.templates = Shelf[FunctionResource]("resource template", LIST_TEMPLATES, changed, limits)
         self.completers: dict[tuple[str, str], Callable[[str, Json], Awaitable[Any]]] = {}
         self._index: TemplateIndex[Entry[FunctionResource]] = TemplateIndex()
         self._shelves: tuple[Shelf[Any], ...] = (self.tools, self.prompts, self.resources, self.templates)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from yarl import URL
 
     from mcpmint.client.session import ClientSession
+    from mcpmint.limits import Limits
     from mcpmint.outbound import Pending
     from mcpmint.transports.http_client.mirroring import Mirroring
     from mcpmint.transports.http_client.settings import Settings
@@ -149,7 +150,7 @@ class Link(Channel):
         async with await self.web.send(self._post(message, frame), timeout=self.peer.client.timeout) as response:
             if response.status >= 300:
                 error, body = await self.web.refusal(response, self.peer.limits.message_bytes)
-                if self._is_session_gone(response, _error_in(body)):
+                if self._is_session_gone(response, _error_in(body, self.peer.limits)):
                     self.expire()
                 raise error
 
@@ -191,7 +192,7 @@ class Link(Channel):
     def deliver(self, frame: bytes, request_id: RequestId | None) -> None:
         """`request_id` is that of the POST that this came back on. An error that names no request is about that one."""
         try:
-            message = parse(frame)
+            message = parse(frame, self.peer.limits.message_values)
         except McpError:
             return self.peer.feed(frame, self)  # which reports it, and fails the call that it was meant for
         if request_id is not None and type(message) is dict and "error" in message and message.get("id") is None:
@@ -213,7 +214,7 @@ class Link(Channel):
     ) -> bool:
         """Settle a call that got an error status. True if it is to be sent again, by the HTTP+SSE transport."""
         failure, body = await self.web.refusal(response, self.peer.limits.message_bytes)
-        status, answer = response.status, _error_in(body)
+        status, answer = response.status, _error_in(body, self.peer.limits)
         addressed = answer is not None and answer.get("id") == request_id
         if (
             self.peer.agreement is not None
@@ -295,7 +296,7 @@ class Link(Channel):
             if response.status < 400:
                 return False
             _, body = await self.web.refusal(response, peer.limits.message_bytes)
-            return self._is_turned_away(response, _error_in(body), request_id)
+            return self._is_turned_away(response, _error_in(body, self.peer.limits), request_id)
 
     def expire(self) -> None:
         if self._expiry is None:
@@ -339,10 +340,10 @@ class Link(Channel):
             log.debug("Could not end the session: %r", error)
 
 
-def _error_in(body: bytes) -> Json | None:
+def _error_in(body: bytes, limits: Limits) -> Json | None:
     """The body, if it is a JSON-RPC error response."""
     try:
-        message = parse(body)
+        message = parse(body, limits.message_values)
     except McpError:
         return None
     error = message.get("error") if type(message) is dict and "jsonrpc" in message else None
