@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from mcpmint import Bridge, Client, Principal, ProtocolError, RemoteError
+from mcpmint import Bridge, Client, Context, Limits, Principal, ProtocolError, RemoteError
 from mcpmint_types import (
     HEADER_MISMATCH,
     META_CLIENT_CAPABILITIES,
@@ -282,3 +282,41 @@ async def test_a_header_that_disagrees_with_its_parameter_is_refused(theirs):
         assert (wrong.status, (await wrong.json())["error"]["code"]) == (400, HEADER_MISMATCH)
         right = await http.post(wire.url, json=body, headers={**headers, "mcp-param-region": "east"})
         assert right.status == 200 and "east" in await right.text()
+
+
+@pytest.mark.parametrize("catches_up", [True, False])
+async def test_logs_that_wait_for_a_slow_reader_go_to_no_later_call(catches_up):
+    upstream, heard, reading = shop(NEW), {"first": [], "second": []}, asyncio.Event()
+    bridge = Bridge(upstream, limits=Limits(drain=30 if catches_up else 0.01))
+
+    @upstream.tool
+    async def chat(ctx: Context):
+        for number in range(3):
+            await ctx.warning(number)
+        upstream.seen.runs += 1
+
+    @bridge.middleware
+    async def read_slowly(ctx, call_next):
+        notify = ctx.notify
+
+        async def slowly(method, params):
+            await notify(method, params)
+            await reading.wait()
+
+        ctx.notify = slowly
+        return await call_next(ctx)
+
+    async with (
+        serving(bridge) as wire,
+        Client(wire.url, on_log=lambda log: heard["first"].append(log.data), check_output=False) as first,
+        Client(wire.url, on_log=lambda log: heard["second"].append(log.data), check_output=False) as second,
+    ):
+        chatting = asyncio.create_task(first.call_tool("chat"))
+        await (until(lambda: upstream.seen.runs) if catches_up else chatting)
+        waiting = asyncio.create_task(second.call_tool("pause"))
+        await upstream.seen.waiting.get()
+        reading.set()
+        await chatting
+        upstream.seen.go.set()
+        await waiting
+    assert heard == {"first": [0, 1, 2] if catches_up else [0], "second": []}

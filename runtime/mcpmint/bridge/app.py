@@ -209,7 +209,7 @@ class Bridge(Server):
             raise
         finally:
             del link.calls[ctx]
-            link.tainted |= given_up
+            link.tainted |= given_up or link.is_behind
             self.pool.release(link)
             try:
                 # A question may be another call's, and its answer comes with this one's retry.
@@ -279,7 +279,13 @@ class Bridge(Server):
             link.owner.ready.set()  # some clients never confirm the handshake
             await link.feed_streams()
             if ctx.request.id is not None:
-                return await Forwarding(ctx, link).run()
+                try:
+                    result = await Forwarding(ctx, link).run()
+                except RemoteError:
+                    await link.catch_up(ctx)
+                    raise
+                await link.catch_up(ctx)
+                return result
             with contextlib.suppress(MethodNotFound, MissingCapability):  # the upstream's revision has no use for it
                 await link.client.notify(ctx.method, to_wire(ctx.params))
             return {}

@@ -46,7 +46,7 @@ class Link:
         self.exclusive = False
         """Whether one of anyone's calls has borrowed it."""
         self.tainted = False
-        """Whether a call was given up here, which may still be running and logging."""
+        """Whether a call has left that may still be running, or whose logs have not all been passed on."""
         self.last_used = time.monotonic()
         self.held: dict[str, float] = {}
         """The upstream's tasks and calls that asked, oldest first, each with the time until which it may last."""
@@ -72,6 +72,16 @@ class Link:
     def working(self) -> bool:
         """Whether a call is running that does not just wait for a client's answer."""
         return len(self.calls) > self.questions
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether notifications from the upstream wait for a client that reads slowly."""
+        return self._session is not None and bool(self._session.notifications.backlog)
+
+    async def catch_up(self, ctx: Context) -> None:
+        """Pass on the notifications that came before a result, while their call can still carry them."""
+        if self._session is not None and self.is_behind and ctx in self.audience():
+            await self._session.notifications.finish()
 
     @property
     def held_until(self) -> float:
