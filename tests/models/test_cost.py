@@ -11,7 +11,7 @@ from tests.models.packages import generate, import_folder
 
 MANY = 300
 SCHEMA = """
-export interface Counts { total: number; [key: string]: number }
+export interface Counts { total: number; /** @format int */ [key: string]: number }
 export interface Folder { name: string; [key: string]: string | Folder }
 export type Closed = Record<string, never>;
 export interface Grid { rows: number[][]; either?: string | string[]; named?: { [key: string]: string[] } }

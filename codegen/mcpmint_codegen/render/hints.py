@@ -74,6 +74,8 @@ def _hint(data_type: DataType) -> Hint:
         part.literals = [_Quoted(value) if isinstance(value, str) else value for value in part.literals]
     is_union = len(data_type.data_types) > 1 and not (data_type.is_list or data_type.is_dict or data_type.is_tuple)
     arms = [arm.type_hint for arm in (data_type.data_types if is_union else [data_type])]
+    if set(arms) == {"None"}:
+        return Hint(("Literal[None]",))  # A bare None cannot be joined to another by `|`.
     return Hint(("Any",) if "Any" in arms else tuple(sorted(dict.fromkeys(arms), key=lambda arm: arm == "None")))
 
 
