@@ -89,7 +89,7 @@ def _results(spec: Spec, message: str) -> list[str]:
     if response := spec.field_at(f"{stem}ResultResponse", "result"):
         names = [name for arm in response.get("anyOf", [response]) if (name := ref_name(arm))]
         if names:
-            return sorted(names, key=lambda name: name != f"{stem}Result")
+            return sorted(names, key=lambda name: (name != f"{stem}Result", name == "InputRequiredResult"))
     own = f"{stem}Result"
     return [own if own in spec.definitions and "x-imported" not in spec.definitions[own] else "EmptyResult"]
 
@@ -135,6 +135,8 @@ def _with_overlay(row: MethodRow, spec: Spec, overlay: Overlay) -> MethodRow:
     for other in overlay.other_results:
         if row.result and spec.field_at(row.params, other.param) is not None and other.fits(spec):
             row = replace(row, other_results=tuple(dict.fromkeys((*row.other_results, other.result))))
+            if tag := result_type(spec, other.result):
+                row = replace(row, requested_results=(*row.requested_results, (tag, other.param, other.result)))
     return row
 
 

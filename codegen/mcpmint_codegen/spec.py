@@ -67,6 +67,8 @@ class MethodRow:
     name_field: str | None = None
     declared_by: Sides = "both"
     invalidates: tuple[str, ...] = ()
+    requested_results: tuple[tuple[str, str, str], ...] = ()
+    """Of `other_results`, those that only a param asks for: each one's `resultType`, param and definition."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,7 @@ def _read_row(row: dict[str, Any]) -> MethodRow:
         "senders": tuple(row["senders"]),
         "other_results": tuple(row["other_results"]),
         "invalidates": tuple(row.get("invalidates", ())),
+        "requested_results": tuple(map(tuple, row.get("requested_results", ()))),
         "gates": gates,
     }
     return MethodRow(**row | tuples)

@@ -33,7 +33,6 @@ class Gate(NamedTuple):
 class RequestedResult(NamedTuple):
     """A result that may answer a request only if that has `param`."""
 
-    result_type: str
     param: str
     named: Named
 
@@ -66,7 +65,7 @@ class Method(Generic[P, R]):
         name_field: str | None = None,
         declared_by: Literal["both", "client", "server"] = "both",
         invalidates: tuple[str, ...] = (),
-        requested_results: tuple[RequestedResult, ...] = (),
+        requested_results: tuple[tuple[str, str, Named], ...] = (),
     ) -> None:
         self._columns = {column: value for column, value in locals().items() if column != "self"}
         self.name = name
@@ -94,7 +93,7 @@ class Method(Generic[P, R]):
         """For an extension's method, who must have declared the extension."""
         self.invalidates = invalidates
         """For a notification, the requests whose kept results it outdates."""
-        self.requested_results = {result.result_type: result for result in requested_results}
+        self.requested_results = {tag: RequestedResult(param, named) for tag, param, named in requested_results}
         """By `resultType`, the results that a request can ask for in place of its own."""
 
     @cached_property
