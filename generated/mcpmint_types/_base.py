@@ -213,7 +213,7 @@ Nothing: TypeAlias = Annotated[Never, _NoValue()]
 
 def _constants(arm: Any) -> dict[str, Any]:
     """The required constant fields of a model, by wire key. They alone have a default other than None."""
-    if not (isinstance(arm, type) and issubclass(arm, Model)):
+    if not (isinstance(arm, type) and issubclass(arm, BaseModel)):
         return {}
     return {
         name if field.alias is None else field.alias: field.default

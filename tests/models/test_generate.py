@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import mcpmint_types
 from mcpmint_codegen import sources
 from mcpmint_codegen.standalone import MANIFEST
 from tests.drift import agreement
@@ -76,6 +77,27 @@ def test_an_extension_has_the_shape_of_a_pinned_one(schema, out):
     # The runtime adds `_meta` and `resultType`, so a caller need not.
     assert package.SpinRequestParams(widget_id="a") == row.read_params({"widgetId": "a"})
     assert package.SpinResult(turns=2).to_wire() == {"turns": 2}
+
+
+def test_an_extension_uses_the_core_classes_themselves(schema, out):
+    both = "export interface Both extends ElicitResult, Result { tool: Tool }"
+    assert generate(schema(EXTENSION.replace("Result }", "Result, ElicitResult, Tool }", 1) + both), out).exit_code == 0
+    package = import_folder(out)
+    assert package.Tool is mcpmint_types.Tool and issubclass(package.SpinResult, mcpmint_types.Result)
+    both = package.Both(action="accept", tool=mcpmint_types.Tool(name="t", input_schema={"type": "object"}))
+    assert mcpmint_types.JSONRPCResultResponse(id=1, result=both).to_wire()["result"] == both.to_wire()
+    assert isinstance(package.Both.model_validate(both.to_wire()).tool, mcpmint_types.Tool)
+
+
+def test_an_extension_with_copies_of_the_core_needs_nothing_of_ours(schema, out):
+    assert generate(schema(EXTENSION), out, "--copy-core").exit_code == 0
+    code = """
+import sys
+from out import *
+assert isinstance(METHODS["widgets/spin"].read_result({"turns": 2}), Result)
+assert not [name for name in sys.modules if name.startswith("mcpmint")]
+"""
+    subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=out.parent, check=True)
 
 
 def test_a_folder_that_cannot_be_imported_is_pointed_out(schema, tmp_path):

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import keywords, overlay
-from ..merge import merge, relaxed
+from ..merge import Merged, merge, relaxed
 from ..renames import under_known_names
 from ..shaping import render_shaping
 from ..spec import Spec, ref
+from .borrow import extension_package
 from .calls import render_calls
 from .declare import tag
 from .facts import SITE
@@ -26,14 +27,10 @@ def package_name(spec: Spec) -> str:
 
 def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> dict[str, str]:
     """The files of `mcpmint_types` by relative path, for revisions given oldest first."""
-    steady, aliases = under_known_names(specs)
-    merged = merge(steady)
-    package = Package(_with_aliases(_with_open_unions(merged.spec), aliases), merged=merged)
+    steady, merged, package = _merged_package(specs)
     subpackages = {package_name(spec): Package(spec, root="..") for spec in specs}
     for spec in extensions:
-        imported = {name: schema.get("x-imported", "") for name, schema in spec.definitions.items()}
-        borrowed = {name: package.names[there] for name, there in imported.items() if there in package.names}
-        subpackages[package_name(spec)] = Package(relaxed(spec, merged.spec), root="..", borrowed=borrowed)
+        subpackages[package_name(spec)] = extension_package(spec, package, specs, root="..")
 
     summary = "The types of the Model Context Protocol, merged over all its revisions. Models load on first use."
     files = _shared_files() | package.files(summary, revisions=[spec.name for spec in specs], children=subpackages)
@@ -47,11 +44,23 @@ def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> di
     return files
 
 
-def render_standalone(spec: Spec, pinned: Sequence[Spec]) -> dict[str, str]:
-    """The files of a package for one revision or extension, which needs nothing but pydantic."""
-    if spec.extension:
-        spec = relaxed(spec, merge(pinned).spec)
-    return _shared_files(is_exact=spec.is_exact) | _exact_files(Package(spec))
+def render_standalone(spec: Spec, pinned: Sequence[Spec], *, copy_core: bool = False) -> dict[str, str]:
+    """The files of a package for one revision or extension.
+
+    An extension takes its core types from `mcpmint_types`, or with `copy_core` declares them again.
+    """
+    if spec.extension and not copy_core:
+        package = extension_package(spec, _merged_package(pinned)[2], pinned, root=".")
+    else:
+        package = Package(relaxed(spec, merge(pinned).spec) if spec.extension else spec)
+    return _shared_files(is_exact=spec.is_exact) | _exact_files(package)
+
+
+def _merged_package(specs: Sequence[Spec]) -> tuple[list[Spec], Merged, Package]:
+    """The revisions under the merged names, their merge, and its package."""
+    steady, aliases = under_known_names(specs)
+    merged = merge(steady)
+    return steady, merged, Package(_with_aliases(_with_open_unions(merged.spec), aliases), merged=merged)
 
 
 def _shared_files(*, is_exact: bool = False) -> dict[str, str]:

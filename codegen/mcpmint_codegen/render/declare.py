@@ -30,7 +30,7 @@ RESERVED_NAMES = {
     *("bool", "dict", "float", "int", "list", "str", "tuple", "typing", "object", "sorted"),
     *("load", "models", "methods", "calls", "lifecycles", "revision", "revisions", "shaping"),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
-    *("EXTENSION", "LATEST", "METHODS", "REVISION", "REVISIONS"),
+    *("EXTENSION", "LATEST", "METHODS", "OUTLINES", "REVISION", "REVISIONS"),
     *("ABC", "AsyncIterator", "Callable", "P", "R", "TypedDict", "TypeVar", "Unpack", "abstractmethod", "set"),
     *("ClassVar", "Final", "MappingProxyType", "partial", "cast"),
 }

@@ -1,13 +1,19 @@
 """Turns each `extends` into bases that Python can give a class."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from ..spec import Schema, ref_name, walk
 from .hoist import Definition, is_class
 
 
-def with_bases(definitions: dict[str, Definition], *, is_merged: bool) -> dict[str, Definition]:
-    """The definitions with `x-bases` on each class that has any, in the order of its `class` statement."""
+def with_bases(
+    definitions: dict[str, Definition], borrowed: Container[str], *, is_merged: bool
+) -> dict[str, Definition]:
+    """The definitions with `x-bases` on each class that has any, in the order of its `class` statement.
+
+    The `borrowed` classes are another package's, and have the bases that they say.
+    """
     extends = {name: list(value.schema.get("x-extends", ())) for name, value in definitions.items()}
     # An object that had no name left its `extends` on the reference that took its place.
     for value in definitions.values():
@@ -24,7 +30,7 @@ def with_bases(definitions: dict[str, Definition], *, is_merged: bool) -> dict[s
         bases: list[type] = []
         candidates = list(extends[name])
         for base in candidates:
-            if base in stand_ins and _can_inherit(schema, definitions[base].schema, is_merged):
+            if base in stand_ins and (name in borrowed or _can_inherit(schema, definitions[base].schema, is_merged)):
                 bases = _with_base(bases, stand_ins[base])
             else:
                 candidates += [further for further in extends.get(base, ()) if further not in candidates]

@@ -24,6 +24,8 @@ AFTER_FEATURES = {
     "unions": "(Client|Server)(Request|Notification|Result)",
     "other": ".*",
 }
+CORE = "core"
+"""The module through which an extension's package offers the core types that it uses."""
 
 
 def references(schema: Schema) -> list[str]:
@@ -63,6 +65,6 @@ def _features(spec: Spec) -> dict[str, list[str]]:
         spec.methods.values(), key=lambda row: (row.kind != "request", "server" in row.senders, row.name)
     ):
         group = row.name.removeprefix("notifications/").partition("/")[0]
-        feature = identifier(snake(group), BEFORE_FEATURES | AFTER_FEATURES, "methods")
+        feature = identifier(snake(group), {*BEFORE_FEATURES, *AFTER_FEATURES, CORE}, "methods")
         features.setdefault(feature, []).extend(filter(None, (row.params, row.message, row.result)))
     return features

@@ -23,6 +23,9 @@ import click
     help="Who must declare an extension before its methods are used.  [default: both]",
 )
 @click.option("--root", metavar="NAME", help="The class name of a JSON Schema's root.  [default: its title, or Root]")
+@click.option(
+    "--copy-core", is_flag=True, help="Give an extension its own copies of the core types, so that it needs no mcpmint."
+)
 @click.option("--spec-docs", is_flag=True, help="Put the spec's descriptions into the docstrings.")
 @click.option(
     "--force", is_flag=True, help="Overwrite files in the way that mcpmint did not write, or that were edited."
@@ -33,10 +36,11 @@ def command(
     extension_id: str | None,
     declared_by: Literal["both", "client", "server"] | None,
     root: str | None,
+    copy_core: bool,
     spec_docs: bool,
     force: bool,
 ) -> None:
-    """Generate a standalone package of models, which needs only pydantic.
+    """Generate a package of models. It needs only pydantic, unless it is an extension's and uses core types.
 
     SOURCE is a pinned revision or extension, `draft`, `draft@COMMIT`, or the path of a schema.ts, a .d.ts file, a JSON
     Schema (draft 7 or 2020-12) or their folder. What had to be assumed is printed. Files of your own in DIR are left
@@ -62,7 +66,7 @@ def command(
             f"{source} imports types, so it is an extension, but it has no EXTENSION_ID: "
             "give one, as in --id com.example/widgets"
         )
-    for path in write_package(render_standalone(spec, sources.pinned()), out, force=force):
+    for path in write_package(render_standalone(spec, sources.pinned(), copy_core=copy_core), out, force=force):
         click.echo(f"Kept {path}: it is no longer generated, but it was edited.", err=True)
     for line in assumptions(spec) if source not in sources.names() else ():
         click.echo(line)
