@@ -1,6 +1,7 @@
 """Schemas with no methods, and the keywords that limit a value."""
 
 import copy
+import json
 import random
 
 import pytest
@@ -68,6 +69,7 @@ def test_extension_type_that_no_method_reaches_is_public(tmp_path):
     [
         (TEXT, {}, {"pattern": "^a"}, "pattern-added", None),
         (TEXT, {"pattern": "^a"}, {}, "pattern-removed", None),
+        ({}, {}, {"pattern": "^a"}, "pattern-added", None),
         (TEXT, {"pattern": "^a"}, {"pattern": "^b"}, "pattern-changed", None),
         (TEXT, {"default": "a"}, {"default": "b"}, "default-changed", None),
         (NUMBER, {"minimum": 0}, {"exclusiveMinimum": 0}, "bound-tightened", "minimum"),
@@ -183,3 +185,30 @@ def test_change_that_a_validator_notices_is_breaking():
             noticed += 1
             assert diff(plain(**old), plain(**new)).reaches("breaking"), (old, new)
     assert noticed > 100
+
+
+def write_json(path, **properties):
+    path.write_text(json.dumps({"$defs": {"Card": shape(["name"], **properties)}}))
+    return path
+
+
+def test_json_schemas(tmp_path):
+    old = write_json(tmp_path / "old.json", name=TEXT | {"pattern": "^a"}, size={"type": ["number", "null"]})
+    new = write_json(tmp_path / "new.json", name=TEXT | {"not": {"const": "b"}}, size={"type": ["integer", "null"]})
+    assert {change.summary for change in diff(old, new).changes} == {
+        "`Card.name` need no longer match `^a`.",
+        'The `not` of `Card.name` went from `none` to `{"const": "b"}`.',
+        "`Card.size` may no longer be `number` (integers remain).",
+    }
+
+
+def test_what_a_json_schema_cannot_hold_is_not_reported_as_removed(tmp_path):
+    typescript = 'export const LIMIT = 3;\nexport interface Card {\n/** @deprecated */\nname: "a" | string }'
+    result = diff(write_schema(tmp_path / "old", typescript), write_json(tmp_path / "new.json", name=TEXT))
+    assert not result.changes and "constants" in result.caveats[0]
+
+
+def test_field_of_an_inlined_type_is_named_by_where_it_was_used():
+    old = plain(Card=shape(owner=ref("Owner")), Owner=shape(name=TEXT, url=TEXT))
+    new = plain(Card=shape(owner=shape(name=TEXT)))
+    assert found(diff(old, new)) == {("type-removed", "Owner"), ("field-removed", "Card.owner.url")}

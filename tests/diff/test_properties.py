@@ -211,10 +211,12 @@ def test_each_rule_is_the_mirror_of_its_mirror():
 def test_edits_to_the_method_table_and_the_constants():
     spec = editable(E)
     spec.methods["tools/list"] = replace(spec.methods["tools/list"], senders=BOTH, capability="tools.list")
+    spec.methods["prompts/list"] = replace(spec.methods["prompts/list"], declared_by="client")
     spec.constants.update(HEADER_MISMATCH=-32099, PAGE_SIZE=50)
     assert found(diff(load(E), spec)) == {
         ("sender-added", "tools/list"),
         ("gate-changed", "tools/list"),
+        ("gate-changed", "prompts/list"),
         ("error-code-changed", "HEADER_MISMATCH"),
         ("constant-added", "PAGE_SIZE"),
     }

@@ -21,9 +21,11 @@ def alternative_facts(old: Place, new: Place, pairs: list[Pair]) -> Iterator[Fac
         for value in new_values:
             yield Fact("enum-value-added", new.name, {old.mark}, value=value)
         for arm in lost_arms:
-            yield Fact("union-arm-removed", new.name, {(old.id, f"|{arm.id}")}, value=arm_text(arm))
+            remarks = ("integers remain",) if arm.kind == "number" and "integer" in new_kinds else ()
+            yield Fact("union-arm-removed", new.name, {(old.id, f"|{arm.id}")}, value=arm_text(arm), remarks=remarks)
         for arm in new_arms:
-            yield Fact("union-arm-added", new.name, {old.mark}, value=arm_text(arm))
+            remarks = ("was integers only",) if arm.kind == "number" and "integer" in old_kinds else ()
+            yield Fact("union-arm-added", new.name, {old.mark}, value=arm_text(arm), remarks=remarks)
     elif len(lost_values) == len(new_values) == 1 and not old_kinds and not new_kinds:
         yield Fact("constant-changed", new.name, {old.mark}, lost_values[0], new_values[0])
     else:
@@ -49,6 +51,8 @@ def _open_kinds(place: Place) -> set[str]:
 
 def unmatched(place: Place, other: Place, pairs: list[Pair]) -> tuple[list[str], list[Place]]:
     """The literals and the other arms that `place` allows and `other` may not."""
+    if other.is_any:
+        return [], []
     partners = {a: b for pair in pairs for a, b in (pair, pair[::-1])}
     kinds, theirs = _open_kinds(other) | {"never"}, _literals(other)
     values = [value for value, kind in _literals(place).items() if value not in theirs and kind not in kinds]

@@ -36,8 +36,13 @@ def diff(old: Side | None = None, new: Side | None = None) -> Diff:
     graphs = Graph(before), Graph(after)
     facts = [*method_facts(*graphs), *shape_facts(*graphs), *type_deprecations(*graphs)]
     if alike:
-        facts += [*constant_facts(before, after), *batch_facts(before, after), *unbound_result_facts(*graphs)]
+        facts += [*batch_facts(before, after), *unbound_result_facts(*graphs)]
         facts = with_public_types(facts, *graphs)
+    if _is_json(before) != _is_json(after):
+        facts = [fact for fact in facts if not (fact.rule.startswith("known-value") or "deprecated" in fact.rule)]
+        caveats.append("Only one side is a JSON Schema, so constants, named values and deprecations are not compared.")
+    elif alike:
+        facts += constant_facts(before, after)
     judged = judge(facts, before, after)
     if before.methods and not before.extension:
         judged = with_replacements(judged, after)
@@ -49,6 +54,10 @@ def _load(side: Side) -> tuple[str, Spec]:
     if isinstance(side, Spec):
         return side.name, side
     return visible(fspath(side)), sources.load(fspath(side))
+
+
+def _is_json(spec: Spec) -> bool:
+    return spec.source.hashes.keys() == {"schema.json"}
 
 
 def _beside(spec: Spec, other: Spec) -> Spec:

@@ -35,10 +35,9 @@ def constraint_facts(old: Place, new: Place, arms: tuple[list[Place], list[Place
 
 def _holders(site: Place, arms: list[Place]) -> Holders:
     found: Holders = {}
-    for hop in site.hops_with_keywords:
-        if not set(arms).isdisjoint(hop.arms):
-            for keyword in dict.fromkeys(EXCLUSIVE.get(keyword, keyword) for keyword in hop.keywords):
-                found.setdefault(keyword, []).append(hop)
+    for hop in dict.fromkeys(hop for arm in arms for hop in site.limiters.get(arm, ())):
+        for keyword in dict.fromkeys(EXCLUSIVE.get(keyword, keyword) for keyword in hop.keywords):
+            found.setdefault(keyword, []).append(hop)
     return found
 
 

@@ -79,6 +79,9 @@ def _row_facts(old: MethodRow, new: MethodRow) -> Iterator[Fact]:
         yield _about(new, "input-required-added" if new.asks else "input-required-removed", answer=True)
     if old.capability != new.capability:
         yield _about(new, _gate_rule(old.capability, new.capability), old.capability, new.capability)
+    elif old.declared_by != new.declared_by:
+        was, now = (f"{row.capability}, declared by {row.declared_by}" for row in (old, new))
+        yield _about(new, "gate-changed", was, now)
     if change := flipped("method", old.deprecated, new.deprecated):
         yield _about(new, change)
 
@@ -149,8 +152,9 @@ def with_public_types(facts: list[Fact], old: Graph, new: Graph) -> list[Fact]:
     """Adds the public types that came or went. Others depend on their names, so a rename is a removal too."""
     gone, fresh = old.public - new.definitions.keys(), new.public - old.definitions.keys()
     found = [fact for fact in facts if fact.rule != "type-renamed" or (fact.old not in gone and fact.new not in fresh)]
+    renames = {(fact.old, fact.new) for fact in facts if fact.rule == "type-renamed"}
     for name in sorted(gone | fresh):
         rule, marks = ("type-removed", {old.definitions[name].mark}) if name in gone else ("type-added", set())
-        successors = sorted({f.new for f in facts if f.rule == "type-renamed" and f.old == name and f.new})
+        successors = sorted(now for was, now in renames if was == name and now)
         found.append(Fact(rule, Name(name, name), marks, routes=set(ANY_METHOD), replaced_by=tuple(successors)))
     return found

@@ -43,6 +43,8 @@ def _added(kind: str, key: str, name: Name, old: Place, new: Place) -> Fact:
     field, is_required = new.fields[key], key in new.required
     rule = "field-constrained" if _takes_over(old, new) else _presence(kind, "added", is_required)
     fact = Fact(rule, name, {old.mark if is_required else (old.id, f".{key}")}, new=type_text(field.schema))
+    if is_required and rule == "field-constrained":
+        fact.remarks += ("required",)
     if field.schema.get("deprecated"):
         fact.remarks += ("already deprecated",)
     # A reader of the old spec ignores a new field only if it allows that value under a key that it does not know.

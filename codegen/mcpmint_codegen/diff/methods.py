@@ -88,6 +88,7 @@ def table_text(spec: Spec) -> str:
 def capability_text(row: MethodRow, capability: str | None = None) -> str | None:
     """A capability that the method needs, with the side that declares it."""
     owners = [role if row.owner == "sender" else other(role) for role in ROLES if role in row.senders]
+    owners = owners if row.declared_by == "both" else [row.declared_by]
     capability = capability or row.capability
     return capability and f"{owners[0] if len(owners) == 1 else row.owner}: {visible(capability)}"
 

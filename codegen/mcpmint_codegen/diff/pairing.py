@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .. import overlay
 from ..spec import MethodRow
 from .facts import ANY_METHOD
-from .places import Graph, Place, Route, routes_of, type_text
+from .places import Graph, Name, Place, Route, routes_of, type_text
 
 Pair = tuple[Place, Place]
 Root = tuple[Pair, set[Route]]
@@ -30,10 +30,17 @@ class Pairing:
     def _named_alike(self, old: Place, new: Place) -> bool:
         return old.id == new.id or (old.id, new.id) in self._renames
 
-    def is_borrowed(self, place: Place, counterpart: Place) -> bool:
-        """Whether a place lies in a type that both specs have, while its counterpart lies in another."""
+    def subject(self, place: Place, counterpart: Place, site: Place) -> Name:
+        """The name for a field that only `place` has. `site` is where the other spec has the counterpart.
+
+        A type that did not itself change is not named: the place that started or stopped using it is.
+        """
         a, b = place.name.definition, counterpart.name.definition
-        return a != b and a in counterpart.graph.definitions and not {(a, b), (b, a)} & self._renames
+        in_both = a in counterpart.graph.definitions
+        was_inline = a in place.graph.public and not counterpart.is_definition
+        if a == b or {(a, b), (b, a)} & self._renames or not (in_both or was_inline):
+            return place.name
+        return counterpart.name if b == site.name.definition else site.name
 
     def arms(self, old: list[Place], new: list[Place]) -> list[Pair]:
         """Pairs the arms of one JSON type in two unions, the most alike first."""

@@ -117,12 +117,17 @@ class Place:
         return found
 
     @cached_property
-    def hops_with_keywords(self) -> list["Place"]:
-        return [hop for hop in self.hops if hop.keywords]
+    def limiters(self) -> dict["Place", list["Place"]]:
+        """For each arm, the places with keywords on the way to it, the arm itself included."""
+        found: dict[Place, list[Place]] = {arm: [] for arm in self.arms}
+        for hop in self.hops:
+            for arm in hop.arms if hop.keywords else ():
+                found[arm].append(hop)
+        return found
 
     def limits(self, arm: "Place") -> dict[str, Any]:
         """The keywords that constrain one of this place's arms."""
-        hops = (hop for hop in self.hops_with_keywords if arm in hop.arms)
+        hops = self.limiters[arm]
         return {key: value for hop in hops for key, value in hop.keywords.items() if key not in HINTS}
 
     def _below(self, step: str, schema: Schema) -> "Place":

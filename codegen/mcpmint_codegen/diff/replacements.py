@@ -7,6 +7,7 @@ from .. import overlay, sources
 from ..overlay.settlements import Block, Flag, Keys, Move, path_of
 from ..spec import Spec, is_dated
 from .changes import Change
+from .fields import CAPABILITIES
 from .places import Graph, Name
 from .rules import RULES
 from .wording import code, listed
@@ -59,13 +60,15 @@ def with_replacements(changes: Iterable[Change], new: Spec) -> list[Change]:
 
 def with_new_neighbours(changes: list[Change]) -> list[Change]:
     """Where the overlay names no replacement for a field, points to the fields that its object gained."""
-    additions = [change for change in changes if change.rule in ("field-added", "required-field-added")]
+    gained: dict[str, set[str]] = {}
+    for change in changes:
+        for owner, key in map(_split, change.names if change.rule in ("field-added", "required-field-added") else ()):
+            gained.setdefault(owner, set()).add(key)
 
     def pointed(change: Change) -> Change:
         if change.rule not in ("field-removed", "required-field-removed") or change.replacement:
             return change
-        objects = {_split(name)[0] for name in change.names}
-        keys = {key for other in additions for owner, key in map(_split, other.names) if owner in objects}
+        keys = {key for name in change.names for key in gained.get(_split(name)[0], ())}
         remark = f"its object gained {listed([code(key) for key in sorted(keys)])}" if keys else None
         return replace(change, remarks=(*change.remarks, remark)) if remark else change
 
@@ -80,27 +83,26 @@ def _split(subject: str) -> tuple[str, str]:
 
 def with_needed_additions(changes: list[Change]) -> list[Change]:
     """Makes an addition breaking if a breaking change calls for it, since nobody is then free to ignore it."""
-    breaking = [change for change in changes if change.severity == "breaking"]
+    callers: dict[str, list[Change]] = {}
+    for change in changes:
+        for name in _calls_for(change) if change.severity == "breaking" else ():
+            callers.setdefault(name, []).append(change)
 
     def needed(addition: Change) -> Change:
-        if addition.severity != "compatible" or not addition.rule.endswith("-added"):
+        names = [addition.value or ""] if addition.rule == "known-value-added" else addition.names
+        causes = [change for name in names for change in callers.get(name, ())]
+        if not causes or addition.severity != "compatible" or not addition.rule.endswith("-added"):
             return addition
-        for words, calls_for in (("replaces", _is_replaced_by), ("needed for", _needs)):
-            if subjects := sorted({change.subject for change in breaking if calls_for(change, addition)}):
-                remark = f"{words} {listed([code(subject) for subject in subjects])}"
-                return replace(addition, severity="breaking", remarks=(remark, *addition.remarks))
-        return addition
+        removals = [change for change in causes if change.rule.endswith("-removed")]
+        subjects = listed([code(subject) for subject in sorted({change.subject for change in removals or causes})])
+        remark = f"{'replaces' if removals else 'needed for'} {subjects}"
+        return replace(addition, severity="breaking", remarks=(remark, *addition.remarks))
 
     return [needed(change) for change in changes]
 
 
-def _is_replaced_by(change: Change, addition: Change) -> bool:
-    return change.rule.endswith("-removed") and _needs(change, addition)
-
-
-def _needs(change: Change, addition: Change) -> bool:
-    if not set(change.replaced_by).isdisjoint(addition.names):
-        return True
-    if change.rule in ("gate-added", "gate-changed") and addition.rule == "capability-added":
-        return change.new == addition.subject.partition(".")[2]
-    return change.rule == "result-added" and addition.rule == "known-value-added" and change.new == addition.value
+def _calls_for(change: Change) -> list[str]:
+    """What must be taken up to get past a change: its replacements, a capability, or a value of `resultType`."""
+    if change.rule in ("gate-added", "gate-changed"):
+        return [f"{side}.{change.new}" for side in CAPABILITIES]
+    return [change.new] if change.rule == "result-added" and change.new else list(change.replaced_by)

@@ -49,8 +49,8 @@ def _withdrawal(mirror: str, label: str, sentence: str, detail: str = "") -> Rul
     return replace(_narrowing(mirror, label, sentence, detail), retires=True)
 
 
-def _requirement(mirror: str, label: str, sentence: str) -> Rule:
-    return replace(_narrowing(mirror, label, sentence), must_read=True)
+def _requirement(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
+    return replace(_narrowing(mirror, label, sentence, detail), must_read=True)
 
 
 def _replacement(mirror: str, label: str, sentence: str, detail: str = "{old} -> {new}") -> Rule:
@@ -160,7 +160,7 @@ RULES: dict[str, Rule] = {
     "field-loosened": _widening(
         "field-constrained", "now any value", "{subject} is no longer declared as {old}: its object allows any key"
     ),
-    "field-constrained": _narrowing(
+    "field-constrained": _requirement(
         "field-loosened", "now typed", "{subject}, which could be any value, is now declared as {new}", "{new}"
     ),
     "type-changed": _replacement("type-changed", "type changed", "{subject} changed from {old} to {new}"),

@@ -83,9 +83,9 @@ class _Walk:
         if old.target and new.target and self.pairing.same_type(old.target, new.target):
             yield from constraint_facts(old, new, (old.target.hops, new.target.hops), own=False)
             yield old.target, new.target
-        elif old.is_any != new.is_any:
+        elif old.is_any != new.is_any and not all(any(arm.kind == "any" for arm in p.arms) for p in (old, new)):
             yield retyped("type-widened" if new.is_any else "type-narrowed", old, new)
-        elif old.is_any:
+        elif old.is_any and new.is_any:
             yield from constraint_facts(old, new, (old.arms, new.arms), own=True)
         elif tag := split_by(old, new) or split_by(new, old):
             pairs = [(a, b) for a in old.arms for b in new.arms]
@@ -135,8 +135,6 @@ class _Walk:
         if old.kind == "array":
             yield old.items, new.items
         elif old.kind == "object":
-            # A type that did not itself change is not named as the subject: the site that stopped using it is.
-            old_name = new_site.name if self.pairing.is_borrowed(old, new) else old.name
-            new_name = old_site.name if self.pairing.is_borrowed(new, old) else new.name
+            old_name, new_name = self.pairing.subject(old, new, new_site), self.pairing.subject(new, old, old_site)
             yield from field_facts(old, new, old_name, new_name, ignored)
             yield old.values, new.values

@@ -24,7 +24,7 @@ LOOK_AHEAD = 1000
 @click.command("diff")
 @click.argument("old", required=False)
 @click.argument("new", required=False)
-@click.option("--role", type=click.Choice(ROLES), help="Only what affects this side.")
+@click.option("--role", type=click.Choice(ROLES), help="Only what this side must change, or must now read.")
 @click.option("--method", "methods", multiple=True, metavar="NAME", help="Only what this method reaches. Repeatable.")
 @click.option("--severity", "severities", multiple=True, type=click.Choice(SEVERITIES), help="Only these. Repeatable.")
 @click.option("--used-by", "transcript", metavar="FILE", help="Only what this transcript uses; - for standard input.")
@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Show what changed from OLD to NEW, and whom it breaks.
 
-    Each is a pinned revision or extension, draft, draft@COMMIT, or the path of a schema.ts or its folder.
+    Each is a pinned revision or extension, draft, draft@COMMIT, or the path of a schema.ts or a JSON Schema.
     NEW defaults to the latest revision, and OLD to the one before it, or with --used-by to the transcript's own.
 
     \b
