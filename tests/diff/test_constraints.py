@@ -212,3 +212,9 @@ def test_field_of_an_inlined_type_is_named_by_where_it_was_used():
     old = plain(Card=shape(owner=ref("Owner")), Owner=shape(name=TEXT, url=TEXT))
     new = plain(Card=shape(owner=shape(name=TEXT)))
     assert found(diff(old, new)) == {("type-removed", "Owner"), ("field-removed", "Card.owner.url")}
+
+
+def test_look_ups_in_a_json_schema(tmp_path):
+    path = write_json(tmp_path / "card.json", name=TEXT | {"pattern": "^a"})
+    assert mcpmint("show", "Card", "--revision", path).output == "Card: type\n  name  required  string (pattern ^a)\n"
+    assert "no methods" in mcpmint("methods", path).output

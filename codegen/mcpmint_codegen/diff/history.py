@@ -158,7 +158,8 @@ def look_up(name: str, source: str | None = None) -> list[Entry]:
 
 def entry_text(entry: Entry) -> str:
     place = f"extension {entry['extension']}" if entry["extension"] else _life_text(entry)
-    lines = [f"{entry['name']}: {entry['kind']}, {place}"]
+    is_placed = entry["extension"] or is_dated(entry["since"])
+    lines = [f"{entry['name']}: {entry['kind']}" + (f", {place}" if is_placed else "")]
     lines += _advice("instead", entry)
     if entry["kind"] == "type":
         lines += [f"  formerly {name}" for name in entry["formerly"]]

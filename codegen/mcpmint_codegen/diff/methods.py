@@ -78,6 +78,8 @@ def table_json(label: str, spec: Spec) -> dict[str, Any]:
 
 
 def table_text(spec: Spec) -> str:
+    if not spec.methods:
+        return "This schema has no methods."
     rows = [
         [row.name, ", ".join(row.senders), capability_text(row) or "-", row.result or "-", ", ".join(traits(row))]
         for row in (spec.methods[each.name] for each in grid({spec.name: spec}))
