@@ -55,7 +55,7 @@ def distil_json_schema(
     if ENVELOPE not in module.types and not options.extension_id:
         return document_spec(module, name, source)
     restore_unions(module.types)
-    return _unpinned(module, _already_flat, name, source, revisions, options)
+    return _unpinned(module, _already_flat, name if is_dated(name) else "draft", source, revisions, options)
 
 
 def document_spec(module: Module, name: str, source: Source) -> Spec:

@@ -18,7 +18,7 @@ FORMAT = 1
 def assumptions(spec: Spec) -> list[str]:
     """What a user should look at in a source that is not pinned. A core revision also gets regen's review."""
     lines = [f"Assumed: {visible(line)}" for line in spec.assumptions]
-    if ENVELOPE in spec.definitions and not spec.extension:
+    if spec.definitions.keys() >= {ENVELOPE, "ClientRequest"} and not spec.extension:
         revisions = sources.pinned()
         before = next((old for old in revisions if old.name == spec.name), revisions[-1])
         lines += [f"Review: {line}" for line in review(before, spec, overlay.load())]

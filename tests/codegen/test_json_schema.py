@@ -147,7 +147,7 @@ def test_what_is_not_checked_is_printed(parcels):
         (True, None, {"Root"}),
         (STRING | {"title": "book a room"}, None, {"BookARoom", "Root"}),
         (STRING | {"title": "ignored", "$defs": {"Stay": {}}}, "Stay", {"Stay", "Stay2", "Root"}),
-        ({"title": "only", "$defs": {"a_b": {}, "a/b": False}}, None, {"AB", "AB2"}),
+        ({"title": "only", "$defs": {"a_b": {}, "a/b": False, "Root": {}}}, None, {"AB", "AB2", "Root"}),
         ({"$ref": "#/parts/x", "parts": {"x": STRING}}, None, {"Root", "PartsX"}),
     ],
 )

@@ -90,7 +90,7 @@ class _Rewriter:
         self.is_draft7 = self.check_dialect()
         self.dialect = DRAFT7 if self.is_draft7 else DRAFT202012
         self.names: dict[int, str] = {}
-        self.taken = {ROOT}
+        self.taken: set[str] = set()
         self.root = ROOT
         self.targets: list[tuple[Schema, Resolver]] = []
         self.unevaluated: list[tuple[Schema, Path]] = []
@@ -133,13 +133,16 @@ class _Rewriter:
     def definitions(self, root: str | None) -> dict[str, Schema]:
         document = self.document
         resolver = Registry().resolver_with_root(self.dialect.create_resource(document))
-        for group in filter(lambda group: isinstance(group, dict), map(document.get, ("$defs", "definitions"))):
+        groups = [group for group in map(document.get, ("$defs", "definitions")) if isinstance(group, dict)]
+        has_type = bool(document.keys() & _CONSTRAINTS)
+        has_root = has_type or "$ref" in document or not any(groups)
+        self.taken = {ROOT} if has_root else set()
+        for group in groups:
             for key, schema in group.items():
                 if isinstance(schema, bool):
                     group[key] = schema = self.indexed({"allOf": [schema]}, (*self.paths[id(group)], key))
                 self.name(schema, self.inside(schema, resolver), key)
-        has_root = not self.targets or bool(document.keys() & {*_CONSTRAINTS, "$ref"})
-        title = document.get("title", "") if document.keys() & _CONSTRAINTS else ""
+        title = document.get("title", "") if has_type else ""
         if has_root:
             self.root = self.name(document, resolver, root or title[:60] or None)
         # The first pass names whatever is referred to, so that the second can use the name where it is defined too.
@@ -149,7 +152,7 @@ class _Rewriter:
         self.check_cycles(found)
         for schema, path in self.unevaluated:
             self.close(schema, path, found)
-        if target := ref_name(found.get(ROOT, {})) if not document.keys() & _CONSTRAINTS else None:
+        if has_root and not has_type and (target := ref_name(found.get(ROOT, {}))):
             # Were `#` to lead to the alias, the alias would be recursive, and so no class at run time.
             for _, inner in (each for schema in found.values() for each in walk(schema)):
                 inner.update(ref(target) if ref_name(inner) == ROOT else {})
@@ -164,7 +167,7 @@ class _Rewriter:
         self.module.check()
 
     def name(self, schema: Any, resolver: Resolver, words: str | None) -> str:
-        """Makes the schema a definition. With no words, or only its own name, it is the root."""
+        """Makes the schema a definition, named after `words`, or else `Root`."""
         if id(schema) not in self.names:
             name = stem = pascal(words or ROOT) or "Type"
             is_root = name == ROOT and schema is self.document

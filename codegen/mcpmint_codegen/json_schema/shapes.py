@@ -15,7 +15,7 @@ from ..module import Module
 from ..spec import Schema, ref, ref_name, walk
 from .canonical import NOTES, conjuncts
 
-MAX_SHAPES = 200_000
+MAX_SHAPES = 50_000
 MAX_ALTERNATIVES = 64
 """Past this many alternatives, a further union is checked as a condition and not multiplied out."""
 
@@ -83,7 +83,7 @@ class _Shaper:
             # Merging recursive types would never end, so the inner value is typed by one and checked against all.
             return (ref(names[0]) if names else {}) | {"allOf": [_condition(part) for part in parts]} | notes
         self.open.add(key)
-        shaped = self.values(parts, atoms) or self.union(parts, atoms, split, width)
+        shaped = self.values(atoms) or self.union(parts, atoms, split, width)
         if shaped is None:
             shaped = self.merged(parts, atoms, split)
         self.open.remove(key)
@@ -117,15 +117,18 @@ class _Shaper:
             self.known_types[id(schema)] = found
         return self.known_types[id(schema)]
 
-    def values(self, parts: list[Schema], atoms: list[Schema]) -> Schema | None:
+    def values(self, atoms: list[Schema]) -> Schema | None:
         """Where a schema lists its values, every other keyword is settled now."""
         if any(_is_never(atom) for atom in atoms):
             return NEVER
         if (listed := _listed(atoms)) is None:
             return None
         by_type: dict[str, list[Any]] = {}
-        for value in {comparable(value): value for value in listed}.values():
-            if self.checker.accepts({"allOf": parts}, value):
+        # Looking each value up in sets keeps a long enum quick.
+        enums = [set(map(comparable, atom["enum"])) for atom in atoms if "enum" in atom]
+        rest = {"allOf": [{key: atom[key] for key in atom.keys() - {"enum", "$ref", "allOf"}} for atom in atoms]}
+        for key, value in {comparable(value): value for value in listed}.items():
+            if all(key in enum for enum in enums) and self.checker.accepts(rest, value):
                 kind = json_type(value)
                 by_type.setdefault(kind, []).append(int(value) if kind == "integer" else value)
         return _any_of([_enum(kind, values) for kind, values in by_type.items()])
