@@ -67,12 +67,19 @@ def extension_settings(declared: Mapping[str, Any], extension_id: str) -> Json |
     return settings if isinstance(settings, dict) else None
 
 
+def needed_extension(method: Method[Any, Any], side: str) -> str | None:
+    """The capability of an extension's method, if that side must have declared the extension."""
+    is_extension = method.capability and method.capability.startswith(EXTENSIONS)
+    return method.capability if is_extension and method.declared_by in ("both", side) else None
+
+
 def mutual(method: Method[Any, Any]) -> str | None:
-    """The capability of an extension's method, which both sides must have declared."""
-    return method.capability if method.capability and method.capability.startswith(EXTENSIONS) else None
+    return needed_extension(method, "client")
 
 
 def owner_of(method: Method[Any, Any], sender: str) -> str:
+    if method.declared_by != "both":
+        return method.declared_by
     return sender if method.owner == "sender" else OTHER_ROLE[sender]
 
 

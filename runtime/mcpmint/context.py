@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, over
 from pydantic_core import ValidationError, to_jsonable_python
 
 import mcpmint_types
-from mcpmint.capabilities import extension_settings, has, missing, mutual, owner_of, prepare
+from mcpmint.capabilities import extension_settings, has, missing, needed_extension, owner_of, prepare
 from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, explain
 from mcpmint.functions.threads import in_worker
 from mcpmint.names import ELICIT, LOG, PROGRESS, ROOTS, SAMPLE
@@ -198,9 +198,10 @@ class Context:
         """Send any notification as part of this call. After the call has ended or was cancelled, nothing is sent."""
         row = self._row(self.server.table.learn(method), "notification")
         request = self.request
-        shaped = self._prepare(row, params_to_wire(row, params))
-        if (capability := mutual(row)) and not self.supports(capability):
+        wire = params_to_wire(row, params)
+        if (capability := needed_extension(row, "client")) and not self.supports(capability):
             return
+        shaped = self._prepare(row, wire)
         if self.task is not None:
             await self.task.notify(row.name, shaped)
         elif not request.settled:

@@ -19,10 +19,10 @@ ID, SHIFT, SLIPPED = "com.example/gears", "gears/shift", "notifications/gears/sl
 QUEUED = 'export type QueuedResult = Result & { resultType: "queued"; position: number };\n'
 
 
-def build(folder, text):
+def build(folder, text, *options):
     """The generated package, and the distilled schema to hold frames to."""
     (folder / "schema.ts").write_text(text)
-    assert generate(folder / "schema.ts", folder / "gears").exit_code == 0
+    assert generate(folder / "schema.ts", folder / "gears", *options).exit_code == 0
     return import_folder(folder / "gears"), json.loads(sources.load(str(folder / "schema.ts")).to_json())
 
 
@@ -125,6 +125,39 @@ async def test_nothing_is_sent_to_a_server_that_did_not_declare_it(gears, era):
             await client.notify(gears.METHODS[SLIPPED].replace(senders={"client"}), {"fromGear": 3})
     assert not frames.messages(server.recorder, SHIFT)
     assert "extensions" not in client.agreement.capabilities
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+async def test_an_extension_that_only_one_side_declares(tmp_path, era, side):
+    gears, _ = build(tmp_path, GEARS.read_text(), "--declared-by", side)
+    shift, slipped, heard = gears.METHODS[SHIFT], gears.METHODS[SLIPPED], asyncio.Queue()
+    server = Server("box", extensions=[gears.EXTENSION] if side == "server" else [])
+
+    @server.on(shift)
+    async def handle(params, ctx):
+        await ctx.notify(slipped, {"fromGear": 1})
+        return {"engaged": True}
+
+    @server.tool
+    async def rattle(ctx: Context) -> None:
+        await ctx.notify(slipped, {"fromGear": 2})
+
+    async with Client(server, revision=era, extensions=[gears.EXTENSION] if side == "client" else []) as client:
+        client.on(slipped)(heard.put_nowait)
+        assert (await client.request(shift, {"targetGear": 3})).engaged
+        assert (await heard.get()).from_gear == 1
+        assert (client.extension(ID) is not None) == (side == "server")
+
+    # With no declaration from the side that owes one, nothing is sent.
+    server.recorder = Recorder()
+    async with Client(server if side == "client" else Server("plain"), revision=era) as client:
+        with pytest.raises(MissingCapability, match=f"{side} capability"):
+            await client.request(shift, {"targetGear": 3})
+        if side == "client":
+            assert not (await client.call_tool("rattle")).is_error
+            with pytest.raises(RemoteError, match=ID):
+                await client.request(shift.replace(capability=None, declared_by="both"), {"targetGear": 3})
+    assert not frames.messages(server.recorder, SLIPPED)
 
 
 async def test_a_result_type_of_its_own_exists_only_where_results_have_types(tmp_path):

@@ -7,7 +7,7 @@ import logging
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mcpmint.capabilities import has, missing, mutual, owner_of, prepare, shape_capabilities
+from mcpmint.capabilities import has, missing, needed_extension, owner_of, prepare, shape_capabilities
 from mcpmint.errors import McpError, MethodNotFound
 from mcpmint.names import CANCELLED, PING, TOOLS_CHANGED
 from mcpmint.peer import Peer
@@ -83,9 +83,10 @@ class ClientSession(Peer):
         if method is None:
             raise MethodNotFound(f"Revision {revision.name} has no client {kind} {name}")
         declared: Json | None = self.declared
+        capability = needed_extension(method, "server")
         if owner_of(method, "client") == "server":
             declared = agreement.capabilities if agreement and self.client.check_capabilities else None
-        elif (capability := mutual(method)) and agreement and not has(agreement.capabilities, capability, revision):
+        elif capability and agreement and not has(agreement.capabilities, capability, revision):
             raise missing(name, capability, "server", revision)
         elif not revision.handshake:
             declared = meta_of(params).get(META_CLIENT_CAPABILITIES, declared)

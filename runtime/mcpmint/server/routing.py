@@ -6,7 +6,7 @@ import copy
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from mcpmint.capabilities import declare, declare_changes, has, mutual, owner_of, shape_capabilities
+from mcpmint.capabilities import declare, declare_changes, has, needed_extension, owner_of, shape_capabilities
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
 from mcpmint.names import CALL_TOOL
@@ -88,7 +88,7 @@ class Offer:
             return Route(method, self.revision, step)
         if server.middlewares and name in server.steps and not server.table.row(name, kind).asks:
             step = partial(_copied, step)
-        if capability := mutual(method):
+        if capability := needed_extension(method, "client"):
             step = partial(_require, capability, step)
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.capabilities import has, lacking, mutual, owner_of
+from mcpmint.capabilities import has, lacking, needed_extension, owner_of
 from mcpmint.client.answers import IGNORABLE
 from mcpmint.names import LISTEN
 from mcpmint.transcripts.models import life_of, span
@@ -58,12 +58,12 @@ def undeclared(row: Method[Any, Any], params: Json, sender: Side, terms: Terms, 
         binding = {key: value for key, value in params.items() if key not in IGNORABLE}
         needed = lacking(row, binding, declared, terms.revision)
         return [needs(needed or capability, owner, path, "capability" if needed else "ignorable-capability")]
-    extension = mutual(row) if row.kind == "request" and sender == "client" else None
+    extension = needed_extension(row, "client") if row.kind == "request" and sender == "client" else None
     return client_lacks(extension, terms, path) if extension else []
 
 
 def client_lacks(capability: str, terms: Terms, path: Path) -> list[Problem]:
-    """An extension holds only if both sides declare it."""
+    """Most extensions hold only if the client declares them too."""
     is_lacking = terms.client is not None and not has(terms.client, capability, terms.revision)
     return [needs(capability, "client", path)] if is_lacking else []
 
