@@ -6,6 +6,7 @@ import pytest
 from mcpmint_codegen import pins
 from mcpmint_codegen.upstream import is_url
 from tests.codegen.project import NEXT, Project, write_next_revision
+from tests.successors.revisions import ADDITIONS
 
 
 def pytest_configure():
@@ -28,7 +29,7 @@ def pytest_runtest_makereport():
 def next_project(tmp_path_factory):
     """A copy of the project after `make regen` has added the invented revision to the pinned ones. Do not edit it."""
     project = Project(tmp_path_factory.mktemp("next"))
-    write_next_revision(project.spec)
+    write_next_revision(project.spec, ADDITIONS)
     project.regenerated = project.regen()
     assert f"Added {NEXT}" in project.regenerated.stdout, project.regenerated.stderr
     return project

@@ -58,6 +58,7 @@ def renamed(spec: Spec, renames: dict[str, str] | None = None) -> Spec:
             params=new(row.params),
             result=new(row.result),
             other_results=tuple(map(new, row.other_results)),
+            requested_results=tuple((tag, param, new(result)) for tag, param, result in row.requested_results),
         )
         for name, row in spec.methods.items()
     }
@@ -74,7 +75,7 @@ def merge(specs: Sequence[Spec]) -> Merged:
     widener = Widener(versions, {(entry.definition, entry.property) for entry in overlay.load().free_form})
     for history in rows.values():
         widener.absorb_older([(revision, ref(row.result)) for revision, row in history if row.result])
-    definitions = {name: _without_fills(schema) for name, schema in widener.definitions().items()}
+    definitions = {name: _without_fills(name, schema) for name, schema in widener.definitions().items()}
 
     def of_schemas(history: list[Version]) -> Lifecycle:
         return lifecycle(order, [(revision, schema.get("deprecated", False)) for revision, schema in history])
@@ -95,9 +96,10 @@ def merge(specs: Sequence[Spec]) -> Merged:
     )
 
 
-def _without_fills(schema: Schema) -> Schema:
+def _without_fills(name: str, schema: Schema) -> Schema:
     """What shaping fills in, a handler may leave out, even in a type that every revision of it requires that of."""
-    filled = {entry.property for entry in overlay.load().fills}
+    fields = schema.get("properties", {}).items()
+    filled = {key for key, field in fields for entry in overlay.load().fills if entry.covers(name, key, field)}
     if not filled.intersection(schema.get("required", ())):
         return schema
     required = [key for key in schema["required"] if key not in filled or "const" in schema["properties"][key]]
@@ -152,6 +154,7 @@ def _merge_rows(rows: list[MethodRow]) -> MethodRow:
         rows[0],
         senders=tuple(sorted({sender for row in rows for sender in row.senders})),
         other_results=tuple(dict.fromkeys(name for row in rows for name in row.other_results)),
+        requested_results=tuple(dict.fromkeys(each for row in rows for each in row.requested_results)),
         gates=tuple(dict.fromkeys(gate for row in rows for gate in row.gates)),
         paginated=any(row.paginated for row in rows),
         items=next((row.items for row in rows if row.items), None),

@@ -33,6 +33,8 @@ class Pin:
     repository: str = SPEC_REPOSITORY
     id: str | None = None
     core: str | None = None
+    changed_pages: tuple[str, ...] = ()
+    """The pages on transports and authorization that differed from the previous revision's when it was pinned."""
 
     @property
     def variable(self) -> str:
@@ -66,7 +68,7 @@ def _read_pin(name: str, table: Any) -> Pin:
     if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
         raise refuse("must be a table of strings")
     needed = () if is_dated(name) else _EXTENSION_KEYS
-    if unknown := table.keys() - {*needed, *FILES, "commit"}:
+    if unknown := table.keys() - {*needed, *FILES, "commit", "changed_pages"}:
         raise refuse(f"has an unknown key: {min(unknown)!r}")
     hashes = {file: table[file] for file in FILES if file in table}
     if missing := [key for key in (*needed, *(["schema.ts"] if hashes else [])) if key not in table]:
@@ -75,7 +77,8 @@ def _read_pin(name: str, table: Any) -> Pin:
         if key in table and not re.fullmatch(f"[0-9a-f]{{{digits}}}", table[key]):
             raise refuse(f"{key} must be {digits} hexadecimal digits")
     source = Source(table.get("commit"), hashes)
-    return Pin(name, source=source, **({key: table[key] for key in needed} or {"folder": revision_pin(name).folder}))
+    place = {key: table[key] for key in needed} or {"folder": revision_pin(name).folder}
+    return Pin(name, source=source, changed_pages=tuple(table.get("changed_pages", "").split()), **place)
 
 
 def dumps(pins: dict[str, Pin]) -> str:
@@ -83,5 +86,6 @@ def dumps(pins: dict[str, Pin]) -> str:
     for name, pin in sorted(pins.items()):
         table = {key: getattr(pin, key) for key in _EXTENSION_KEYS if pin.id} | {"commit": pin.source.commit}
         table |= {json.dumps(file): digest for file, digest in pin.source.hashes.items()}
+        table["changed_pages"] = " ".join(pin.changed_pages)
         lines += [f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items() if value), ""]
     return "\n".join(lines)

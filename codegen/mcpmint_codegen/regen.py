@@ -5,9 +5,11 @@ Everything is worked out in memory first, so that a failed run changes nothing.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from textwrap import indent
 
-from . import overlay, pins, sources, tree
+from . import overlay, pins, prose, sources, tree
 from .diff import summarise
 from .distil import distil_pin
 from .errors import CodegenError
@@ -15,8 +17,10 @@ from .overlay import SCHEMAS
 from .pins import Pin
 from .pull import Puller
 from .render import render_package
+from .render.summaries import check_summaries
 from .review import review
 from .rules import apply_rules
+from .serving import Proposal, Serving, decide
 from .spec import Spec, is_dated
 from .upstream import OutOfReach
 
@@ -33,11 +37,15 @@ class Build:
     specs: dict[str, Spec]
     notice: str
 
-    def files(self) -> dict[Path, str]:
-        """Every distilled and generated file, by its path from the root of the checkout."""
+    @cached_property
+    def serving(self) -> Serving:
         revisions = [spec for spec in self.specs.values() if not spec.extension]
         extensions = [spec for spec in self.specs.values() if spec.extension]
-        files = {GENERATED / path: text for path, text in render_package(revisions, extensions).items()}
+        return decide(revisions, extensions, self.pins)
+
+    def files(self) -> dict[Path, str]:
+        """Every distilled and generated file, by its path from the root of the checkout."""
+        files = {GENERATED / path: text for path, text in render_package(self.serving).items()}
         return files | {DISTILLED / f"{name}.json": spec.to_json() for name, spec in self.specs.items()}
 
 
@@ -61,6 +69,7 @@ def regen(move: Collection[str], say: Callable[[str], object]) -> None:
         say(result.notice)
     outcome = f"{len(changed)} file{'s' * (len(changed) != 1)} changed" if changed else "everything is up to date"
     say(f"Built {', '.join(result.specs)}: {outcome}.")
+    reports += [_held_back(name, proposals) for name, proposals in result.serving.held_back.items()]
     for report in reports:
         say(f"\n{report}")
 
@@ -76,6 +85,11 @@ def build(puller: Puller, *, discover: bool = False, move: Collection[str] = ())
     for name, pin in wanted.items():
         if name in move or not pin.source.hashes:
             pin, files = puller.take(pin, None if name in move else pin.source.commit)
+            if specs and not pin.id:
+                pages = prose.changed_pages(puller.upstream(pin), pin.source.commit, max(specs), name)
+                pin = replace(pin, changed_pages=pin.changed_pages if pages is None else tuple(pages))
+                if pages is None:
+                    notices[f"the source has no pages on transports to compare for {name}, so read its changelog"] = []
             wanted[name] = pin
         else:
             files = puller.files(pin)
@@ -90,6 +104,7 @@ def build(puller: Puller, *, discover: bool = False, move: Collection[str] = ())
     if not any(map(is_dated, specs)):
         raise CodegenError(f"{pins.PATH} pins no revision, and the source has none")
     _check_overlay(specs.values())
+    check_summaries(specs.values())
     parts = [
         f"{why}, so {', '.join(names)} came from the committed schemas" if names else why
         for why, names in notices.items()
@@ -135,6 +150,18 @@ def _report(name: str, result: Build, before: dict[str, Pin]) -> str:
     old = sources.committed(name) if moved else earlier[-1] if earlier else None
     origin = f"commit {new.source.commit}" if new.source.commit else "files that are in no commit"
     lines = [f"{'Moved' if moved else 'Added'} {name}, from {origin}."]
-    if findings := review(old, new, overlay.load()):
+    if not new.extension and name not in result.serving.held_back:
+        lines[0] += " It is served."
+    if findings := [*new.assumptions, *review(old, new, overlay.load())]:
         lines += ["Worth a look:", *(f"  - {finding}" for finding in findings)]
     return "\n".join([*lines, summarise(old, new).rstrip()] if old else lines)
+
+
+def _held_back(name: str, proposals: list[Proposal]) -> str:
+    lines = [f"{name} is held back: its models are written, but it is offered only where it is named."]
+    if not proposals:
+        return f"{lines[0]} It is served once the revisions before it are."
+    lines.append("To serve it, check each entry below against its prose, give a reason, and add it to overlay.toml.")
+    for proposal in proposals:
+        lines += ["", *(f"# {change.summary}" for change in proposal.changes), proposal.to_toml()]
+    return "\n".join([*lines[:2], indent("\n".join(lines[2:]), "    ")])

@@ -10,19 +10,14 @@ from .merge import renamed
 from .spec import Spec
 
 
-def under_known_names(specs: Sequence[Spec]) -> tuple[list[Spec], dict[str, str]]:
-    """The revisions with each renamed type under its earlier name, and that name for each later one.
+def under_known_names(spec: Spec, earlier: Sequence[Spec]) -> tuple[Spec, dict[str, str]]:
+    """The revision with each renamed type under its earlier name, and that name for each later one.
 
     The overlay's renames are left to it: there the later name wins.
     """
-    steady = [specs[0]]
-    aliases: dict[str, str] = {}
-    for spec in specs[1:]:
-        earlier = {new: old for old, new in unlisted_renames(steady[-1], spec).items()}
-        earlier = {new: old for new, old in earlier.items() if not any(new in each.definitions for each in steady)}
-        steady.append(renamed(spec, earlier))
-        aliases |= earlier
-    return steady, aliases
+    renames = unlisted_renames(earlier[-1], spec) if earlier else {}
+    aliases = {new: old for old, new in renames.items() if not any(new in each.definitions for each in earlier)}
+    return renamed(spec, aliases), aliases
 
 
 def unlisted_renames(old: Spec, new: Spec) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What deserves a person's look when a revision is added or a pin moves: the places where a rule may have missed."""
 
 from .diff.wording import visible
-from .overlay import Note, Overlay
+from .overlay import Overlay
 from .spec import Spec, walk
 
 
@@ -21,26 +21,10 @@ def review(old: Spec | None, new: Spec, overlay: Overlay) -> list[str]:
     lines += [
         f"overlay entry that stopped fitting: [[{section}]] {entry}"
         for section, entry in overlay.entries()
-        # A note is about one revision, so none is meant to fit the next.
-        if old and entry.fits(old) and not entry.fits(new) and not isinstance(entry, Note)
-    ]
-    lines += [
-        f"new required field: {visible(site)} (each sender must give it, unless overlay.toml has a value to fill in)"
-        for site in (_unfilled(old, new, overlay) if old else ())
+        # An entry that names one revision is not meant to fit the next.
+        if old and entry.fits(old) and not entry.fits(new) and not hasattr(entry, "revision")
     ]
     return lines
-
-
-def _unfilled(old: Spec, new: Spec, overlay: Overlay) -> list[str]:
-    """The fields that known types have come to require, which no code that was written before can give."""
-    filled = {entry.property for entry in overlay.fills}
-    return [
-        f"{name}.{key}"
-        for name, definition in new.definitions.items()
-        for key in definition.get("required", ())
-        if name in old.definitions and key not in (*filled, *old.definitions[name].get("required", ()))
-        if not definition["properties"][key].keys() & {"const", "x-from"}
-    ]
 
 
 def _integer_sites(spec: Spec) -> set[str]:

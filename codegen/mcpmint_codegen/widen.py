@@ -14,7 +14,7 @@ Version = tuple[str, Schema]
 
 Path = tuple[str, ...]
 
-NOTES = ("deprecated", "description", "x-category", "x-extends", "x-from", "x-deprecated-values")
+NOTES = ("deprecated", "description", "x-category", "x-extends", "x-from", "x-deprecated-values", "x-beyond")
 BOUNDS = {"minimum": min, "minItems": min, "minLength": min, "maximum": max, "maxItems": max, "maxLength": max}
 OPEN_MAP: Schema = {"type": "object", "additionalProperties": {}}
 
@@ -142,7 +142,9 @@ class Widener:
         for revision, schema in versions:
             for arm in map(bare, schema.get("anyOf", [schema])):
                 is_widened = "type" in arm and "properties" not in arm
-                kinds.setdefault(arm["type"] if is_widened else _shape(arm), []).append((revision, arm))
+                kinds.setdefault(arm["type"] if is_widened else arm.get("$ref") or _shape(arm), []).append(
+                    (revision, arm)
+                )
         if "number" in kinds:
             kinds["number"] += kinds.pop("integer", [])
         arms = [self._one_kind(same, path) for same in kinds.values()]
@@ -152,12 +154,14 @@ class Widener:
     def _one_kind(self, versions: list[Version], path: Path) -> Schema:
         schemas = [schema for _, schema in versions]
         newest = schemas[0]
+        shared = {keyword: value for keyword, value in newest.items() if all(s.get(keyword) == value for s in schemas)}
+        if "$ref" in newest:
+            return shared
         if "type" not in newest or "properties" in newest:
             return newest
         if newest["type"] == "object":
             return self._fields(versions, path)
-        merged = {keyword: value for keyword, value in newest.items() if all(s.get(keyword) == value for s in schemas)}
-        merged["type"] = newest["type"]
+        merged = shared | {"type": newest["type"]}
         for keyword, widest in BOUNDS.items():
             if all(keyword in schema for schema in schemas):
                 merged[keyword] = widest(schema[keyword] for schema in schemas)

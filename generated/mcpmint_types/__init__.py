@@ -10,8 +10,10 @@ from ._table import Revision as Revision
 from ._table import load as _load
 
 REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28")
-"""The revisions, oldest first."""
+"""The revisions that are served, oldest first."""
 LATEST = "2026-07-28"
+HELD_BACK: tuple[str, ...] = ()
+"""Later revisions with changes that nothing settles yet. A server or a client speaks one only if it is named."""
 
 LATEST_PROTOCOL_VERSION: Final = "2026-07-28"
 JSONRPC_VERSION: Final = "2.0"
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from . import calls as calls
     from . import ext_tasks as ext_tasks
     from . import lifecycles as lifecycles
+    from . import names as names
     from . import v2024_11_05 as v2024_11_05
     from . import v2025_03_26 as v2025_03_26
     from . import v2025_06_18 as v2025_06_18
@@ -80,6 +83,7 @@ else:
         ".revisions": ("revision",),
         ".calls": (),
         ".lifecycles": (),
+        ".names": (),
         ".v2024_11_05": (),
         ".v2025_03_26": (),
         ".v2025_06_18": (),

@@ -149,6 +149,7 @@ class Revision:
         resource_not_found: int,
         reserved_codes: Mapping[str, int],
         implied: Mapping[str, str],
+        rewritten: bool,
         anonymous_errors: bool,
         flags: frozenset[str],
         methods: Mapping[str, Method[Any, Any]],
@@ -184,6 +185,8 @@ class Revision:
         """The `least` and `most` of the error codes that only the spec may define."""
         self.implied = implied
         """What each capability stands for when it is declared empty."""
+        self.rewritten = rewritten
+        """Some messages have another form on the wire than in the merged types."""
         self.anonymous_errors = anonymous_errors
         """An error response may leave out its id."""
         self.flags = flags

@@ -9,7 +9,7 @@ from .methods import METHODS
 
 
 def revision(name: str) -> Revision:
-    """The table of one revision. Raises KeyError for a name that is not in `REVISIONS`."""
+    """The table of one revision. Raises KeyError for a name in neither `REVISIONS` nor `HELD_BACK`."""
     return _REVISIONS[name]
 
 
@@ -35,6 +35,7 @@ _REVISIONS = {
         resource_not_found=-32002,
         reserved_codes={},
         implied={},
+        rewritten=False,
         anonymous_errors=False,
         flags=frozenset(
             [
@@ -91,6 +92,7 @@ _REVISIONS = {
         resource_not_found=-32002,
         reserved_codes={},
         implied={},
+        rewritten=False,
         anonymous_errors=False,
         flags=frozenset(
             [
@@ -147,6 +149,7 @@ _REVISIONS = {
         resource_not_found=-32002,
         reserved_codes={},
         implied={},
+        rewritten=False,
         anonymous_errors=False,
         flags=frozenset(
             [
@@ -204,6 +207,7 @@ _REVISIONS = {
         resource_not_found=-32002,
         reserved_codes={},
         implied={"elicitation": "elicitation.form"},
+        rewritten=False,
         anonymous_errors=True,
         flags=frozenset(
             [
@@ -283,6 +287,7 @@ _REVISIONS = {
         resource_not_found=-32602,
         reserved_codes={"least": -32099, "most": -32020},
         implied={"elicitation": "elicitation.form"},
+        rewritten=False,
         anonymous_errors=True,
         flags=frozenset(
             ["prompts.listChanged", "resources.listChanged", "resources.subscribe", "tools.listChanged"],

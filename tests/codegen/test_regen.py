@@ -60,8 +60,7 @@ def test_the_report_says_what_deserves_a_look_and_ends_with_the_diff(next_projec
     assert "new integer site: Widget.toothCount" in report
     assert "integer site: Widget.weight" not in report
     assert "integer site: CacheableResult.ttlMs" not in report
-    assert "stopped fitting: [[capabilities]] method = 'completion/complete'" in report
-    assert "mcpmint diff" in report.rpartition("stopped fitting")[2]
+    assert "mcpmint diff" in report.rpartition("integer site")[2]
 
 
 def test_deleted_code_comes_back_exactly_with_no_source_at_hand(project):
@@ -90,7 +89,9 @@ def test_a_pin_moves_only_when_asked_and_an_extension_is_pinned_like_a_revision(
         file.write(f'[ext-gears]\nid = "com.example/gears"\ncore = "{NEXT}"\nfolder = "gears"\n')
         file.write(f'repository = "{project.spec}"\n')
     first = commit_all(project.spec)
-    assert f"Added {NEXT}, from commit {first}" in project.regen().stdout
+    report = project.regen().stdout
+    assert f"Added {NEXT}, from commit {first}" in report
+    assert "stopped fitting: [[capabilities]] method = 'completion/complete'" in report
     assert project.python("from mcpmint_types.ext_gears import METHODS; print(*METHODS)") == "gears/park\n"
 
     pinned = project.files()
@@ -100,7 +101,7 @@ def test_a_pin_moves_only_when_asked_and_an_extension_is_pinned_like_a_revision(
     assert project.files() == pinned
 
     assert f"Moved {NEXT}, from commit {second}" in project.regen(f"MOVE={NEXT}").stdout
-    assert project.python("from mcpmint_types import Widget; print('cog_count' in Widget.model_fields)") == "True\n"
+    assert "cog_count" in project.python("from mcpmint_types.v2099_01_01 import Widget; print(Widget.model_fields)")
 
 
 def test_a_source_with_no_revisions_is_pointed_out(project):

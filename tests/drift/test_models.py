@@ -11,8 +11,8 @@ import pytest
 import mcpmint_types
 from mcpmint_codegen import overlay, sources
 from mcpmint_codegen.merge import merge, relaxed
-from mcpmint_codegen.renames import under_known_names
 from mcpmint_codegen.render import package_name
+from mcpmint_codegen.serving import decide
 from tests.drift import agreement
 from tests.models.packages import import_folder
 
@@ -30,7 +30,7 @@ def with_inherited_fields(spec):
     return replace(spec, definitions={name: completed(schema) for name, schema in spec.definitions.items()})
 
 
-MERGED = with_inherited_fields(merge(under_known_names(SPECS)[0]).spec)
+MERGED = with_inherited_fields(merge(decide(SPECS).served).spec)
 each_revision = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
 
 

@@ -1,10 +1,10 @@
-from dataclasses import replace
 
 import pytest
 
 from mcpmint import Client, ProtocolError, Server
 from mcpmint_codegen import sources
 from mcpmint_codegen.render import render_package
+from mcpmint_codegen.serving import decide
 from mcpmint_codegen.standalone import write_package
 from mcpmint_types import METHODS, ElicitResult, PromptReference, RequestMetaObject
 from mcpmint_types.calls import Calls
@@ -77,8 +77,8 @@ def test_every_request_of_a_client_has_a_call():
 
 def test_the_call_of_a_deprecated_method_is_deprecated(tmp_path):
     spec = sources.committed("2026-07-28")
-    rows = spec.methods | {"tools/call": replace(spec.methods["tools/call"], deprecated=True)}
-    write_package(render_package([replace(spec, methods=rows)]), tmp_path)
+    spec.definitions["CallToolRequest"]["deprecated"] = True
+    write_package(render_package(decide([spec])), tmp_path)
     calls = import_folder(tmp_path).calls.Calls
     assert calls.call_tool.__deprecated__ == "MCP has deprecated tools/call."
     assert not hasattr(calls.list_tools, "__deprecated__")

@@ -35,7 +35,7 @@ def invented():
 @pytest.fixture(scope="module")
 def shape():
     specs = [*(spec for name, spec in SPECS.items() if name <= LATEST), invented()]
-    files = render_shaping(specs, merge(specs).spec)
+    files = render_shaping(specs, specs, merge(specs).spec, {})
 
     def shape(revision, type_name, value):
         module = {"__package__": mcpmint_types.shaping.__name__}

@@ -11,14 +11,14 @@ import pytest
 from mcpmint.conversion import convert
 from mcpmint.shaping import ShapeError, shaper
 from mcpmint_codegen.merge import merge, renamed
-from mcpmint_codegen.renames import under_known_names
+from mcpmint_codegen.serving import decide
 from mcpmint_codegen.spec import ref
 from mcpmint_types import LATEST, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
 from tests.shaping.samples import SPECS, assert_valid, marks, sample
 
 ROUNDS = 30
 PAIRS = list(itertools.product(REVISIONS, repeat=2))
-MERGED = merge(under_known_names(list(SPECS.values()))[0]).spec
+MERGED = merge(decide(list(SPECS.values())).served).spec
 
 # All that no revision's stand-in could say without changing the meaning.
 REFUSALS = {

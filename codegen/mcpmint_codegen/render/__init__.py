@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .. import keywords, overlay
+from .. import keywords, overlay, pins, sources
 from ..merge import Merged, merge, relaxed
-from ..renames import under_known_names
+from ..serving import Serving, View, decide
 from ..shaping import render_shaping
 from ..spec import Spec, ref
 from .borrow import extension_package
@@ -25,20 +25,23 @@ def package_name(spec: Spec) -> str:
     return identifier(spec.name, (), "v")
 
 
-def render_package(specs: Sequence[Spec], extensions: Sequence[Spec] = ()) -> dict[str, str]:
-    """The files of `mcpmint_types` by relative path, for revisions given oldest first."""
-    steady, merged, package = _merged_package(specs)
+def render_package(serving: Serving) -> dict[str, str]:
+    """The files of `mcpmint_types` by relative path. A held-back revision adds nothing to the merged types."""
+    specs, extensions, served = serving.revisions, serving.extensions, serving.served
+    merged, package = _merged_package(serving)
     subpackages = {package_name(spec): Package(spec, root="..") for spec in specs}
     for spec in extensions:
         subpackages[package_name(spec)] = extension_package(spec, package, specs, root="..")
 
     summary = "The types of the Model Context Protocol, merged over all its revisions. Models load on first use."
-    files = _shared_files() | package.files(summary, revisions=[spec.name for spec in specs], children=subpackages)
+    names = [spec.name for spec in served]
+    files = _shared_files() | package.files(summary, revisions=names, held_back=serving.held_back, children=subpackages)
     files["calls.py"] = render_calls(package)
     files["names.py"] = render_names(merged.spec, extensions)
     files["lifecycles.py"] = fill("lifecycles", merged=merged)
-    files["revisions.py"] = _render_revisions(package, specs)
-    files |= render_shaping(steady, merged.spec)
+    files["revisions.py"] = _render_revisions(package, serving.views)
+    rewrites = {view.spec.name: view.rewrites for view in serving.views}
+    files |= render_shaping([view.spec for view in serving.views], served, merged.spec, rewrites)
     for name, subpackage in subpackages.items():
         files |= {f"{name}/{path}": text for path, text in _exact_files(subpackage).items()}
     return files
@@ -49,18 +52,17 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec], *, copy_core: bool = F
 
     An extension takes its core types from `mcpmint_types`, or with `copy_core` declares them again.
     """
-    if spec.extension and not copy_core:
-        package = extension_package(spec, _merged_package(pinned)[2], pinned, root=".")
+    if spec.extension:
+        merged, core = _merged_package(decide(pinned, sources.pinned_extensions(), pins.load()))
+        package = Package(relaxed(spec, merged.spec)) if copy_core else extension_package(spec, core, pinned, root=".")
     else:
-        package = Package(relaxed(spec, merge(pinned).spec) if spec.extension else spec)
+        package = Package(spec)
     return _shared_files(is_exact=spec.is_exact) | _exact_files(package)
 
 
-def _merged_package(specs: Sequence[Spec]) -> tuple[list[Spec], Merged, Package]:
-    """The revisions under the merged names, their merge, and its package."""
-    steady, aliases = under_known_names(specs)
-    merged = merge(steady)
-    return steady, merged, Package(_with_aliases(_with_open_unions(merged.spec), aliases), merged=merged)
+def _merged_package(serving: Serving) -> tuple[Merged, Package]:
+    merged = merge(serving.served)
+    return merged, Package(_with_aliases(_with_open_unions(merged.spec), serving.aliases), merged=merged)
 
 
 def _shared_files(*, is_exact: bool = False) -> dict[str, str]:
@@ -80,15 +82,23 @@ def _exact_files(package: Package) -> dict[str, str]:
     return package.files(summary, revisions=[], children={})
 
 
-def _render_revisions(package: Package, specs: Sequence[Spec]) -> str:
-    """Each row is written as its difference from the merged row, whose classes it keeps."""
-    changes = {}
-    for spec in specs:
+def _render_revisions(package: Package, views: Sequence[View]) -> str:
+    """Each row is written as its difference from the merged row, whose classes it keeps.
+
+    A method that only held-back revisions have keeps the row of the revision's own package.
+    """
+    rows: dict[tuple[str, str], tuple[str, list[str]]] = {}
+    exact_tables = set()
+    for spec in (view.spec for view in views):
         for name, row in spec.methods.items():
-            like = package.spec.methods[name]
-            changes[spec.name, name] = package.columns(replace(row, params=like.params, result=like.result), like)
-    has_gates = any("Gate(" in column for columns in changes.values() for column in columns)
-    return fill("revisions", specs=specs, changes=changes, has_gates=has_gates)
+            if like := package.spec.methods.get(name):
+                row = replace(row, params=like.params, result=like.result, requested_results=like.requested_results)
+                rows[spec.name, name] = "METHODS", package.columns(row, like)
+            else:
+                exact_tables.add(package_name(spec))
+                rows[spec.name, name] = package_name(spec).upper(), []
+    has_gates = any("Gate(" in column for _, columns in rows.values() for column in columns)
+    return fill("revisions", views=views, rows=rows, exact_tables=sorted(exact_tables), has_gates=has_gates)
 
 
 def _with_aliases(spec: Spec, aliases: dict[str, str]) -> Spec:

@@ -60,6 +60,8 @@ class Call:
     keywords: list[Argument]
     whole: str | None
     pages: Pages | None
+    requested: dict[str, str]
+    """For each argument that asks for another result, that result."""
 
 
 def render_calls(package: Package) -> str:
@@ -109,6 +111,7 @@ class _Builder:
             keywords=keywords,
             whole=None if params else self.use(row.params),
             pages=self._pages(row, row.result) if any(a.key == "cursor" for a in keywords) else None,
+            requested={a.name: self.use(c) for a in keywords for _, b, c in row.requested_results if a.key == b},
         )
 
     def _name(self, wanted: str, otherwise: str) -> str:

@@ -28,11 +28,23 @@ IMPORTS = {
 RESERVED_NAMES = {
     *(name for names in IMPORTS.values() for name in names if name != "Annotated"),
     *("bool", "dict", "float", "int", "list", "str", "tuple", "typing", "object", "sorted"),
-    *("load", "models", "methods", "calls", "lifecycles", "revision", "revisions", "shaping"),
+    *("load", "models", "methods", "calls", "lifecycles", "names", "revision", "revisions", "shaping"),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
-    *("EXTENSION", "LATEST", "METHODS", "OUTLINES", "REVISION", "REVISIONS"),
-    *("ABC", "AsyncIterator", "Callable", "P", "R", "TypedDict", "TypeVar", "Unpack", "abstractmethod", "set"),
-    *("ClassVar", "Final", "MappingProxyType", "partial", "cast"),
+    *("EXTENSION", "HELD_BACK", "LATEST", "METHODS", "OUTLINES", "REVISION", "REVISIONS"),
+    *(
+        "ABC",
+        "AsyncIterator",
+        "Callable",
+        "P",
+        "R",
+        "TypedDict",
+        "TypeVar",
+        "Unpack",
+        "overload",
+        "abstractmethod",
+        "set",
+    ),
+    *("ClassVar", "Final", "MappingProxyType", "partial", "cast", "overload"),
 }
 
 # The public attributes of a model, which no field may hide. Listed here so that the output does not vary with pydantic.

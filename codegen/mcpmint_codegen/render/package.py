@@ -134,9 +134,6 @@ class Package:
     def row_types(self) -> set[str]:
         return {name for row in self.spec.methods.values() for name in (row.params, row.result) if name}
 
-    def borrowed_rows(self) -> list[str]:
-        return []
-
     def columns(self, row: MethodRow, like: MethodRow | None = None) -> list[str]:
         """The keyword arguments that make a `Method` of this row, from nothing or from a row that is `like` it."""
         owner = "receiver" if row.kind == "request" else "sender"
@@ -153,6 +150,9 @@ class Package:
     def _column(self, name: str, value: Any) -> str:
         if name in ("params", "result") and value:
             return f"{name}=_model({literal(self.names[value])})"
+        if name == "requested_results":
+            results = [f"({literal(a)}, {literal(b)}, _model({literal(self.names[c])}))" for a, b, c in value]
+            return tuple_of(results, f"{name}=", 16).replace("\n" + " " * 16, "\n")
         if name == "gates":
             gates = [f"Gate({literal(g.param)}, {literal(g.values)}, {literal(g.capability)})" for g in value]
             return tuple_of(gates, "gates=", 16).replace("\n" + " " * 16, "\n")

@@ -1,4 +1,4 @@
-"""The attributes of a generated `Revision`: the distilled traits, and two that follow from the definitions."""
+"""The attributes of a generated `Revision`: the distilled traits, and those that follow from the definitions."""
 
 from dataclasses import asdict
 from typing import get_origin, get_type_hints
@@ -22,6 +22,7 @@ MEANINGS = {
     "resource_not_found": "The error code for a resource that does not exist.",
     "reserved_codes": "The `least` and `most` of the error codes that only the spec may define.",
     "implied": "What each capability stands for when it is declared empty.",
+    "rewritten": "Some messages have another form on the wire than in the merged types.",
     "anonymous_errors": "An error response may leave out its id.",
     "flags": "The capabilities whose value is a boolean. All others are objects.",
 }
@@ -33,11 +34,11 @@ def trait_hints() -> dict[str, str]:
         name: str(hint).replace("dict", "Mapping") if get_origin(hint) else hint.__name__
         for name, hint in hints.items()
     }
-    return own | {"anonymous_errors": "bool", "flags": "frozenset[str]"}
+    return own | {"rewritten": "bool", "anonymous_errors": "bool", "flags": "frozenset[str]"}
 
 
-def trait_arguments(spec: Spec, indent: int) -> list[str]:
-    values = asdict(spec.traits) | {"anonymous_errors": _has_anonymous_errors(spec)}
+def trait_arguments(spec: Spec, indent: int, rewritten: bool = False) -> list[str]:
+    values = asdict(spec.traits) | {"rewritten": rewritten, "anonymous_errors": _has_anonymous_errors(spec)}
     flags = listing(map(literal, _flags(spec)), "[", "]", indent + 4)
     margin = " " * indent
     return [

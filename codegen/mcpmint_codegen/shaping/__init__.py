@@ -1,7 +1,7 @@
 """Renders `mcpmint_types.shaping`: for each revision, the rules that make a merged value valid there."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,14 +16,18 @@ LINE_LENGTH = 120
 COMMON_TYPES = ("RequestParams", "NotificationParams", "Result", "JSONRPCErrorResponse")
 
 
-def render_shaping(specs: Sequence[Spec], merged: Spec) -> dict[str, str]:
-    """The text of each file, by its path in the generated package."""
+def render_shaping(
+    specs: Sequence[Spec], served: Sequence[Spec], merged: Spec, rewrites: Mapping[str, dict[str, Node]]
+) -> dict[str, str]:
+    """The text of each file, by its path in the generated package. `merged` is the merge of the `served` specs."""
     templates = Environment(
         loader=PackageLoader("mcpmint_codegen"), undefined=StrictUndefined, keep_trailing_newline=True
     )
     files = {"shaping/__init__.py": templates.get_template("shaping_init.py.jinja").render()}
     for spec in specs:
-        table = derive_table(renamed(spec), merged, specs)
+        table = derive_table(renamed(spec), merged, served)
+        if rewrites.get(spec.name):
+            table.arguments["rewrites"] = rewrites[spec.name]
         files[f"shaping/v{spec.name.replace('-', '_')}.py"] = templates.get_template("shaping_table.py.jinja").render(
             revision=spec.name, classes=sorted(_classes(table)), table=_source(table, "TABLE = ", 0, "")
         )
@@ -38,11 +42,13 @@ def derive_table(target: Spec, merged: Spec, specs: Sequence[Spec]) -> Node:
 
     other_results = [name for row in target.methods.values() for name in row.other_results]
     for name in (*COMMON_TYPES, *other_results):
-        if name in target.definitions:
+        if name in target.definitions and name in merged.definitions:
             rule(name, name)
+    # A method that only a held-back revision has is served with that revision's own types, which need no shaping.
     methods = {
-        name: (rule(merged.methods[name].params, row.params), rule(merged.methods[name].result, row.result))
+        name: (rule(known.params, row.params), rule(known.result, row.result)) if known else (None, None)
         for name, row in target.methods.items()
+        for known in [merged.methods.get(name)]
     }
 
     own_codes = {*target.constants.values(), target.traits.resource_not_found}

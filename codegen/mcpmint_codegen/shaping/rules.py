@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import overlay
+from ..overlay.settlements import Flag
 from ..spec import Schema, Spec, ref, ref_name
 
 JSON_TYPES = ("object", "array", "string", "number", "boolean", "null")
 # Deep enough to tell apart the arms of any union that a person would write.
 PATTERN_DEPTH = 4
+# What may stand beside a reference or a union, and then holds for each value behind it.
+BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", "x-beyond")
 
 
 @dataclass
@@ -26,6 +29,10 @@ Rule = Node | str | None
 
 def node(kind: str, **arguments: Any) -> Node:
     return Node(kind, {key: value for key, value in arguments.items() if value not in (None, (), {}, "")})
+
+
+def flag_node(entry: Flag) -> Node:
+    return node("Flag", key=entry.property, to=entry.to, text=entry.text, fill=entry.fill)
 
 
 class Comparison:
@@ -52,7 +59,7 @@ class Comparison:
             rule = self.rules[inner] = self._by_type(source, goal, name or place)
         del self._open[pair]
         self._reentered.discard(pair)
-        if name and (name == ref_name(goal) or name not in self.target.definitions):
+        if name and (name == ref_name(goal) or name not in self.target.definitions) and goal.keys().isdisjoint(BOUNDS):
             rule = self._resolved(rule)
             if self.rules.setdefault(name, rule) == rule:
                 return None if rule is None else name
@@ -76,15 +83,15 @@ class Comparison:
     def _arms(self, kind: str, sources: list[Schema], goals: list[Schema], place: str) -> Rule:
         if kind == "object":
             return self._objects(sources, goals, place)
-        sources, goals = [*map(self.merged.resolve, sources)], [*map(self.target.resolve, goals)]
         return self._list(sources, goals, place) if kind == "array" else _bounds(sources, goals)
 
     def _list(self, sources: list[Schema], goals: list[Schema], place: str) -> Rule:
-        items = self.compare(_items(sources), _items(goals), f"{place}[]")
+        items = self._optional(self.compare(_items(sources), _items(goals), f"{place}[]"))
         limits = [entry.most for entry in self.overlay.limits if entry.place == place and entry.fits(self.target)]
         most = _tighter(sources, goals, "maxItems")
         most = min(limits if most is None else [most, *limits], default=None)
-        rule = node("ListOf", items=items, least=_tighter(sources, goals, "minItems"), most=most)
+        least = _tighter(sources, goals, "minItems")
+        rule = node("ListOf", items=items, least=least, most=most, beyond=_beyond(goals, least, most))
         if items and any(place == f"{row.result}.{row.items}" for row in self.target.methods.values()):
             rule.arguments["listing"] = True
         if isinstance(item := self._resolved(items), Node) and item.kind == "Fields":
@@ -167,14 +174,18 @@ class Comparison:
             k for k in goal.get("required", ()) if "RequestMetaObject" not in (name, ref_name(theirs.get(k, {})))
         ]
         missing = [key for key in required if key not in source.get("required", ())]
-        fill = self._defaults(required, {}) | self._defaults(missing, theirs)
+        fill = self._fills(place, required, theirs) | _constants(missing, theirs)
 
         fields = {k: self.compare(mine.get(k, _others(source)), field, f"{place}.{k}") for k, field in theirs.items()}
-        others = self.compare(_others(source), _others(goal), f"{place}.*")
+        fields = {key: field if key in required else self._optional(field) for key, field in fields.items()}
+        others = self._optional(self.compare(_others(source), _others(goal), f"{place}.*"))
+        lineage = (place, *source.get("x-extends", ()))
+        flags = [entry for entry in self.overlay.flags if entry.definition in lineage and entry.to in mine]
         rule = node(
             "Fields",
             drop=tuple(drop),
-            implied=self._defaults(drop, mine),
+            flags=tuple(map(flag_node, flags)),
+            implied=self._fills(place, drop, mine) | _constants(drop, mine),
             fill=fill,
             need=tuple(key for key in missing if key not in fill),
             fields={key: field for key, field in fields.items() if field or others},
@@ -193,11 +204,28 @@ class Comparison:
                     properties[key] = field
         return properties
 
-    def _defaults(self, keys: list[str], properties: dict[str, Schema]) -> dict[str, Any]:
-        """The values that go without saying: the overlay's, and constants."""
-        known: dict[str, Any] = {entry.property: entry.value for entry in self.overlay.fills}
-        known |= {key: field["const"] for key, field in properties.items() if "const" in field}
-        return {key: known[key] for key in keys if key in known}
+    def _fills(self, place: str, keys: list[str], properties: dict[str, Schema]) -> dict[str, Any]:
+        """The overlay's values that go without saying."""
+        fills = self.overlay.fills
+        return {key: e.value for key in keys for e in fills if e.covers(place, key, properties.get(key, {}))}
+
+    def _optional(self, rule: Rule) -> Rule:
+        """The rule for a value that may be left out: an item, or a field that is not required."""
+        return node("Droppable", rule=rule) if self._drops(rule, set()) else rule
+
+    def _drops(self, part: Any, seen: set[str]) -> bool:
+        """Whether a bound inside this part of a rule asks that the nearest optional value be left out."""
+        if isinstance(part, str) and part in self.rules and part not in seen:
+            return self._drops(self.rules[part], seen | {part})
+        if isinstance(part, Node) and part.kind != "Droppable":
+            inner = [part.arguments.get(key) for key in ("fields", "cases", "block")]
+            return part.arguments.get("beyond") == "drop" or self._drops(tuple(inner), seen)
+        parts = part.values() if isinstance(part, dict) else part if isinstance(part, tuple) else ()
+        return any(self._drops(each, seen) for each in parts)
+
+
+def _constants(keys: list[str], properties: dict[str, Schema]) -> dict[str, Any]:
+    return {key: properties[key]["const"] for key in keys if "const" in properties.get(key, {})}
 
 
 def _is(rule: Rule, kind: str) -> bool:
@@ -213,16 +241,17 @@ def _json_type(schema: Schema) -> str:
 
 
 def _arms_by_type(spec: Spec, schema: Schema) -> dict[str, list[Schema]]:
-    """The leaves of a union by JSON type. A named leaf stays a reference."""
-    while (name := ref_name(schema)) and ref_name(spec.definitions[name]):
-        schema = spec.definitions[name]
-    resolved = spec.resolve(schema)
-    if _is_anything(resolved):
+    """The leaves of a union by JSON type, each with the bounds on the way to it. A named object stays a reference."""
+    bounds = {keyword: schema[keyword] for keyword in BOUNDS if keyword in schema}
+    if name := ref_name(schema):
+        named = spec.definitions[name]
+        return {"object": [ref(name)]} if named.get("type") == "object" else _arms_by_type(spec, named | bounds)
+    if _is_anything(schema):
         return {kind: [{"type": kind}] for kind in JSON_TYPES}
-    if "type" in resolved:
-        return {_json_type(resolved): [ref(name) if name else schema]}
+    if "type" in schema:
+        return {_json_type(schema): [schema]}
     found: dict[str, list[Schema]] = {}
-    for arm in resolved.get("anyOf", ()):
+    for arm in (each | bounds for each in schema.get("anyOf", ())):
         for kind, leaves in _arms_by_type(spec, arm).items():
             found[kind] = found.get(kind, []) + [leaf for leaf in leaves if leaf not in found.get(kind, ())]
     return found
@@ -257,14 +286,28 @@ def _tighter(sources: list[Schema], goals: list[Schema], keyword: str) -> Any:
 def _bounds(sources: list[Schema], goals: list[Schema]) -> Rule:
     mine, theirs = _values(*sources), _values(*goals)
     fractions = [any(arm["type"] == "number" for arm in arms) for arms in (sources, goals)]
+    is_text = goals[0]["type"] == "string"
+    keywords = ("minLength", "maxLength") if is_text else ("minimum", "maximum")
+    least, most = (_tighter(sources, goals, keyword) for keyword in keywords)
+    patterns = {goal.get("pattern") for goal in goals} if is_text else {None}
+    is_met = None in patterns or all(source.get("pattern") in patterns for source in sources)
+    pattern = None if is_met else "|".join(sorted(map(str, patterns)))
     rule = node(
         "Bounds",
         among=None if theirs is None or (mine is not None and set(mine) <= set(theirs)) else theirs,
-        least=_tighter(sources, goals, "minimum"),
-        most=_tighter(sources, goals, "maximum"),
+        least=least,
+        most=most,
         whole=fractions == [True, False] or None,
+        pattern=pattern,
+        beyond=_beyond(goals, least, most, pattern),
     )
     return rule if rule.arguments else None
+
+
+def _beyond(goals: list[Schema], *bounds: Any) -> str | None:
+    """What the overlay says to do with a value beyond these bounds, unless that is to refuse it."""
+    said: str = goals[0].get("x-beyond", "refuse")
+    return said if said != "refuse" and any(bound is not None for bound in bounds) else None
 
 
 def _distinct(patterns: list[Any]) -> list[dict[str, Any]]:

@@ -7,15 +7,20 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 # A string names an entry of `Table.rules`. Where None stands for a rule, the value stays as it is.
-Rule: TypeAlias = "str | Fields | ListOf | Blocks | Joined | ByType | Choice | Bounds | Lacking"
+Rule: TypeAlias = "str | Fields | ListOf | Blocks | Joined | ByType | Choice | Bounds | Droppable | Lacking"
+Edit: TypeAlias = "Move | Default | Block | Flag | Split"
 
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Fields(NamedTuple):
-    """An object. Dropping a key that has its `implied` value loses nothing. `others` is for the keys not named."""
+    """An object. Dropping a key that has its `implied` value loses nothing. `others` is for the keys not named.
+
+    Each of the `flags` is set first, if the value has the object that a later revision puts in its place.
+    """
 
     drop: tuple[str, ...] = ()
+    flags: tuple["Flag", ...] = ()
     implied: Mapping[str, Any] = NOTHING
     fill: Mapping[str, Any] = NOTHING
     need: tuple[str, ...] = ()
@@ -34,6 +39,7 @@ class ListOf(NamedTuple):
     most: int | None = None
     spread: str = ""
     listing: bool = False
+    beyond: str = "refuse"
 
 
 class Blocks(NamedTuple):
@@ -65,12 +71,23 @@ class Choice(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """A scalar of which the revision takes fewer values."""
+    """A scalar of which the revision takes fewer values. For a string, `least` and `most` bound its length.
+
+    A value `beyond` them is refused, is "cut" to fit, or makes the nearest `Droppable` around it "drop" out.
+    """
 
     among: tuple[Any, ...] | None = None
     least: float | None = None
     most: float | None = None
     whole: bool = False
+    pattern: str | None = None
+    beyond: str = "refuse"
+
+
+class Droppable(NamedTuple):
+    """An item or an optional field."""
+
+    rule: "Rule"
 
 
 class Lacking(NamedTuple):
@@ -79,16 +96,75 @@ class Lacking(NamedTuple):
     name: str
 
 
+class Move(NamedTuple):
+    """What the merged type has at `path` is at `to`. `values` has pairs of a merged value and the revision's."""
+
+    path: tuple[str, ...]
+    to: tuple[str, ...]
+    values: tuple[tuple[Any, Any], ...] = ()
+
+
+class Default(NamedTuple):
+    """The revision may leave out what the merged type requires."""
+
+    path: tuple[str, ...]
+    value: Any
+
+
+class Block(NamedTuple):
+    """The value of `key` is in the content, under `inner` in a block of this type."""
+
+    key: str
+    type: str
+    inner: str
+
+
+class Flag(NamedTuple):
+    """A boolean that the revision says by the presence of the object `to`, whose `text` repeats the content."""
+
+    key: str
+    to: str
+    text: str | None = None
+    fill: Mapping[str, Any] = NOTHING
+
+
+class Arm(NamedTuple):
+    need: tuple[str, ...] = ()
+    lacks: tuple[str, ...] = ()
+    tags: Mapping[str, Any] = NOTHING
+
+
+class Split(NamedTuple):
+    """The revision has a union where the merged types have one object."""
+
+    arms: tuple[Arm, ...]
+
+
+class Rewrite(NamedTuple):
+    """A value whose wire form differs from the merged one, or that holds such a value.
+
+    `edits` are in the order of reading, and `fields` go by merged key. `cases` are as in `Choice`.
+    """
+
+    edits: tuple[Edit, ...] = ()
+    fields: Mapping[str, "Rewrite | str | None"] = NOTHING
+    others: "Rewrite | str | None" = None
+    items: "Rewrite | str | None" = None
+    cases: tuple[tuple[Any, "Rewrite | str | None"], ...] = ()
+
+
 class Table(NamedTuple):
     """`methods` has the rules for params and result.
 
     `renumbered` and `foreign_codes` map other revisions' error codes to this one's: the same error, and the nearest.
+    `rewrites` go by a type's name, and by "<method> params", "<method> result" and "error".
     """
 
     methods: Mapping[str, tuple["Rule | None", "Rule | None"]]
     rules: Mapping[str, "Rule | None"]
     renumbered: Mapping[int, int]
     foreign_codes: Mapping[int, int]
+    rewrites: Mapping[str, Rewrite] = NOTHING
 
 
 def table(revision: str) -> Table:

@@ -349,6 +349,7 @@ REVISION = Revision(
     resource_not_found=-32002,
     reserved_codes={},
     implied={},
+    rewritten=False,
     anonymous_errors=False,
     flags=frozenset(
         [

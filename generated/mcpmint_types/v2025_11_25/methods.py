@@ -444,6 +444,7 @@ REVISION = Revision(
     resource_not_found=-32002,
     reserved_codes={},
     implied={"elicitation": "elicitation.form"},
+    rewritten=False,
     anonymous_errors=True,
     flags=frozenset(
         [

@@ -346,6 +346,7 @@ REVISION = Revision(
     resource_not_found=-32602,
     reserved_codes={"least": -32099, "most": -32020},
     implied={"elicitation": "elicitation.form"},
+    rewritten=False,
     anonymous_errors=True,
     flags=frozenset(
         ["prompts.listChanged", "resources.listChanged", "resources.subscribe", "tools.listChanged"],

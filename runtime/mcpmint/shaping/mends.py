@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from mcpmint_types.shaping import Fields, ListOf, Rule
+from mcpmint_types.shaping import Fields, Flag, ListOf, Rule
 
 from .losses import Place, ShapeError, lose
 from .stand_ins import as_json, text_block
@@ -49,10 +49,31 @@ def mend_for(key: str, rule: Rule | None) -> Mend | None:
 
 
 def spell_out_structured(result: Object, at: Place) -> Object:
-    value = result[STRUCTURED]
-    if any(block["type"] == "text" and _says(block["text"], value) for block in result["content"]):
+    return with_text(result, result[STRUCTURED], as_json(result[STRUCTURED]))
+
+
+def set_flag(flag: Flag, result: Object, at: Place) -> Object:
+    """Says with a boolean and a text block what a later revision says with an object, such as an error."""
+    said = result[flag.to]
+    if not isinstance(said, dict):
         return result
-    return {**result, "content": [*result["content"], text_block(as_json(value))]}
+    text = said.get(flag.text)
+    return {**(with_text(result, text, text) if isinstance(text, str) and text else result), flag.key: True}
+
+
+def texts_of(result: Object) -> list[str]:
+    """The text of each text block. The result may not have been validated."""
+    content = result.get("content")
+    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    return [block["text"] for block in blocks if block.get("type") == "text" and isinstance(block.get("text"), str)]
+
+
+def with_text(result: Object, value: Any, text: str) -> Object:
+    """Adds the text to the content, unless a block has the value already."""
+    content = result.get("content") or []
+    if not isinstance(content, list) or any(_says(each, value) for each in texts_of(result)):
+        return result
+    return {**result, "content": [*content, text_block(text)]}
 
 
 def _says(text: str, value: Any) -> bool:

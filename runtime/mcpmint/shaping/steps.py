@@ -7,13 +7,27 @@ caller knows that no copy is needed.
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from mcpmint_types.shaping import Blocks, Bounds, ByType, Choice, Fields, Joined, Lacking, ListOf, Rule, Table
+from mcpmint_types.shaping import (
+    Blocks,
+    Bounds,
+    ByType,
+    Choice,
+    Droppable,
+    Fields,
+    Joined,
+    Lacking,
+    ListOf,
+    Rule,
+    Table,
+)
 
 from .losses import Place, ShapeError, lose
-from .mends import MADE_UP, OLDER_FORMS, Object, mend_for
+from .mends import MADE_UP, OLDER_FORMS, Object, mend_for, set_flag
 from .stand_ins import describe, text_block
 
 Step = Callable[[Any, Place], Any]
@@ -31,6 +45,10 @@ JSON_TYPES = {
     float: "number",
     type(None): "null",
 }
+
+
+class _Unwanted(ShapeError):
+    """A value beyond a bound, for which the nearest optional value around it is to be left out."""
 
 
 def unchanged(value: Any, at: Place = None) -> Any:
@@ -89,6 +107,8 @@ class Steps:
                 return self._choice(rule, within)
             case Bounds():
                 return self._bounds(rule)
+            case Droppable():
+                return partial(_unless_unwanted, self.build(rule.rule, within))
             case Lacking():
                 return self._lacking(rule.name)
 
@@ -98,6 +118,7 @@ class Steps:
         step_for, others = steps.get, None if rule.others is None else self.build(rule.others, within)
         differing = {key: self.resolve(field) for key, field in rule.fields.items() if field} | dict.fromkeys(rule.drop)
         mends = [(key, mend) for key, field in differing.items() if (mend := mend_for(key, field))]
+        mends += [(flag.to, partial(set_flag, flag)) for flag in rule.flags]
         fill, need = dict(rule.fill), rule.need
 
         def shape(value: Object, at: Place) -> Object:
@@ -150,22 +171,27 @@ class Steps:
                     if shaped is items:
                         shaped = list(items)
                     shaped[index] = new
-            return shaped
+            return shaped if shaped is items else [item for item in shaped if item is not DROPPED]
 
         def listing(items: list[Any], at: Place) -> list[Any]:
             shaped = []
             for index, item in enumerate(items):
                 try:
-                    shaped.append(step(item, (at, index)))
+                    if (new := step(item, (at, index))) is not DROPPED:
+                        shaped.append(new)
                 except ShapeError as error:
                     logger.warning("Left %.100r out of a list: %s", item.get("name", index), error)
                     lose((at, index), f"left out: {error}")
             return shaped
 
         def bounded(items: list[Any], at: Place) -> Any:
+            items = each(items, at)
+            if rule.most is not None and len(items) > rule.most and rule.beyond == "cut":
+                lose(at, f"cut to the first {rule.most} of {len(items)}")
+                return items[: rule.most]
             if len(items) < rule.least or (rule.most is not None and len(items) > rule.most):
-                raise ShapeError(f"{self.revision} does not take {len(items)} items here", at)
-            return each(items, at)
+                raise _refusal(rule)(f"{self.revision} does not take {len(items)} items here", at)
+            return items
 
         each: Step = listing if rule.listing else shape if rule.items else unchanged
         if rule.spread and isinstance(item := self.resolve(rule.items), Fields):
@@ -177,7 +203,7 @@ class Steps:
         blocks, quiet = self.resolve(items), {}
         for kind, case in blocks.cases.items() if isinstance(blocks, Blocks) else ():
             match Fields() if case is None else self.resolve(case):
-                case Fields(need=(), others=None) as rule if not rule.fill:
+                case Fields(need=(), flags=(), others=None) as rule if not rule.fill:
                     quiet[kind] = frozenset((*rule.drop, *rule.fields))
         return quiet
 
@@ -230,13 +256,18 @@ class Steps:
 
     def _bounds(self, rule: Bounds) -> Step:
         def check(value: Any, at: Place) -> Any:
+            if rule.beyond == "cut" and (cut := _cut(value, rule)) != value:
+                lose(at, f"cut to fit {self.revision}")
+                value = cut
+            size = len(value) if isinstance(value, str) else value
             if (
                 (rule.among is not None and value not in rule.among)
-                or (rule.least is not None and value < rule.least)
-                or (rule.most is not None and value > rule.most)
+                or (rule.least is not None and size < rule.least)
+                or (rule.most is not None and size > rule.most)
                 or (rule.whole and value % 1)
+                or (rule.pattern is not None and not re.search(rule.pattern, value))
             ):
-                raise ShapeError(f"{self.revision} does not allow this value", at)
+                raise _refusal(rule)(f"{self.revision} does not allow this value", at)
             return value
 
         return check
@@ -246,6 +277,25 @@ class Steps:
             raise ShapeError(f"{self.revision} has no {name}", at)
 
         return refuse
+
+
+def _cut(value: Any, rule: Bounds) -> Any:
+    if isinstance(value, str):
+        return value if rule.most is None else value[: int(rule.most)]
+    value = value if rule.least is None else max(value, rule.least)
+    return value if rule.most is None else min(value, rule.most)
+
+
+def _refusal(rule: Bounds | ListOf) -> type[ShapeError]:
+    return _Unwanted if rule.beyond == "drop" else ShapeError
+
+
+def _unless_unwanted(step: Step, value: Any, at: Place) -> Any:
+    try:
+        return step(value, at)
+    except _Unwanted as error:
+        lose(at, f"dropped: {error}")
+        return DROPPED
 
 
 def _spreading(message_step: Step, key: str, block_step: Step) -> Step:

@@ -1,46 +1,33 @@
-"""A next revision that renames and extends what the runtime itself relies on."""
+"""A next revision that only renames and adds is served at once, also where the runtime relies on what it touches."""
 
 import json
 import re
 
 import pytest
 
-from tests.codegen.project import NEXT, NEXT_SCHEMA, Project, write_next_revision
+from tests.codegen.project import NEXT, Project, write_next_revision
+from tests.successors.revisions import ADDITIONS, edited
 
 RENAMES = {"Implementation": "PeerInfo", "TextContent": "TextBlock", "ListToolsRequest": "EnumerateToolsRequest"}
-RENAMES |= {"ListToolsResult": "EnumerateToolsResult"}
+RENAMES |= {"ListToolsResult": "EnumerateToolsResult", "ListToolsResultResponse": "EnumerateToolsResultResponse"}
 EDITS = {
-    "content: TextContent[]": "content: ContentBlock[]",
     "{ widgets: Widget[] }": "{ warnings?: string[]; widgets: Widget[] }",
-    "export const INTERNAL_ERROR = -32603;": "",
-    "HEADER_MISMATCH = -32020": "HEADER_MISMATCH = -32025",
-    "| NudgeRequest;": "| NudgeRequest | CloseRequest | SubscriptionsListenRequest;",
-    "= WidgetListChangedNotification;": "= WidgetListChangedNotification | SubscriptionsAcknowledgedNotification;",
+    "type ClientRequest = ": "type ClientRequest = CloseRequest | ListRequest | ",
+    "type ContentBlock = ": "type ContentBlock = ScentContent | ",
+    "type LoggingLevel = ": 'type LoggingLevel = "whisper" | ',
+    "interface SubscriptionFilter {": "interface SubscriptionFilter { widgetsListChanged?: boolean;",
 }
 ADDED = """
-export type LoggingLevel =
-  "whisper" | "debug" | "info" | "notice" | "warning" | "error" | "critical" | "alert" | "emergency";
 export interface ScentContent { type: "scent"; notes: string[] }
-export type ContentBlock = TextContent | ScentContent;
-export interface Root { uri: string; owner: string }
 export interface CloseRequest extends JSONRPCRequest { method: "widgets/close"; params: RequestParams }
 export interface R { name: string }
 export interface ListRequest extends JSONRPCRequest { method: "parts/list"; params: { cursor: string; of?: R[] } }
 export interface ListResult extends PaginatedResult { parts: R[] }
-export interface SubscriptionFilter { widgetsListChanged?: boolean }
-export interface SubscriptionsListenRequest extends JSONRPCRequest {
-  method: "subscriptions/listen";
-  params: { notifications: SubscriptionFilter };
-}
-export interface SubscriptionsAcknowledgedNotification extends JSONRPCNotification {
-  method: "notifications/subscriptions/acknowledged";
-  params: { notifications: SubscriptionFilter };
-}
 """
 PROGRAM = """
 import asyncio, json
 import mcpmint_types as types
-from mcpmint import Client, Server, convert
+from mcpmint import Client, Server
 from mcpmint.context import severity
 
 server = Server("works")
@@ -49,13 +36,7 @@ server.on("parts/list")(lambda params, ctx: {"parts": params.of})
 server.on("widgets/list")(lambda params, ctx: {"warnings": ["worn"], "widgets": [{"name": "cog"}]})
 server.on("widgets/close")(lambda params, ctx: {"closed": True})
 
-@server.on("gadgets/nudge")
-async def nudge(params, ctx):
-    await ctx.error("This revision has no log messages")
-
 async def main():
-    refusal = {"jsonrpc": "2.0", "id": 1, "error": {"code": types.HEADER_MISMATCH, "message": "no"}}
-    earlier = convert(refusal, types.LATEST, types.REVISIONS[-2]).message
     async with Client(server, log_level="debug") as client, Client(server, revision=types.REVISIONS[-2]) as older:
         async with client.listen(widgets_list_changed=True) as changes:
             accepted = changes.accepted
@@ -70,8 +51,6 @@ async def main():
             "closed": (await client.widgets_close()).closed,
             "accepted": accepted,
             "parts": (await client.parts_list("start", of=[types.R_(name="pin")])).parts[0].name,
-            "nudged": (await client.nudge()).result_type,
-            "codes": [each["error"]["code"] for each in (earlier, convert(earlier, older.revision, types.LATEST)[0])],
         }))
 
 asyncio.run(main())
@@ -80,10 +59,7 @@ asyncio.run(main())
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    text = NEXT_SCHEMA + ADDED
-    for old, new in EDITS.items():
-        assert old in text
-        text = text.replace(old, new)
+    text = edited(EDITS, ADDED, ADDITIONS)
     project = Project(tmp_path_factory.mktemp("successor"))
     write_next_revision(project.spec, re.sub(r"\w+", lambda word: RENAMES.get(word[0], word[0]), text))
     project.regenerated = project.regen()
@@ -122,19 +98,10 @@ def test_a_cursor_may_be_required_and_names_give_way_to_pythons(seen):
     assert seen["parts"] == "pin"
 
 
-def test_logging_is_silent_in_a_revision_without_it(seen):
-    assert seen["nudged"] == "complete"
-
-
-def test_a_renumbered_error_keeps_its_meaning(seen):
-    assert seen["codes"] == [-32020, -32025]
-
-
 def test_a_new_list_can_be_listened_to(seen):
     assert seen["accepted"] == {"widgetsListChanged": True}
 
 
-def test_the_report_has_what_needs_a_look_and_no_notes(project):
+def test_the_report_says_that_it_is_served(project):
     report = project.regenerated.stdout
-    assert re.findall(r"new required field: (\S+) \(each", report) == ["Root.owner"]
-    assert "[[notes]]" not in report
+    assert "It is served." in report and "held back" not in report and "stopped fitting" not in report

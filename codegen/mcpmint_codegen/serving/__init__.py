@@ -1,0 +1,49 @@
+"""Decides which revisions are served. One that the runtime cannot speak with nothing lost is held back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from .. import overlay
+from ..pins import Pin
+from ..renames import under_known_names
+from ..spec import Spec
+from .proposals import Proposal, propose
+from .unsettled import Assessment
+from .views import View, view_of
+
+__all__ = ["Proposal", "Serving", "View", "decide"]
+
+
+@dataclass(frozen=True)
+class Serving:
+    """`views` has a view of each of the `revisions`, oldest first, with each type under its earliest name.
+
+    `held_back` has what would settle each revision that is not served. `aliases` gives later names their earliest.
+    """
+
+    revisions: Sequence[Spec]
+    extensions: Sequence[Spec]
+    views: list[View]
+    held_back: dict[str, list[Proposal]]
+    aliases: dict[str, str]
+
+    @property
+    def served(self) -> list[Spec]:
+        return [view.spec for view in self.views if view.spec.name not in self.held_back]
+
+
+def decide(revisions: Sequence[Spec], extensions: Sequence[Spec] = (), pins: Mapping[str, Pin] = {}) -> Serving:
+    """Each revision is compared with the one before it, so all that follow a held-back one are held back too."""
+    entries = overlay.load()
+    serving = Serving(revisions, extensions, [], {}, {})
+    for spec in revisions:
+        earlier = [view.spec for view in serving.views]
+        assessment = Assessment(spec, earlier, extensions, pins[spec.name].changed_pages if spec.name in pins else ())
+        view = view_of(spec, extensions, earlier, entries)
+        steady, aliases = under_known_names(view.spec, earlier)
+        serving.views.append(replace(view, spec=steady))
+        if (proposals := propose(assessment, entries)) or serving.held_back:
+            serving.held_back[spec.name] = proposals
+        else:
+            serving.aliases.update(aliases)
+    return serving

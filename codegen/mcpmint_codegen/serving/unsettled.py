@@ -1,0 +1,136 @@
+"""The rule: each breaking change is unsettled, unless shaping absorbs its kind or the overlay speaks of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+from ..diff import RULES, Change, diff
+from ..diff.wording import code
+from ..merge import merge
+from ..overlay import Overlay
+from ..renames import under_known_names
+from ..spec import Schema, Spec, ref_name, walk
+from .views import View, view_of
+
+# Shaping holds each revision to its own bounds and values, so a later one may allow more.
+WIDENINGS = ("bound-loosened", "pattern-removed", "enum-value-added")
+NARROWINGS = ("bound-tightened", "pattern-added", "pattern-changed")
+NOW_REQUIRED = ("required-field-added", "field-now-required")
+# The bounds that shaping applies.
+BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", None)
+# Unions of whole messages and of their results. A new arm comes with a method, and is sent only where that is served.
+MESSAGE_UNIONS = ("InputRequest", "InputResponse")
+
+
+@dataclass(frozen=True)
+class Unsettled:
+    """`rule` and `subject` are as in the diff, where it shows the change."""
+
+    rule: str
+    subject: str
+    summary: str
+    value: str | None = None
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One revision against the `earlier` ones, which are views, oldest first."""
+
+    spec: Spec
+    earlier: Sequence[Spec]
+    extensions: Sequence[Spec]
+    changed_pages: Sequence[str] = ()
+
+    @cached_property
+    def merged(self) -> Spec:
+        return merge(self.earlier).spec
+
+    def view(self, overlay: Overlay) -> View:
+        return view_of(self.spec, self.extensions, self.earlier, overlay)
+
+    def unsettled(self, overlay: Overlay) -> list[Unsettled]:
+        accepted = [entry.changes for entry in overlay.accepted if entry.fits(self.spec)]
+        if not self.earlier or None in accepted:
+            return []
+        view = self.view(overlay)
+        spec, _ = under_known_names(view.spec, self.earlier)
+        found = [
+            *self._arrivals(spec),
+            *(
+                Unsettled(change.rule, change.subject, f"{change.statement.removesuffix('.')}.", change.value)
+                for change in self._changes(spec, view)
+                if change.source == "schema" and RULES[change.rule].severity == "breaking"
+                if not _is_settled(change, spec, overlay)
+            ),
+            *self._result_types(spec),
+            *self._traits(spec, overlay),
+            *(Unsettled("page-changed", page, f"The page {code(page)} has changed.") for page in self.changed_pages),
+        ]
+        distinct = {(each.rule, each.subject, each.value): each for each in reversed(found)}
+        subjects = {subject for changes in accepted for subject in changes or ()}
+        return [each for each in reversed(distinct.values()) if each.subject not in subjects]
+
+    def _changes(self, spec: Spec, view: View) -> Iterator[Change]:
+        previous = self.earlier[-1]
+        yield from diff(previous, spec).changes
+        for extension, part in view.absorbed:
+            yield from (c for c in diff(extension, part).changes if c.subject.split(".")[0] not in spec.definitions)
+        if any(self._arrivals(spec)):
+            return  # The clashes of its names with older ones go away when it is settled.
+        # A name that comes back from a still older revision must not change what the merged types say of it.
+        for change in diff(self.merged, merge([*self.earlier, spec]).spec).changes:
+            if field_of(previous, change.subject) is None and field_of(self.merged, change.subject) is not None:
+                yield change
+
+    def _arrivals(self, spec: Spec) -> Iterator[Unsettled]:
+        for extension in self.extensions:
+            assert extension.extension is not None
+            arrived = [name for name in extension.methods if name in spec.methods]
+            if extension.extension.core < spec.name and not self.earlier[-1].methods.keys() >= {*arrived}:
+                name = extension.extension.id
+                summary = f"The extension {code(name)} has arrived in core, with {', '.join(map(code, arrived))}."
+                yield Unsettled("extension-arrived", name, summary)
+
+    def _result_types(self, spec: Spec) -> Iterator[Unsettled]:
+        requested = {tag for row in spec.methods.values() for tag, _, _ in row.requested_results}
+        for tag in sorted(_result_types(spec) - _result_types(self.merged) - requested):
+            yield Unsettled("result-type-added", f"resultType {tag}", f"{code(tag)} is a new `resultType`.", tag)
+
+    def _traits(self, spec: Spec, overlay: Overlay) -> Iterator[Unsettled]:
+        stated = {entry.name for entry in overlay.traits}
+        for name, was in asdict(self.earlier[-1].traits).items():
+            if isinstance(was, bool) and name not in stated and was != (now := getattr(spec.traits, name)):
+                yield Unsettled("trait-changed", name, f"The trait {code(name)} is now {str(now).lower()}.")
+
+
+def field_of(spec: Spec, subject: str) -> Schema | None:
+    """The schema at a subject such as `Tool.icons[]`."""
+    name = subject.partition(".")[0].removesuffix("[]")
+    places = walk(spec.definitions[name], name) if name in spec.definitions else ()
+    return next((schema for path, schema in places if path == subject), None)
+
+
+def _is_settled(change: Change, spec: Spec, overlay: Overlay) -> bool:
+    holder, _, key = change.subject.rpartition(".")
+    field = field_of(spec, change.subject) or {}
+    is_shaped = change.value in BOUNDS and "exclusive" not in f"{change.old} {change.new}"
+    if change.rule in WIDENINGS:
+        return is_shaped or change.rule == "enum-value-added"
+    if change.rule in NARROWINGS:
+        return is_shaped and "x-beyond" in field
+    if change.rule in NOW_REQUIRED:
+        return "const" in field or any(entry.covers(holder, key, field) for entry in overlay.fills)
+    if change.rule == "union-arm-added":
+        return change.subject in (*MESSAGE_UNIONS, *(entry.definition for entry in overlay.open_unions))
+    if change.rule == "result-added" and change.subject in spec.methods:
+        return any(result == change.value for _, _, result in spec.methods[change.subject].requested_results)
+    return change.rule == "type-removed"  # No message used it, and the merged types keep it.
+
+
+def _result_types(spec: Spec) -> set[str]:
+    """Every value of `resultType` that a spec names."""
+    fields = [field for name in spec.definitions if (field := spec.field_at(name, "resultType")) is not None]
+    arms = [arm for field in fields for arm in spec.arms(field) if not ref_name(arm)]
+    return {
+        tag for arm in arms for tag in (arm.get("const"), *arm.get("enum", ()), *arm.get("x-known-values", ())) if tag
+    }
