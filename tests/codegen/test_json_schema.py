@@ -155,6 +155,16 @@ def test_names(document, root, names):
     assert normalise(document, "tool", root).types.keys() == names
 
 
+@pytest.mark.parametrize(
+    "target", ["#/$defs/a~1b", "#/%24defs/a~1b", "inner.json", "inner.json#mark", "/d/inner.json#"]
+)
+def test_a_reference_is_a_pointer_an_id_or_an_anchor(target):
+    inner = {"$id": "inner.json", "$anchor": "mark", "$defs": {"c": STRING}, "items": {"$ref": "#/$defs/c"}}
+    document = {"$id": "https://example.com/d/outer.json", "$ref": target, "$defs": {"a/b": inner | {"type": "array"}}}
+    types = normalise(document, "tool").types
+    assert (types["Root"], types["AB"]["items"], types["ABC"]) == (ref("AB"), ref("ABC"), STRING)
+
+
 def test_the_document_is_left_as_it_was():
     before = json.dumps(PARCEL)
     normalise(PARCEL, "parcel")

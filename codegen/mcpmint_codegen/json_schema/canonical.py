@@ -8,26 +8,22 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
-from jsonschema import Draft7Validator, Draft202012Validator
-from jsonschema.exceptions import best_match
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT7, DRAFT202012
+import jsonschema_rs
 
 from ..keywords import matcher
 from ..module import MAX_DEPTH, Module
 from ..render.text import pascal
-from ..spec import BOUNDS, Schema, ref, ref_name, walk
+from ..spec import BOUNDS, DIALECT, Schema, ref, ref_name, walk
+from .references import References
 
 ROOT = "Root"
 NOTES = ("description", "deprecated", "format", "default")
 """The annotations that are kept. They accept and refuse nothing."""
 
 Path = tuple[str | int, ...]
-Resolver = Any
-"""The library does not export the class of its resolvers."""
 
 # Draft 7 only added to draft 6.
 _DRAFT7 = r"https?://json-schema\.org/draft-0[67]/schema#?"
@@ -77,6 +73,12 @@ def conjuncts(schema: Schema, definitions: dict[str, Schema]) -> list[Schema]:
     return list(found.values())
 
 
+@cache
+def _meta_validator(is_draft7: bool) -> jsonschema_rs.Validator:
+    meta_schema = "http://json-schema.org/draft-07/schema#" if is_draft7 else DIALECT
+    return jsonschema_rs.validator_for({"$ref": meta_schema}, validate_formats=False, offline=True)
+
+
 def _pointer(path: Path) -> str:
     return json.dumps("#" + "".join(f"/{step}" for step in path), ensure_ascii=False)[1:-1]
 
@@ -88,11 +90,13 @@ class _Rewriter:
         self.document = self.indexed({"allOf": [document]} if isinstance(document, bool) else document, ())
         module.check()
         self.is_draft7 = self.check_dialect()
-        self.dialect = DRAFT7 if self.is_draft7 else DRAFT202012
+        self.draft = "7" if self.is_draft7 else "2020-12"
+        self.check_syntax(self.document, ())
+        self.references = References(self.document, self.is_draft7)
         self.names: dict[int, str] = {}
         self.taken: set[str] = set()
         self.root = ROOT
-        self.targets: list[tuple[Schema, Resolver]] = []
+        self.targets: list[Schema] = []
         self.unevaluated: list[tuple[Schema, Path]] = []
 
     def report(self, path: Path, problem: str) -> None:
@@ -104,10 +108,12 @@ class _Rewriter:
         if len(path) > 2 * MAX_DEPTH:
             self.report(path[:4], f"types nested more than {MAX_DEPTH} deep")
         elif isinstance(value, dict):
-            value = {key: self.indexed(item, (*path, key)) for key, item in value.items()}
+            value = {self.indexed(key, path): self.indexed(item, (*path, key)) for key, item in value.items()}
             self.paths[id(value)] = path
         elif isinstance(value, list):
             value = [self.indexed(item, (*path, index)) for index, item in enumerate(value)]
+        elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            self.report(path, "the text has half of a surrogate pair")
         elif isinstance(value, float) and not math.isfinite(value):
             self.report(path, "the number is too large")
         return value
@@ -116,39 +122,36 @@ class _Rewriter:
         """Whether the document is of draft 7. With no `$schema` it is of 2020-12, as MCP says of every schema."""
         dialect = self.document.get("$schema") if isinstance(self.document, dict) else None
         is_draft7 = re.fullmatch(_DRAFT7, str(dialect)) is not None
-        if dialect is None or is_draft7 or re.fullmatch(_DRAFT2020, str(dialect)):
-            self.check_syntax(self.document, (), is_draft7)
-        else:
+        if not (dialect is None or is_draft7 or re.fullmatch(_DRAFT2020, str(dialect))):
             self.report(("$schema",), f"{dialect!r} is not JSON Schema draft 7 or 2020-12")
+            self.module.check()
         return is_draft7
 
-    def check_syntax(self, schema: Any, path: Path, is_draft7: bool) -> None:
-        validator = Draft7Validator if is_draft7 else Draft202012Validator
-        for error in validator(validator.META_SCHEMA).iter_errors(schema):
-            cause = best_match([error])
-            draft = "7" if is_draft7 else "2020-12"
-            self.report((*path, *cause.absolute_path), f"not valid in draft {draft}: {cause.message[:200]}")
+    def check_syntax(self, schema: Any, path: Path) -> None:
+        for error in _meta_validator(self.is_draft7).iter_errors(schema):
+            self.report((*path, *error.instance_path), f"not valid in draft {self.draft}: {error.message[:200]}")
         self.module.check()
 
     def definitions(self, root: str | None) -> dict[str, Schema]:
         document = self.document
-        resolver = Registry().resolver_with_root(self.dialect.create_resource(document))
         groups = [group for group in map(document.get, ("$defs", "definitions")) if isinstance(group, dict)]
         has_type = bool(document.keys() & _CONSTRAINTS)
         has_root = has_type or "$ref" in document or not any(groups)
         self.taken = {ROOT} if has_root else set()
         for group in groups:
             for key, schema in group.items():
+                # Draft 7's meta-schema does not look into `$defs`.
+                self.check_syntax(schema, (*self.paths[id(group)], key))
                 if isinstance(schema, bool):
                     group[key] = schema = self.indexed({"allOf": [schema]}, (*self.paths[id(group)], key))
-                self.name(schema, self.inside(schema, resolver), key)
+                self.name(schema, key)
         title = document.get("title", "") if has_type else ""
         if has_root:
-            self.root = self.name(document, resolver, root or title[:60] or None)
+            self.root = self.name(document, root or title[:60] or None)
         # The first pass names whatever is referred to, so that the second can use the name where it is defined too.
         for _ in range(2):
             self.unevaluated.clear()
-            found = {self.names[id(schema)]: self.body(schema, scope) for schema, scope in self.targets}
+            found = {self.names[id(schema)]: self.body(schema) for schema in self.targets}
         self.check_cycles(found)
         for schema, path in self.unevaluated:
             self.close(schema, path, found)
@@ -166,7 +169,7 @@ class _Rewriter:
             self.module.report(0, f"{error.args[1][0]!r} is defined in terms of itself")
         self.module.check()
 
-    def name(self, schema: Any, resolver: Resolver, words: str | None) -> str:
+    def name(self, schema: Any, words: str | None) -> str:
         """Makes the schema a definition, named after `words`, or else `Root`."""
         if id(schema) not in self.names:
             name = stem = pascal(words or ROOT) or "Type"
@@ -176,35 +179,26 @@ class _Rewriter:
                 name = f"{stem}{(number := number + 1)}"
             self.taken.add(name)
             self.names[id(schema)] = name
-            self.targets.append((schema, resolver))
+            self.targets.append(schema)
         return self.names[id(schema)]
 
-    def inside(self, schema: Any, resolver: Resolver) -> Resolver:
-        # Only the meta-schema's own keyword for definitions has been checked.
-        if not isinstance(schema, dict):
-            self.module.report(0, f"the definition {json.dumps(schema)[:60]} is not a schema")
-            self.module.check()
-        if self.is_draft7 and self.paths[id(schema)][:-1] == ("$defs",):
-            self.check_syntax(schema, self.paths[id(schema)], self.is_draft7)
-        return resolver.in_subresource(self.dialect.create_resource(schema))
-
-    def schema(self, source: Schema | bool, resolver: Resolver) -> Schema:
+    def schema(self, source: Schema | bool) -> Schema:
         if isinstance(source, bool):
             return {} if source else {"not": {}}
         if id(source) in self.names:
             return ref(self.names[id(source)])
-        return self.body(source, self.inside(source, resolver))
+        return self.body(source)
 
-    def body(self, source: Schema, resolver: Resolver) -> Schema:
+    def body(self, source: Schema) -> Schema:
         path = self.paths[id(source)]
         result: Schema = {}
         for keyword, value in self.keywords(source, path).items():
             if keyword in _ONE_SCHEMA | _UNEVALUATED:
-                result[keyword] = self.schema(value, resolver)
+                result[keyword] = self.schema(value)
             elif keyword in _LISTS:
-                result[keyword] = [self.schema(part, resolver) for part in value]
+                result[keyword] = [self.schema(part) for part in value]
             elif keyword in _MAPS:
-                result[keyword] = {key: self.schema(part, resolver) for key, part in value.items()}
+                result[keyword] = {key: self.schema(part) for key, part in value.items()}
             else:
                 is_count = keyword.endswith(("Length", "Items", "Properties", "Contains"))
                 result[keyword] = int(value) if is_count else value
@@ -216,7 +210,7 @@ class _Rewriter:
         if "format" in result:
             self.module.assumptions.append(f"the format {result['format']!r} is a note, and is not checked")
         if "$ref" in source:
-            target = self.reference(source["$ref"], path, resolver)
+            target = self.reference(source, path)
             result |= target if ref_name(target) else {"allOf": [*result.get("allOf", ()), target]}
         if result.keys() & _UNEVALUATED:
             self.unevaluated.append((result, path))
@@ -230,9 +224,8 @@ class _Rewriter:
             self.report(path, "a document cannot mix drafts")
         ignored = source.keys() & (_ONLY_2020 if self.is_draft7 else _ONLY_7)
         ignored |= {key for key in source.keys() - _CONSTRAINTS - _ANNOTATIONS if not key.startswith("x-")}
-        draft = "7" if self.is_draft7 else "2020-12"
         self.module.assumptions += [
-            f"{key!r} is no keyword of draft {draft}, and is ignored" for key in sorted(ignored)
+            f"{key!r} is no keyword of draft {self.draft}, and is ignored" for key in sorted(ignored)
         ]
         if self.is_draft7 and "$ref" in source and (beside := sorted((source.keys() & _CONSTRAINTS) - ignored)):
             self.module.assumptions.append(f"{_pointer(path)}: draft 7 ignores {', '.join(beside)} beside $ref")
@@ -245,23 +238,23 @@ class _Rewriter:
             found.setdefault("dependentRequired" if isinstance(needs, list) else "dependentSchemas", {})[key] = needs
         return found
 
-    def reference(self, target: str, path: Path, resolver: Resolver) -> Schema:
+    def reference(self, source: Schema, path: Path) -> Schema:
         try:
-            resolved = resolver.lookup(target)
-        except (Unresolvable, ValueError, TypeError, AttributeError):
-            advice = "" if target.startswith("#") else "; other files are not read, so bundle them into this one"
-            self.report(path, f"the reference {target!r} leads nowhere{advice}")
+            target = self.references.target(source)
+        except LookupError:
+            advice = (
+                "" if source["$ref"].startswith("#") else "; other files are not read, so bundle them into this one"
+            )
+            self.report(path, f"the reference {source['$ref']!r} leads nowhere{advice}")
             return {}
-        if isinstance(resolved.contents, bool):
-            return self.schema(resolved.contents, resolver)
-        if id(resolved.contents) not in self.names:
+        if id(target) not in self.names and not isinstance(target, bool):
             # A reference can lead where the meta-schema did not look.
-            place = self.paths.get(id(resolved.contents), path)
-            self.check_syntax(resolved.contents, place, self.is_draft7)
+            place = self.paths.get(id(target), path)
+            self.check_syntax(target, place)
             words = [str(step) for step in place if step not in ("properties", "$defs", "definitions", "components")]
             owner = [self.root] if not place or place[0] in _CONSTRAINTS else []
-            self.name(resolved.contents, resolved.resolver, " ".join([*owner, *words]))
-        return ref(self.names[id(resolved.contents)])
+            self.name(target, " ".join([*owner, *words]))
+        return self.schema(target)
 
     def close(self, schema: Schema, path: Path, definitions: dict[str, Schema]) -> None:
         """Turns `unevaluated*` into `additionalProperties` or `items`, where what is evaluated does not vary."""
