@@ -14,7 +14,7 @@ from mcpmint_codegen.errors import CodegenError
 INTERRUPTED, PIPE_CLOSED = 130, 141
 """As a shell reports them. click would exit with 1, which here says that faults were found or that a tool failed."""
 COMMANDS = {
-    "generate": "Generate a standalone package of models from a revision or a schema.ts.",
+    "generate": "Generate a package of models from a revision or a schema file.",
     "diff": "Show what changed between two revisions, and whom it breaks.",
     "methods": "List the methods of a revision with their capabilities.",
     "show": "Describe a method or a type, and its history.",
