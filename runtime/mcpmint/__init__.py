@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mcpmint.bridge.app import Bridge as Bridge
+    from mcpmint.budget import set_memory_budget as set_memory_budget
     from mcpmint.client.app import Client as Client
     from mcpmint.client.call import Call as Call
     from mcpmint.context import Answer as Answer
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "bridge.app": ("Bridge",),
+    "budget": ("set_memory_budget",),
     "client.app": ("Client",),
     "client.call": ("Call",),
     "context": ("Answer", "Context"),

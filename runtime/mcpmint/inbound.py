@@ -8,8 +8,10 @@ from collections import deque
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import BUDGET, Hold, no_room
 from mcpmint.channel import Channel
 from mcpmint.errors import McpError, RemoteError
+from mcpmint.principal import Caller, caller_of
 from mcpmint.wire import Json, RequestId, encode
 from mcpmint_types import HEADER_MISMATCH, INTERNAL_ERROR, JSONRPC_VERSION, UNSUPPORTED_PROTOCOL_VERSION
 
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
+
+ERROR_BYTES = 1024
+"""A reply up to this size needs no room in the memory budget, since an error in its place would save nothing."""
 
 # These say that a request never ran. Passed on from a further server, they would make our client run it again.
 HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
@@ -38,7 +43,19 @@ def public_error(error: BaseException, method: str) -> McpError:
 class Incoming:
     """A request, or a notification (`id` is None). Invariant: once `settled`, nothing more is sent for it."""
 
-    __slots__ = ("channel", "context", "handle", "id", "method", "params", "peer", "revision", "settled", "task")
+    __slots__ = (
+        "channel",
+        "context",
+        "handle",
+        "hold",
+        "id",
+        "method",
+        "params",
+        "peer",
+        "revision",
+        "settled",
+        "task",
+    )
 
     def __init__(
         self,
@@ -48,7 +65,10 @@ class Incoming:
         method: str,
         params: Json,
         handle: Callable[[Incoming], Awaitable[Json | None]],
+        hold: Hold | None = None,
     ) -> None:
+        self.hold = hold.share() if hold else Hold("request", caller_of(channel.principal, channel.address, peer))
+        """Released when the handler ends, or when the message is settled with no handler started."""
         self.peer = peer
         self.channel = channel
         self.id = request_id
@@ -60,6 +80,10 @@ class Incoming:
         self.task: asyncio.Task[Any] | None = None
         self.settled = False
 
+    @property
+    def caller(self) -> Caller:
+        return self.hold.caller
+
     def start(self) -> asyncio.Task[None]:
         """Run the handler in a task of its own: libraries key sessions and transactions on `current_task()`."""
         self.task = asyncio.get_running_loop().create_task(self._run(), context=self.context)
@@ -70,6 +94,10 @@ class Incoming:
         """The task was cancelled before its first step, so the `finally` of `_run` was never entered."""
         if not self.settled:
             self.fail(asyncio.CancelledError())
+        self._end()
+
+    def _end(self) -> None:
+        self.hold.release()
         self.peer.jobs.release(self)
 
     async def _run(self) -> None:
@@ -85,6 +113,8 @@ class Incoming:
                     await self.channel.drain()  # or the answers to all that was already read would pile up
                 result = await self.handle(self)
                 if result is not None:
+                    if BUDGET.tight and (size := len(encode(result))) > ERROR_BYTES:
+                        await BUDGET.wait_for_reply(self.caller, size + ERROR_BYTES, self.peer.limits.stall)
                     self.reply(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -93,7 +123,7 @@ class Incoming:
             if not (self.settled and isinstance(error, asyncio.CancelledError)):
                 self.fail(error)
         finally:
-            self.peer.jobs.release(self)
+            self._end()
 
     def reply(self, result: Json) -> None:
         message = {"jsonrpc": JSONRPC_VERSION, "id": self.id, "result": result}
@@ -101,6 +131,10 @@ class Incoming:
             frame = encode(message)
         except ValueError as error:
             return self.fail(error)
+        if len(frame) > ERROR_BYTES and not self.settled and not BUDGET.has_room("output", self.caller, len(frame)):
+            refusal = no_room(f"the result of {len(frame)} bytes could not be sent. The request did run")
+            log.warning("%s: %s", self.method, refusal.message)
+            return self.fail(refusal)
         if self._settle():
             self.channel.send(message, frame)
 
@@ -109,6 +143,8 @@ class Incoming:
         if self.id is None:
             if public is error:
                 log.warning("Ignored %s: %s", self.method, error)
+            if self.task is None:
+                self._settle()
         elif self._settle():
             self.peer.send_error(public, self.channel, self.id, self.revision)
 
@@ -124,17 +160,23 @@ class Incoming:
         self.settled = True
         if self.id is not None:
             del self.peer.running[self.id]
+        if self.task is None:
+            # It may stay in the queue, and be started later only to end at once.
+            self.hold.release()
+            self.params, self.hold = {}, Hold("request", self.caller)
         return True
 
 
 class Batch(Channel):
     """Gathers the replies to a batch into one array. Anything else that its handlers send goes out at once."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, caller: Caller) -> None:
         self.principal, self.headers, self.address = channel.principal, channel.headers, channel.address
         self._channel = channel
         self._messages: list[Json] = []
         self._frames: list[bytes] = []
+        self._caller = caller
+        self._holds: list[Hold] = []
         self._owed = 1  # held until the whole batch has been read
 
     @property
@@ -152,6 +194,7 @@ class Batch(Channel):
             return self._channel.send(message, frame)
         self._messages.append(message)
         self._frames.append(frame)
+        self._holds.append(Hold("output", self._caller, len(frame)))
         self.count_off()
 
     def unanswered(self, request_id: RequestId) -> None:
@@ -162,6 +205,8 @@ class Batch(Channel):
     def count_off(self) -> None:
         self._owed -= 1
         if not self._owed and self._messages:
+            for hold in self._holds:
+                hold.release()
             self._channel.send(self._messages, b"[" + b",".join(self._frames) + b"]")
 
 
@@ -237,7 +282,9 @@ class Jobs:
             paused.peer.resume_input(paused.channel)
 
     def clear(self) -> None:
-        self._queue = None
+        queue, self._queue = self._queue, None
+        for incoming in queue or ():
+            incoming.cancel()
         if self._timer is not None:
             self._timer.cancel()
         self.read_on()

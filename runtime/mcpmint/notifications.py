@@ -201,7 +201,8 @@ class Notifications:
             log.warning("%d notifications were not fully handled when the connection closed", dropped)
         for lane in self._lanes.values():
             while lane.unstarted:
-                self._bytes -= self.backlog.pop(lane.unstarted.pop())
+                self._bytes -= self.backlog.pop(incoming := lane.unstarted.pop())
+                incoming.cancel()
         for incoming in self.backlog:
             incoming.cancel()
         return [incoming.task for incoming in self.backlog if incoming.task is not None]

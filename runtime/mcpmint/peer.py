@@ -9,6 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.errors import (
     ConnectionClosed,
     InvalidParams,
@@ -18,11 +19,14 @@ from mcpmint.errors import (
     RemoteError,
     RequestTimeout,
     ResourceNotFound,
+    TooManyValues,
 )
 from mcpmint.inbound import Batch, Incoming, Jobs, public_error
+from mcpmint.intake import Intake
 from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.notifications import Notifications
 from mcpmint.outbound import Pending
+from mcpmint.principal import caller_of
 from mcpmint.shaping import shape_error
 from mcpmint.unreadable import EDGE, is_grammatical, skim
 from mcpmint.waiting import at_most
@@ -47,6 +51,7 @@ class Peer(ABC):
 
     __slots__ = (
         "_closing",
+        "_intake",
         "_last_id",
         "_pauses",
         "channel",
@@ -75,6 +80,7 @@ class Peer(ABC):
         """Set by a recorder."""
         self._last_id = 0
         self._pauses = 0
+        self._intake: Intake | None = None
         self._closing: asyncio.Task[None] | None = None
 
     @abstractmethod
@@ -96,10 +102,24 @@ class Peer(ABC):
 
     def feed(self, frame: bytes, channel: Channel) -> None:
         try:
-            message = parse(frame)
+            message = parse(frame, self.limits.message_values)
         except McpError as error:
             return self._unparsed(frame, error, channel if self.tap is None else self.tap.unreadable(frame, channel))
-        self.receive(message, channel)
+        self.feed_parsed(frame, message, channel)
+
+    def feed_parsed(self, frame: bytes, message: Any, channel: Channel) -> None:
+        """Find a message room in the memory budget, and `receive` it."""
+        if type(message) is dict and "method" not in message:
+            return self.receive(message, channel)
+        size, hold = parsed_size(frame, message), Hold("request", caller_of(channel.principal, channel.address, self))
+        try:
+            # Notifications cannot be refused, and have back-pressure of their own.
+            if not hold.resize(size, if_room=type(message) is not dict or "id" in message):
+                self._intake = self._intake or Intake(self)
+                self._intake.overdraw(hold, size, channel)
+            self.receive(message, channel, hold)
+        finally:
+            hold.release()
 
     def _unparsed(self, frame: bytes, error: McpError, channel: Channel) -> None:
         request_id, is_response = skim(frame[:EDGE], frame[-EDGE:])
@@ -107,7 +127,11 @@ class Peer(ABC):
             return self.fail(request_id, ProtocolError(f"The answer cannot be read. {error}"))
         # JSON-RPC gives no id to the answer to text that is not JSON.
         self.refuse(
-            error, channel, None if is_response or request_id is None or not is_grammatical(frame) else request_id
+            error,
+            channel,
+            None
+            if is_response or request_id is None or not (isinstance(error, TooManyValues) or is_grammatical(frame))
+            else request_id,
         )
 
     def oversize(self, head: bytes, tail: bytes, channel: Channel) -> None:
@@ -119,14 +143,15 @@ class Peer(ABC):
         else:
             self.refuse(InvalidRequest(problem), channel, request_id)
 
-    def receive(self, message: Any, channel: Channel) -> None:
+    def receive(self, message: Any, channel: Channel, hold: Hold | None = None) -> None:
+        """`hold` is the message's place in the memory budget. If it is empty, requests are refused."""
         if self.closed is not None:
             return
         if self.tap is not None and type(channel) is not Batch:
             channel = self.tap.received(message, channel)
         if type(message) is not dict:
             if type(message) is list and type(channel) is not Batch:
-                return self._receive_batch(message, channel)
+                return self._receive_batch(message, channel, hold)
             return self.refuse(InvalidRequest("A message must be a JSON object"), channel)
         if "method" not in message and ("result" in message or "error" in message or self._awaits(message.get("id"))):
             return self._receive_response(message)
@@ -140,16 +165,18 @@ class Peer(ABC):
         if params is None:
             params = {}
         if request_id is None:
-            return self._receive_notification(method, params, channel)
+            return self._receive_notification(method, params, channel, hold)
         if type(params) is not dict:
             return self.refuse(InvalidParams("params must be an object"), channel, request_id)
         if request_id in self.running:
             return self.refuse(InvalidRequest("This id belongs to a request in flight"), channel, request_id)
+        if hold is not None and not hold.size:
+            return self.refuse(no_room("this request did not run. Try again later"), channel, request_id)
         if type(channel) is Batch:
             if method == INITIALIZE:
                 return self.refuse(InvalidRequest("initialize cannot be part of a batch"), channel, request_id)
             channel.expect()
-        incoming = self.running[request_id] = Incoming(self, channel, request_id, method, params, self.handle)
+        incoming = self.running[request_id] = Incoming(self, channel, request_id, method, params, self.handle, hold)
         self.jobs.admit(incoming)
         if method == INITIALIZE:
             self.jobs.hold_for(incoming)
@@ -163,26 +190,28 @@ class Peer(ABC):
             channel.expect()
         self.send_error(error, channel, request_id, self.revision)
 
-    def _receive_batch(self, messages: list[Any], channel: Channel) -> None:
+    def _receive_batch(self, messages: list[Any], channel: Channel, hold: Hold | None) -> None:
         if self.revision is None and self.running:
             # Piped in right behind `initialize`, whose answer says whether there are batches.
-            return self.jobs.admit(Incoming(self, channel, None, "batch", {"batch": messages}, self._unpack_later))
-        self._unpack(messages, channel)
+            return self.jobs.admit(
+                Incoming(self, channel, None, "batch", {"batch": messages}, self._unpack_later, hold)
+            )
+        self._unpack(messages, channel, hold)
 
     async def _unpack_later(self, incoming: Incoming) -> None:
-        self._unpack(incoming.params["batch"], incoming.channel)
+        self._unpack(incoming.params["batch"], incoming.channel, incoming.hold)
 
-    def _unpack(self, messages: list[Any], channel: Channel) -> None:
+    def _unpack(self, messages: list[Any], channel: Channel, hold: Hold | None) -> None:
         if self.revision is None or not self.revision.batches:
             return self.refuse(InvalidRequest("This connection's revision has no batches"), channel)
         if not 0 < len(messages) <= self.limits.queued:
             return self.refuse(InvalidRequest(f"A batch holds 1 to {self.limits.queued} messages"), channel)
-        batch = Batch(channel)
+        batch = Batch(channel, caller_of(channel.principal, channel.address, self))
         for message in messages:
-            self.receive(message, batch)
+            self.receive(message, batch, hold)
         batch.count_off()
 
-    def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
+    def _receive_notification(self, method: str, params: Any, channel: Channel, hold: Hold | None) -> None:
         if type(params) is not dict:
             return log.warning("Ignored %r: its params are not an object", method)
         if method == CANCELLED and is_request_id(params.get("requestId")):
@@ -193,9 +222,9 @@ class Peer(ABC):
             if pending is not None and pending.on_progress is not None:
                 pending.restart_clock()
                 return self.notifications.put(
-                    Incoming(self, channel, None, method, params, pending.report_progress), token
+                    Incoming(self, channel, None, method, params, pending.report_progress, hold), token
                 )
-        self.jobs.admit(Incoming(self, channel, None, method, params, self.handle))
+        self.jobs.admit(Incoming(self, channel, None, method, params, self.handle, hold))
 
     def cancelled(self, request_id: RequestId) -> None:
         incoming = self.running.get(request_id)
@@ -323,6 +352,8 @@ class Peer(ABC):
             return []
         self.closed = reason or ConnectionClosed("The connection was closed")
         self.jobs.clear()
+        if self._intake is not None:
+            self._intake.close()
         handlers = {*self.running.values(), *self.jobs.active}
         for incoming in handlers:
             incoming.cancel()

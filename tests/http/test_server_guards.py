@@ -188,7 +188,7 @@ async def test_a_connection_that_never_gets_to_a_request_is_dropped_but_a_quiet_
 
 
 async def test_a_reply_that_is_never_read_is_let_go():
-    server = shop()
+    server = shop(limits={"transfer": 0.1})
     server.gate.set()
     lost = asyncio.Event()
 

@@ -300,8 +300,8 @@ class Unsteady(MemoryBackend):
         return await super().get(key)
 
 
-async def test_an_answer_or_a_cancellation_waits_for_the_store():
-    async with pair_on(store := Unsteady(), output_bytes=5000) as pair:
+async def test_an_answer_or_a_cancellation_waits_for_the_store(monkeypatch):
+    async with pair_on(store := Unsteady()) as pair:
         here, there = await pair.session()
         asking, running = await here.post(call("confirm")), await here.post(message := call("wait", reports=True))
         question = await asking.next()
@@ -309,7 +309,9 @@ async def test_an_answer_or_a_cancellation_waits_for_the_store():
         assert (await there.but(mcp_session_id="0" * 32).post(answer(question, "cancel"))).status == 202
         assert (await there.post(answer(question))).status == 202
         assert (await here.post(notification("notifications/cancelled", requestId=message["id"]))).status == 202
+        monkeypatch.setattr("mcpmint.budget.BUDGET.limit", 1)
         assert (await there.post(answer(question, "x" * 5000))).status == 503
+        monkeypatch.undo()
         store.down = False
         assert text(*await asking.rest()) == "accept"
         await running.rest()

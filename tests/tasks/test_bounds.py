@@ -72,7 +72,7 @@ async def test_one_principal_cannot_take_all_the_room(era):
         await eventually(lambda: alice.start_tool("must"))
 
 
-@pytest.mark.parametrize("limits", [Limits(tasks=2), Limits(tasks_kept=2), Limits(task_bytes=3000)])
+@pytest.mark.parametrize("limits", [Limits(tasks=2), Limits(tasks_kept=2), Limits(task_bytes=6000)])
 async def test_whatever_the_bound_one_principal_leaves_room_for_another(limits):
     async with guarded(EXTENSION, limits=limits) as (server, alice, _, bob):
 

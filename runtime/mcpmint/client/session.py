@@ -24,6 +24,7 @@ from mcpmint_types import (
 if TYPE_CHECKING:
     from typing import Literal
 
+    from mcpmint.budget import Hold
     from mcpmint.channel import Channel
     from mcpmint.client.app import Client
     from mcpmint.inbound import Incoming
@@ -97,7 +98,7 @@ class ClientSession(Peer):
         # A gateway may speak for others, with their capabilities or log level; but the version is this connection's.
         return with_meta(params, {**self._terms, **own, META_PROTOCOL_VERSION: revision.name} if own else self._terms)
 
-    def _receive_notification(self, method: str, params: Any, channel: Channel) -> None:
+    def _receive_notification(self, method: str, params: Any, channel: Channel, hold: Hold | None) -> None:
         self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
         self.tool_changes += method == TOOLS_CHANGED
         try:
@@ -106,7 +107,7 @@ class ClientSession(Peer):
                 return
         except McpError as error:
             return log.warning("Ignored %s: %s", method, error)
-        super()._receive_notification(method, params, channel)
+        super()._receive_notification(method, params, channel, hold)
 
     async def handle(self, incoming: Incoming) -> Json | None:
         client, name, params = self.client, incoming.method, incoming.params

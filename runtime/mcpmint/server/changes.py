@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import sys
 import threading
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import Hold, no_room
 from mcpmint.capabilities import has, lacking
 from mcpmint.errors import McpError
 from mcpmint.filters import FILTERS
 from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
-from mcpmint.server.shares import Shares, caller
+from mcpmint.server.shares import Shares
 from mcpmint.shaping import shaper
 from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
@@ -25,17 +27,35 @@ if TYPE_CHECKING:
     from mcpmint.filters import Topic
     from mcpmint.limits import Limits
     from mcpmint.peer import Peer
+    from mcpmint.principal import Caller
     from mcpmint.server.routing import Step
     from mcpmint.server.spreading import Spread
     from mcpmint_types import Revision
+
+TOPIC_BYTES = 400
+"""The memory of a watched topic, apart from its subject."""
 
 
 class Listener:
     """One receiver of changes. While its channel is congested, only the latest message of each topic is kept."""
 
-    __slots__ = ("_backlog", "_changes", "_channel", "_flusher", "_revision", "_tag", "declared", "muted", "topics")
+    __slots__ = (
+        "_backlog",
+        "_changes",
+        "_channel",
+        "_flusher",
+        "_hold",
+        "_revision",
+        "_tag",
+        "declared",
+        "muted",
+        "topics",
+    )
 
-    def __init__(self, changes: Changes, channel: Channel, revision: Revision, tag: RequestId | None = None) -> None:
+    def __init__(
+        self, changes: Changes, channel: Channel, revision: Revision, caller: Caller, tag: RequestId | None = None
+    ) -> None:
+        self._hold = Hold("kept", caller)
         self._changes = changes
         self._channel = channel
         self._revision = revision
@@ -48,11 +68,16 @@ class Listener:
         self.muted: Collection[str] = ()
         """For a session: the notifications of extensions that its client did not declare."""
 
-    def watch(self, topic: Topic) -> None:
-        if len(self.topics) >= self._changes.limits.subscriptions and topic not in self.topics:
+    def watch(self, topic: Topic, *, promised: bool = False) -> None:
+        """A subscription that another replica has `promised` is taken whether or not there is room."""
+        if topic in self.topics:
+            return
+        if len(self.topics) >= self._changes.limits.subscriptions:
             raise McpError(
                 INTERNAL_ERROR, f"At most {self._changes.limits.subscriptions} things can be watched at once"
             )
+        if not self._hold.resize(self._hold.size + _size(topic), if_room=not promised):
+            raise no_room("nothing more can be watched. Try again later")
         self.topics.add(topic)
         self._changes.listeners.setdefault(topic, set()).add(self)
         self._changes.follow()
@@ -65,6 +90,7 @@ class Listener:
     def unwatch(self, topic: Topic) -> None:
         if topic in self.topics:
             self.topics.remove(topic)
+            self._hold.resize(self._hold.size - _size(topic))
             listeners = self._changes.listeners[topic]
             listeners.remove(self)
             if not listeners:
@@ -104,6 +130,10 @@ class Listener:
             await self._channel.drain()
             topic = next(iter(self._backlog))
             self.send(topic[0], self._backlog.pop(topic))
+
+
+def _size(topic: Topic) -> int:
+    return TOPIC_BYTES + sys.getsizeof(topic[1])
 
 
 class Changes:
@@ -200,21 +230,22 @@ class Changes:
         self, ctx: Context, accepted: Json, attach: Callable[[Listener], object], ended: asyncio.Event
     ) -> Json:
         """Answer a listen request: `attach` gives its listener something to hear, until `ended` is set."""
-        owner = caller(ctx.request)
-        if not self._shares.has_room(owner):
+        request, revision, caller = ctx.request, ctx.terms.revision, ctx.request.caller
+        if not self._shares.has_room(caller):
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
-        request, revision = ctx.request, ctx.terms.revision
-        listener = Listener(self, request.channel, revision, request.id)
+        if not request.hold.keep():
+            raise no_room("no stream can be opened. Try again later")
+        listener = Listener(self, request.channel, revision, caller, request.id)
         try:
             self._streams[ended] = request.peer
-            self._shares.take(owner)
+            self._shares.take(caller)
             attach(listener)
             listener.send(ACKNOWLEDGED, {"notifications": accepted})
             request.peer.jobs.release(request)
             await ended.wait()
         finally:
             del self._streams[ended]
-            self._shares.give_back(owner)
+            self._shares.give_back(caller)
             listener.close()
         return {"_meta": {META_SUBSCRIPTION_ID: request.id}}
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.errors import ConnectionClosed, InvalidParams
-from mcpmint.server.shares import caller, to_evict
+from mcpmint.server.shares import to_evict
 from mcpmint.tables import check_answer
 from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, encode
 from mcpmint_types import METHODS
@@ -104,6 +106,18 @@ class Parking:
         self.tickets[ticket] = self._by_caller.setdefault(call.caller, {})[ticket] = call
         return ticket
 
+    def evict_for(self, caller: Caller, size: int) -> bool:
+        """Drop a caller's oldest calls to free `size` bytes. False, with none dropped, if all would be too few."""
+        oldest = []
+        for call in self._by_caller.get(caller, {}).values():
+            oldest.append(call)
+            if (size := size - call.size) <= 0:
+                log.warning("Dropped a caller's longest-parked calls to make room in the memory budget")
+                for each in oldest:
+                    each.abandon()
+                return True
+        return False
+
     def void_ticket(self, ticket: str) -> None:
         owner = self.tickets.pop(ticket).caller
         del self._by_caller[owner][ticket]
@@ -136,7 +150,7 @@ class ParkedCall:
         self._parking = parking = ctx.server.parking
         assert ctx.request.task is not None
         self.ctx = ctx
-        self.caller = caller(ctx.request)
+        self.caller = ctx.request.caller
         self.key = os.urandom(16).hex()
         """Seals a retry on its way from another replica. Its only copy is inside the `requestState`."""
         self._task = ctx.request.task
@@ -148,13 +162,31 @@ class ParkedCall:
         self._ticket: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
+        self._first = ctx.request.hold.share()
+        """The request that started the handler."""
+        self._extra = Hold("kept", self.caller)
+        """The last retry and the questions, and then the outcome."""
         parking.calls.add(self)
+
+    @property
+    def size(self) -> int:
+        return self._first.size + self._extra.size
+
+    def _keep(self, size: int) -> None:
+        """Find room in the memory budget for the call to wait, with `size` bytes more than it has."""
+        first, size = self._first, size + self._extra.size
+        if not (first.keep() and self._extra.resize(size, if_room=True)):
+            if not self._parking.evict_for(self.caller, first.size + size):
+                raise no_room("the call cannot wait for an answer")
+            first.resize(first.size, "kept")
+            self._extra.resize(size)
 
     async def ask(self, question: Json) -> Json:
         self._owner = await self._parking.address()
         if self._outcome is not None or (self._ticket is None and self.ctx.request.settled):
             raise self._too_late()
-        encode(question)  # what cannot be sent fails here, in the handler, as it does in the other era
+        frame = encode(question)  # what cannot be sent fails here, in the handler, as it does in the other era
+        self._keep(parsed_size(frame, question))
         loop = asyncio.get_running_loop()
         self._asked += 1
         key = f"question-{self._asked}"
@@ -197,6 +229,7 @@ class ParkedCall:
         self.ctx.request, self.ctx.terms, self._session = retry.request, retry.terms, retry.session
         if self._outcome is not None:
             return self.end(self._outcome)
+        self._extra.resize(retry.request.hold.size)
         retry.request.task = self._task
         for key in answered:
             _, answer = self._questions.pop(key)
@@ -213,15 +246,25 @@ class ParkedCall:
                 answer.set_exception(self._too_late())
         if self._ticket is not None:
             self._outcome = outcome
+            if isinstance(outcome, dict):
+                self._keep_outcome(outcome)
             return
         self.release()
         request = self.ctx.request
         if not request.settled or isinstance(outcome, Exception):
             request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
 
+    def _keep_outcome(self, result: Json) -> None:
+        with contextlib.suppress(ValueError):  # the retry is told that it cannot be sent
+            if not self._extra.resize(self._extra.size + parsed_size(encode(result), result), if_room=True):
+                self._outcome = no_room("the result could not be kept. The call did run")
+
     def release(self) -> None:
         """The call has ended, or goes on as a task."""
-        self._parking.calls.discard(self)
+        if self in self._parking.calls:
+            self._parking.calls.remove(self)
+            self._first.release()
+            self._extra.release()
         self._replied.set()
 
     def abandon(self) -> None:

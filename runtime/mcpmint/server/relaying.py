@@ -12,6 +12,7 @@ import dataclasses
 import os
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import BUDGET, Hold, parsed_size
 from mcpmint.channel import Channel
 from mcpmint.errors import InsufficientScope, McpError
 from mcpmint.server.sealing import Sealer
@@ -23,7 +24,7 @@ from mcpmint_types import JSONRPC_VERSION
 
 if TYPE_CHECKING:
     from mcpmint.context import Context
-    from mcpmint.principal import Principal
+    from mcpmint.principal import Caller, Principal
     from mcpmint.server.app import Server
     from mcpmint.wire import Json
 
@@ -33,22 +34,22 @@ RETRY, MORE, CANCEL = "parked/retry", "parked/more", "parked/cancel"
 class Relay(Channel):
     """On the owner, the stand-in for the client's connection."""
 
-    def __init__(self, server: Server, principal: Principal | None, headers: dict[str, str]) -> None:
+    def __init__(self, server: Server, principal: Principal | None, headers: dict[str, str], caller: Caller) -> None:
         self.principal, self.headers = principal, headers
         self.session = ServerSession(server, self)
         self.expiry: asyncio.TimerHandle | None = None
         self.answered = False
         self._limit = server.limits.output_bytes
         self._messages: list[Json] = []
-        self._size = 0
+        self.unsent = Hold("output", caller)
         self._lacking: list[str] = []
         self._filled = asyncio.Event()
         self._emptied = asyncio.Event()
 
     def send(self, message: Any, frame: bytes) -> None:
         self._messages.append(parse(frame))  # a copy, since the handler goes on
-        self._size += len(frame)
-        self.congested = self._size > self._limit
+        self.unsent.resize(self.unsent.size + parsed_size(frame, self._messages[-1]))
+        self.congested = self.unsent.size > self._limit or BUDGET.tight
         self.answered = self.answered or "method" not in message
         self._filled.set()
 
@@ -62,7 +63,8 @@ class Relay(Channel):
 
     async def take(self, patience: float) -> Json:
         await wait_for(self._filled, patience)
-        messages, self._messages, self._size, self.congested = self._messages, [], 0, False
+        messages, self._messages, self.congested = self._messages, [], False
+        self.unsent.resize(0)
         self._filled.clear()
         self._emptied.set()
         return {"messages": messages, "lackingScopes": self._lacking}
@@ -111,8 +113,10 @@ class Relays:
         call = self._server.parking.find(body["ticket"])
         content = Sealer([call.key]).open(body["sealed"], body["relay"].encode())
         principal = call.ctx.principal and dataclasses.replace(call.ctx.principal, **content["token"])
-        relay = self._open[body["relay"]] = Relay(self._server, principal, content["headers"])
-        relay.session.receive({"jsonrpc": JSONRPC_VERSION, **content["retry"]}, relay)
+        relay = self._open[body["relay"]] = Relay(self._server, principal, content["headers"], call.caller)
+        retry = {"jsonrpc": JSONRPC_VERSION, **content["retry"]}
+        with Hold("request", call.caller, parsed_size(encode(retry), retry)) as hold:
+            relay.session.receive(retry, relay, hold)
         return self._more(body)
 
     async def _more(self, body: Json) -> Json | None:
@@ -134,6 +138,7 @@ class Relays:
         if (relay := self._open.pop(name, None)) is not None:
             # The session is not closed, since that would abandon a call that has just asked its next question.
             relay.session.interrupt()
+            relay.unsent.release()
             if relay.expiry is not None:
                 relay.expiry.cancel()
 

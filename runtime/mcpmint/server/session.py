@@ -130,7 +130,7 @@ class ServerSession(Peer):
         )
 
     def _new_listener(self, revision: Revision) -> Listener:
-        return Listener(self.server.changes, self.channel, revision)
+        return Listener(self.server.changes, self.channel, revision, self)
 
     def confirm(self) -> None:
         """The client is ready: from now on it hears of changes to the lists."""

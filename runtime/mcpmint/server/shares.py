@@ -5,22 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, TypeVar
 
-from mcpmint.principal import caller_of
-
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from mcpmint.inbound import Incoming
     from mcpmint.principal import Caller
 
 T = TypeVar("T")
 
 ANONYMOUS_WEIGHT = 15
 """An anonymous caller may be a proxy with many users behind it, so it leaves only a sixteenth to others."""
-
-
-def caller(request: Incoming) -> Caller:
-    return caller_of(request.channel.principal, request.channel.address, request.peer)
 
 
 class Shares:

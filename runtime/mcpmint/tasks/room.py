@@ -7,9 +7,11 @@ import itertools
 import time
 from typing import TYPE_CHECKING
 
+from mcpmint.budget import BUDGET
 from mcpmint.server.shares import Shares, to_evict
 
 if TYPE_CHECKING:
+    from mcpmint.inbound import Incoming
     from mcpmint.limits import Limits
     from mcpmint.principal import Caller
     from mcpmint.tasks.running import RunningTask
@@ -18,16 +20,17 @@ if TYPE_CHECKING:
 class Room:
     """No outcome is dropped to make room. A task that waits for an answer is, since its client may have left."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, *, stored_here: bool) -> None:
+        self._stored_here = stored_here
         self._per_principal = limits.tasks_per_principal
         self._running, self._kept, self._bytes = map(Shares, (limits.tasks, limits.tasks_kept, limits.task_bytes))
         self._expiries: list[tuple[float, int, Caller, int]] = []
         self._by_caller: dict[Caller, dict[str, RunningTask]] = {}
         self._tie_breakers = itertools.count()
 
-    def take(self, caller: Caller) -> str | None:
+    def take(self, request: Incoming) -> str | None:
         """Take a place for a new task, or say why there is none."""
-        now = time.monotonic()
+        now, caller = time.monotonic(), request.caller
         while self._expiries and self._expiries[0][0] <= now:
             *_, holder, size = heapq.heappop(self._expiries)
             self._kept.give_back(holder)
@@ -36,6 +39,9 @@ class Room:
             return f"You have {self._per_principal} tasks running already"
         if not (self._kept.has_room(caller) and self._bytes.has_room(caller)):
             return "Too many results of tasks are being kept"
+        # A refusal now is better than a lost result later, so there must be room for a large one.
+        if not (BUDGET.within_share(caller, BUDGET.limit // 8) and request.hold.keep()):
+            return "The memory budget (set_memory_budget) has no room for a task's result"
         if not self._running.has_room(caller):
             if (oldest := to_evict(self._by_caller, caller, lambda task: task.waits_for_answer)) is None:
                 return "Too many tasks are running"
@@ -52,6 +58,7 @@ class Room:
         size = 0
         if task is not None:
             size = task.outcome_bytes
+            task.hold.release_after(keep if self._stored_here else 0)
             del self._by_caller[caller][task.id]
             if not self._by_caller[caller]:
                 del self._by_caller[caller]

@@ -6,6 +6,7 @@ import asyncio
 import time
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.errors import ConnectionClosed, McpError, RemoteError
 from mcpmint.inbound import public_error
 from mcpmint.names import CALL_TOOL
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 REPORT_SECONDS = 0.1
 """Status messages and progress are written at most this often."""
 MAX_COMPLAINT = 1000
+RECORD_BYTES = 2048
+"""The memory of a task's record in this process's store."""
 
 
 class RunningTask:
@@ -33,6 +36,8 @@ class RunningTask:
         self.id: str = record["id"]
         self.handler: asyncio.Task[Any] = ctx.request.task
         self.outcome_bytes = 0
+        self.hold = Hold("kept", ctx.request.caller, RECORD_BYTES)
+        """The place in the memory budget of the record and the outcome."""
         self._session, self._revision = ctx.session, ctx.terms.revision
         self._records, self._record, self._schema = records, record, schema
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
@@ -52,14 +57,15 @@ class RunningTask:
     async def ask(self, question: Json) -> Json:
         if self._ending is not None:
             raise ConnectionClosed("The task has ended, so it can ask nothing more")
-        encode(question)  # what JSON cannot hold fails here, where the handler sees it
+        frame = encode(question)  # what JSON cannot hold fails here, where the handler sees it
         self._asked += 1
         key = f"question-{self._asked}"
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._questions[key] = question, answer
         self._changed.set()
         try:
-            return await answer
+            with Hold("kept", self.hold.caller, len(frame) + parsed_size(frame, question)):
+                return await answer
         finally:
             del self._questions[key]
             self._changed.set()
@@ -82,18 +88,19 @@ class RunningTask:
         """The handler is done. This counts for nothing if the task was stopped first."""
         if self._ending is not None:
             return
+        if isinstance(outcome, BaseException):
+            result, fields = None, failure(public_error(outcome, CALL_TOOL).to_wire())
+        else:
+            result, failed = {"result": outcome, "schema": self._schema}, bool(outcome.get("isError"))
+            fields = ending("completed", isError=failed, message=_complaint(outcome) if failed else None)
         try:
-            if isinstance(outcome, BaseException):
-                error = public_error(outcome, CALL_TOOL).to_wire()
-                self.outcome_bytes = len(encode(error))
-                self._ending = failure(error)
-            else:
-                self.outcome_bytes = len(encode(outcome))
-                self._result = {"result": outcome, "schema": self._schema}
-                failed = bool(outcome.get("isError"))
-                self._ending = ending("completed", isError=failed, message=_complaint(outcome) if failed else None)
+            size = len(encode([result, self._report | fields]))
         except ValueError as unsendable:
-            self.end(unsendable)
+            return self.end(unsendable)
+        if not self.hold.resize(RECORD_BYTES + size, if_room=size > RECORD_BYTES):
+            self._report = {}
+            return self.end(no_room("the task's result could not be kept. The task did run"))
+        self.outcome_bytes, self._result, self._ending = size, result, fields
         self._changed.set()
 
     def stop(self, reason: str) -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from mcpmint.capabilities import declare
 from mcpmint.errors import InvalidParams, McpError
 from mcpmint.server.parking import ParkedCall
-from mcpmint.server.shares import caller
 from mcpmint.tasks.dialects import CANCEL, CORE_CAPABILITY, LIST, creation, is_core
 from mcpmint.tasks.methods import Methods, lister
 from mcpmint.tasks.records import Records
@@ -38,7 +37,7 @@ class Tasks:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._room = Room(server.limits)
+        self._room = Room(server.limits, stored_here=not server.replicated)
         self._keepers: dict[asyncio.Task[None], RunningTask] = {}
         Methods(server, self).install()
         server.extra_capabilities = copy.deepcopy(server.extra_capabilities)
@@ -58,8 +57,8 @@ class Tasks:
             await asyncio.sleep(0)  # a question that was just asked takes the request for itself
         if ctx.request.settled:
             return
-        fields, owner = _fields(ctx, tool), caller(ctx.request)
-        if refusal := self._room.take(owner):
+        fields, owner = _fields(ctx, tool), ctx.request.caller
+        if refusal := self._room.take(ctx.request):
             if tool.required or is_core(ctx.terms.revision):
                 raise McpError(INTERNAL_ERROR, f"{refusal}; this one did not run. Try again later")
             return log.warning("%s runs as an ordinary call: %s", tool.name, refusal)

@@ -8,6 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import BUDGET, Hold
 from mcpmint.channel import Channel
 from mcpmint.unreadable import EDGE
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 EAGER_FLUSH = 16
 """Frames to gather for one write. Writing before a whole burst is served lets the other side work meanwhile."""
+RECOUNT_SECONDS = 0.02
 
 
 class LineSplitter:
@@ -29,6 +31,11 @@ class LineSplitter:
         self._on_oversize = on_oversize
         self._parts: list[bytes] = []
         self._size = 0
+
+    @property
+    def held(self) -> int:
+        """The bytes of the unfinished line."""
+        return self._size if self._size <= self._limit else 0
 
     def feed(self, data: bytes) -> None:
         *lines, rest = data.replace(b"\r", b"\n").split(b"\n")
@@ -74,6 +81,7 @@ class LineChannel(Channel):
         self._writable = asyncio.Event()
         self._writable.set()
         self._input_paused = False
+        self._recount: asyncio.TimerHandle | None = None
         self.reader: asyncio.ReadTransport | None = None
         self.writer: asyncio.WriteTransport | None = None
         self.input_ended = asyncio.Event()
@@ -81,6 +89,7 @@ class LineChannel(Channel):
 
     def attach(self, peer: Peer) -> None:
         self.peer = peer
+        self._unfinished, self._unsent = Hold("upload", peer), Hold("output", peer)
         self._splitter = LineSplitter(
             peer.limits.message_bytes, lambda line: peer.feed(line, self), partial(peer.oversize, channel=self)
         )
@@ -88,6 +97,8 @@ class LineChannel(Channel):
     def feed(self, data: bytes) -> None:
         # The loop calls a reader in the context of whoever last resumed it, which may be a handler with its secrets.
         self._context.run(self._splitter.feed, data)
+        if self._splitter.held != self._unfinished.size:
+            self._unfinished.resize(self._splitter.held)
 
     def send(self, message: Any, frame: bytes) -> None:
         frames = self._frames
@@ -102,6 +113,18 @@ class LineChannel(Channel):
         if frames and self.writer is not None and not self.writer.is_closing():
             frames.append(b"")
             self.writer.write(b"\n".join(frames))
+            if self.congested:
+                self._count_unsent()
+
+    def _count_unsent(self) -> None:
+        """Tell the memory budget of a congested pipe's backlog. asyncio does not say when that shrinks."""
+        unsent = self.writer.get_write_buffer_size() if self.writer is not None and self.congested else 0
+        if unsent < self._unsent.size:
+            BUDGET.note_read(self.peer)
+        self._unsent.resize(unsent)
+        if self._recount is not None:
+            self._recount.cancel()
+        self._recount = self._loop.call_later(RECOUNT_SECONDS, self._count_unsent) if unsent else None
 
     async def drain(self) -> None:
         while self.congested:
@@ -113,6 +136,7 @@ class LineChannel(Channel):
             self._writable.clear()
         else:
             self._writable.set()
+            self._count_unsent()
         self.pause_input(self._input_paused)
 
     def pause_input(self, paused: bool) -> bool:

@@ -197,7 +197,7 @@ class Link(Channel):
             return self.peer.feed(frame, self)  # which reports it, and fails the call that it was meant for
         if request_id is not None and type(message) is dict and "error" in message and message.get("id") is None:
             message["id"] = request_id
-        self.peer.receive(message, self)
+        self.peer.feed_parsed(frame, message, self)
 
     async def _read_reply(self, response: ClientResponse, request_id: RequestId, call: Pending) -> None:
         kind = names.media_type(response.headers.get("content-type", ""))

@@ -146,6 +146,8 @@ class HttpApp:
             await request.refuse(refusal)
         except StoreError as error:
             await request.refuse(Refused(503, error, RETRY_SOON))
+        finally:
+            request.close()
 
     def _is_endpoint(self, scope: Scope) -> bool:
         """A mount's own root counts too, so the app can be mounted where the endpoint is wanted."""

@@ -8,6 +8,9 @@ from typing import Any
 from httptools import HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from mcpmint.budget import SMALL, Hold, no_room
+from mcpmint.principal import caller_of
+
 MAX_HEAD_BYTES = 1024 * 1024
 
 
@@ -21,10 +24,13 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        # The last long head stays in memory with its request, until the next one or the end of the connection.
+        self._head = Hold("kept", caller_of(None, self.client[0] if self.client else ""))
         self._check()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
+        self._head.release()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -36,8 +42,11 @@ class Connection(HttpToolsProtocol):
             self.data_received(self._head_without_upgrade() + rest)
         elif self.cycle is not before:
             self._head_bytes = 0
-        elif self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES} bytes.")
+        elif self._head_bytes > SMALL and not self.transport.is_closing():
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES} bytes.")
+            elif not self._head.resize(self._head_bytes, if_room=True):
+                self.send_400_response(no_room("headers of this length cannot be read now.").message)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
+from mcpmint.budget import Hold
 from mcpmint.store import StoreError
 from mcpmint.store.presence import RETRY_SECONDS
 from mcpmint.transports.http_server.request import Refused
@@ -15,28 +16,28 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from mcpmint.server.app import Server
+    from mcpmint.transports.http_server.request import Request
 
 
 class Deferred:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._waiting: deque[tuple[Callable[[], Awaitable[None]], int, float]] = deque()
-        self._size = 0
+        self._waiting: deque[tuple[Callable[[], Awaitable[None]], Hold, float]] = deque()
 
-    def keep(self, deliver: Callable[[], Awaitable[None]], size: int) -> bool:
+    def keep(self, deliver: Callable[[], Awaitable[None]], request: Request) -> bool:
         """Try `deliver` until the store is back, or no question can still be open. False if there is no room."""
-        limits = self._server.limits
-        if self._size + size > limits.output_bytes:
+        assert request.hold is not None
+        hold = Hold("kept", request.caller)
+        if not hold.resize(request.hold.size + sum(map(len, request.headers.values())), if_room=True):
             return False
-        if not self._waiting:
-            self._server.replica.spawn(self._work())
-        self._waiting.append((deliver, size, time.monotonic() + limits.question))
-        self._size += size
+        self._waiting.append((deliver, hold, time.monotonic() + self._server.limits.question))
+        if len(self._waiting) == 1:
+            self._server.replica.spawn(self._work()).add_done_callback(self._stopped)
         return True
 
     async def _work(self) -> None:
         while self._waiting:
-            deliver, size, deadline = self._waiting[0]
+            deliver, hold, deadline = self._waiting[0]
             try:
                 await deliver()
             except Refused:
@@ -46,4 +47,8 @@ class Deferred:
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
             self._waiting.popleft()
-            self._size -= size
+            hold.release()
+
+    def _stopped(self, work: asyncio.Task[None]) -> None:
+        while work.cancelled() and self._waiting:
+            self._waiting.popleft()[1].release()

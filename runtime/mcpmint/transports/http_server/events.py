@@ -9,6 +9,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcpmint.budget import Replay
 from mcpmint.errors import McpError
 from mcpmint.store import StoreError
 from mcpmint.transports import sse
@@ -18,6 +19,7 @@ from mcpmint.wire import encode, is_request_id, parse
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from mcpmint.principal import Caller
     from mcpmint.server.app import Server
     from mcpmint.wire import RequestId
 
@@ -81,8 +83,10 @@ def pack(request_ids: Sequence[RequestId]) -> str:
 class EventLog:
     """Written behind the stream, so a slow or absent store costs the way back to a stream and never the stream."""
 
-    def __init__(self, server: Server, session_id: str) -> None:
+    def __init__(self, server: Server, session_id: str, caller: Caller) -> None:
         self._server = server
+        self._replay = Replay(caller, self._drop)
+        self._closed = False
         self._key = log_key(session_id)
         self._lines: deque[bytes] = deque()
         self._size = 0
@@ -93,6 +97,7 @@ class EventLog:
         self._size += len(line)
         while self._size > self._server.limits.replay_bytes and len(self._lines) > 1:
             self._size -= len(self._lines.popleft())
+        self._count(self._replay.size + len(line), len(line))
         if self._writing is None or self._writing.done():
             self._writing = asyncio.create_task(self._write())
 
@@ -103,6 +108,28 @@ class EventLog:
             self._lines.clear()
             with contextlib.suppress(StoreError):
                 await self._server.store.append(self._key, entry, limits.replay, limits.replay_bytes)
+        if self._server.store.shared:
+            self._replay.resize(0)
+
+    def _count(self, size: int, newest: int) -> None:
+        """The log in this process's store is trimmed to `replay_bytes`, but keeps its newest entry."""
+        if not self._closed:
+            self._replay.resize(min(size, max(self._server.limits.replay_bytes, newest)))
+
+    def _drop(self) -> None:
+        """The memory budget needs the room. A client that resumes a call's stream is told that its reply is lost."""
+        self._lines.clear()
+        self._size = 0
+        self._replay.resize(0)
+        if not self._server.store.shared:
+            self._server.replica.spawn(self._delete())
+
+    async def _delete(self) -> None:
+        await self._server.store.delete(self._key)
+
+    def close(self) -> None:
+        self._closed = True
+        self._replay.resize(0)
 
     async def flush(self) -> None:
         """Wait until what was added so far is in the store."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import BUDGET, SMALL, poll
 from mcpmint.channel import Channel
 from mcpmint.errors import InsufficientScope
 from mcpmint.transports import sse
@@ -57,9 +58,13 @@ class Exchange(Posted):
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
+        """A caller's responses are many connections, so its backlog over all of them counts too."""
+        if BUDGET.last_read and BUDGET.backlogged(self.request.caller):
+            return True
         return self.outlet is not None and self.outlet.congested
 
     async def drain(self) -> None:
+        await poll(lambda: not BUDGET.backlogged(self.request.caller), self.request.limits.stall)
         if self.outlet is not None:
             await self.outlet.drain()
 
@@ -69,6 +74,8 @@ class Exchange(Posted):
             self.divert(message, frame)
         elif last and not self.streaming and (self._takes_json or self.error is not None):
             self.frame, self.finished = frame, True
+            if len(frame) > SMALL:
+                self.request.count_output(len(frame))
             if self.outlet is not None:
                 self.outlet.end()
         elif self.stream():

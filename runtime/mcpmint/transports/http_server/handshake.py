@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
 from mcpmint.errors import McpError
-from mcpmint.names import CANCELLED
 from mcpmint.store import StoreError
 from mcpmint.transports import sse
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
 from mcpmint.transports.http_server.deferred import Deferred
 from mcpmint.transports.http_server.events import ENDED, STANDALONE, Event
 from mcpmint.transports.http_server.outlet import Outlet
-from mcpmint.transports.http_server.request import Refused, is_request
+from mcpmint.transports.http_server.request import Refused, ends_a_wait, is_request
 from mcpmint.transports.http_server.streams import Call, Opening, Resumed, Sideways
-from mcpmint.wire import encode, is_request_id
+from mcpmint.wire import is_request_id
 from mcpmint_types import INTERNAL_ERROR, revision
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ class Handshake:
         message = call.request.message
         if session.closed is not None:
             raise Refused(404, "The session has ended")
-        session.receive(message, call)
+        session.receive(message, call, call.request.hold)
         call.admitted = not call.finished
         if call.finished or _request_ids(message):
             await call.respond()
@@ -81,10 +80,7 @@ class Handshake:
             await self._pass_on(session := await find(), message)
             return session
         except StoreError:
-            ends_a_wait = (
-                type(message) is dict and message.get("method") in (None, CANCELLED) and not is_request(message)
-            )
-            if not (ends_a_wait and self._deferred.keep(deliver, len(encode([message, request.headers])))):
+            if not (ends_a_wait(message) and self._deferred.keep(deliver, request)):
                 raise
         await request.accepted()
         return None
@@ -196,7 +192,7 @@ class Handshake:
             channel = Sideways(request, session)
             if _request_ids(request.message):
                 await channel.drain()
-            session.receive(request.message, channel)
+            session.receive(request.message, channel, request.hold)
             await channel.respond()
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from typing import TYPE_CHECKING
 
+from mcpmint.budget import BUDGET, SMALL
 from mcpmint.transports.headers import EVENT_STREAM
+from mcpmint.transports.http_server.request import PIECE
 from mcpmint.transports.sse import KEEP_ALIVE
 from mcpmint.waiting import wait_for
 
@@ -17,8 +20,7 @@ if TYPE_CHECKING:
 
     from mcpmint.transports.http_server.request import Request
 
-PIECE = 256 * 1024
-"""The most that is handed to the connection at a time, so that a slow reader is told from one that has stopped."""
+log = logging.getLogger("mcpmint")
 
 _HEAD = (
     (b"content-type", EVENT_STREAM.encode()),
@@ -41,7 +43,13 @@ class Outlet:
 
     @property
     def congested(self) -> bool:
-        return not self.ended and len(self._queued) > self._request.limits.output_bytes
+        queued = len(self._queued)
+        if self.ended or not queued:
+            return False
+        return queued > self._request.limits.output_bytes or (BUDGET.tight and not self._has_room(queued))
+
+    def _has_room(self, size: int) -> bool:
+        return BUDGET.has_room("output", self._request.caller, size)
 
     async def drain(self) -> None:
         while self.congested:
@@ -49,12 +57,17 @@ class Outlet:
             await self._room.wait()
 
     def write(self, data: bytes) -> None:
-        limits = self._request.limits
-        if len(self._queued) > limits.output_bytes + limits.message_bytes:
-            self._abandon()  # from senders that cannot wait
-        elif not self.ended:
-            self._queued += data
-            self._news.set()
+        if self.ended:
+            return
+        limits, queued = self._request.limits, len(self._queued)
+        # A reply has been given room by now. Other messages may come from senders that cannot wait.
+        spent = len(data) > PIECE and not self._has_room(SMALL + 1)
+        if spent or queued > limits.output_bytes + limits.message_bytes:
+            log.warning("Dropped a stream whose client is too far behind")
+            return self._abandon()
+        self._queued += data
+        self._request.count_output(len(self._queued))
+        self._news.set()
 
     def end(self) -> None:
         self.ended = True
@@ -62,7 +75,9 @@ class Outlet:
         self._room.set()
 
     def _abandon(self) -> None:
-        self._queued.clear()
+        if self._queued:
+            self._queued.clear()
+            self._request.count_output(0)
         self.end()
 
     async def pump(self, *, endless: bool = False, quiet: Callable[[], None] | None = None) -> None:
@@ -84,7 +99,7 @@ class Outlet:
                     elif not self.ended and not await self._wait(expiry):
                         quiet() if quiet else self.write(KEEP_ALIVE)
                 if self.started:
-                    await self._send(b"", more=False)
+                    await request.send_piece(b"", more=False)
         finally:
             self._abandon()
             watcher.cancel()
@@ -101,11 +116,8 @@ class Outlet:
             self.started = True
             headers = [*_HEAD, *self._request.added]
             await self._request.send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self._send(piece, more=True)
-
-    async def _send(self, piece: bytes, *, more: bool) -> None:
-        async with asyncio.timeout(self._request.limits.transfer):
-            await self._request.send({"type": "http.response.body", "body": piece, "more_body": more})
+        await self._request.send_piece(piece, more=True)
+        self._request.count_output(len(self._queued))
 
     async def send_empty(self) -> None:
         await self._request.respond(200, _HEAD)

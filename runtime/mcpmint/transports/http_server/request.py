@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import logging
 from codecs import BOM_UTF8
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from mcpmint.budget import BUDGET, SMALL, Hold, no_room, parsed_size, poll
 from mcpmint.errors import InvalidRequest, McpError
+from mcpmint.names import CANCELLED
+from mcpmint.principal import caller_of
 from mcpmint.transports.headers import EVENT_STREAM, JSON, media_type
 from mcpmint.waiting import at_most
 from mcpmint.wire import encode, is_request_id, parse
@@ -18,13 +23,17 @@ if TYPE_CHECKING:
 
     from mcpmint.auth import ServerAuth
     from mcpmint.limits import Limits
-    from mcpmint.principal import Principal
+    from mcpmint.principal import Caller, Principal
 
     Scope: TypeAlias = MutableMapping[str, Any]
     Receive: TypeAlias = Callable[[], Awaitable[Scope]]
     Send: TypeAlias = Callable[[Scope], Awaitable[None]]
     Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
+log = logging.getLogger("mcpmint")
+
+PIECE = 256 * 1024
+"""The most that is handed to the connection at a time, so that a slow reader is told from one that has stopped."""
 LINGER_SECONDS = 2.0
 CLOSE = ((b"connection", b"close"),)
 RETRY_SOON = ((b"retry-after", b"1"),)
@@ -46,6 +55,11 @@ class Request:
     """The parsed body."""
     added: Headers = ()
     """Headers for whatever response is sent."""
+    hold: Hold | None = None
+    """The body's place in the memory budget."""
+    _output: Hold | None = None
+    _closed = False
+    _unread = False
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limits: Limits, guard: ServerAuth | None) -> None:
         self.scope = scope
@@ -64,6 +78,23 @@ class Request:
         client = self.scope.get("client")
         return str(client[0]) if client else ""
 
+    @property
+    def caller(self) -> Caller:
+        return caller_of(self.principal, self.address)
+
+    def count_output(self, size: int) -> None:
+        """Tell the memory budget how much of the response is unsent."""
+        if not self._closed:
+            self._output = self._output or Hold("output", self.caller)
+            self._output.resize(size)
+
+    def close(self) -> None:
+        """The response is over. A handler that goes on has its own share of `hold`."""
+        self._closed = True
+        for hold in (self.hold, self._output):
+            if hold is not None:
+                hold.release()
+
     def accepts(self, kind: str) -> bool:
         return kind in _acceptable(self.headers.get("accept", "*/*"))
 
@@ -79,19 +110,29 @@ class Request:
             raise self._too_large()
 
         body = bytearray()
+        hold = self.hold = Hold("upload", self.caller)
         try:
             async with asyncio.timeout(limits.transfer):
-                await self._read(body)
+                await self._read(body, hold, int(float(length)) if length.isdecimal() else limits.message_bytes)
         except TimeoutError:
             raise Refused(408, f"The body took over {limits.transfer:g} s (limits.transfer)", CLOSE) from None
         if body.startswith(BOM_UTF8):
             del body[: len(BOM_UTF8)]
         try:
-            self.message = parse(body)
+            self.message = parse(body, limits.message_values)
         except McpError as error:
             raise Refused(400, error) from None
+        size = parsed_size(body, self.message)
+        if not hold.resize(size, "request", if_room=not ends_a_wait(self.message)):
+            self.message = None  # it waits as bytes, which are counted
+            hold.resize(len(body))
+            admitted = await poll(lambda: hold.resize(size, "request", if_room=True), limits.stall)
+            self.message = parse(body)
+            if not admitted:
+                raise Refused(503, no_room("this request did not run. Try again later"), RETRY_SOON)
 
-    async def _read(self, body: bytearray) -> None:
+    async def _read(self, body: bytearray, hold: Hold, most: int) -> None:
+        """A large body takes all of its room at once, or uploads that are half read would wait for each other."""
         while True:
             event = await self.receive()
             if event["type"] != "http.request":
@@ -101,8 +142,14 @@ class Request:
                 raise self._too_large()
             if not event.get("more_body"):
                 return
+            if len(body) > hold.size:
+                size = most if len(body) > SMALL else min(most, SMALL)
+                if not await poll(partial(hold.resize, size, if_room=True), self.limits.stall):
+                    self._unread = True
+                    raise Refused(503, no_room("this request was not read. Try again later"), RETRY_SOON + CLOSE)
 
     def _too_large(self) -> Refused:
+        self._unread = True
         return Refused(413, f"The body is over {self.limits.message_bytes} bytes (limits.message_bytes)", CLOSE)
 
     async def _linger(self) -> None:
@@ -113,11 +160,31 @@ class Request:
 
     async def respond(self, status: int, headers: Headers = (), body: bytes = b"") -> None:
         await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *self.added]})
-        if status == 413:
+        if len(body) > PIECE:
+            return await self._send_in_pieces(body)
+        if self._unread:
             await self.send({"type": "http.response.body", "body": body, "more_body": True})
             await self._linger()
             body = b""
         await self.send({"type": "http.response.body", "body": body})
+
+    async def _send_in_pieces(self, body: bytes) -> None:
+        """The host would take it whole, and keep it for a client that never reads."""
+        self.count_output(len(body))
+        with contextlib.suppress(OSError):
+            for start in range(0, len(body), PIECE):
+                await self.send_piece(body[start : start + PIECE], more=start + PIECE < len(body))
+
+    async def send_piece(self, piece: bytes, *, more: bool) -> None:
+        """Raises OSError, if anything, for a client that has gone or has stopped reading."""
+        try:
+            async with asyncio.timeout(self.limits.transfer):
+                await self.send({"type": "http.response.body", "body": piece, "more_body": more})
+        except TimeoutError:
+            log.warning("Dropped a response that was left unread for %g s (limits.transfer)", self.limits.transfer)
+            raise
+        if self._output is not None and self._output.size > SMALL:
+            BUDGET.note_read(self._output.caller)
 
     def respond_json(self, status: int, body: bytes, headers: Headers = ()) -> Awaitable[None]:
         return self.respond(status, (_JSON_TYPE, (b"content-length", b"%d" % len(body)), *headers), body)
@@ -134,6 +201,11 @@ class Request:
 
 def is_request(message: Any) -> bool:
     return type(message) is dict and "method" in message and "id" in message
+
+
+def ends_a_wait(message: Any) -> bool:
+    """Whether it is an answer or a cancellation. To refuse one would keep a call, and all that it holds, waiting."""
+    return type(message) is dict and message.get("method") in (None, CANCELLED) and not is_request(message)
 
 
 def params_of(message: Any) -> dict[str, Any]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import asyncio
     from collections.abc import Iterator
 
+    from mcpmint.budget import Hold
     from mcpmint.filters import Topic
     from mcpmint.inbound import Incoming
     from mcpmint.server.app import Server
@@ -54,6 +55,7 @@ class HttpSession(ServerSession):
         "anchor",
         "attended",
         "calls",
+        "hold",
         "id",
         "opener",
         "renewed",
@@ -64,6 +66,8 @@ class HttpSession(ServerSession):
     )
     opener: str | None
     """The principal, or else the address, that it counts against."""
+    hold: Hold
+    """The place in the memory budget of the session and its terms."""
 
     def __init__(self, server: Server, session_id: str, anchor: str | None, *, held: bool) -> None:
         self.standalone = Standalone(self, held)
@@ -83,7 +87,7 @@ class HttpSession(ServerSession):
 
     @property
     def log(self) -> EventLog:
-        self._log = self._log or EventLog(self.server, self.id)
+        self._log = self._log or EventLog(self.server, self.id, self.hold.caller)
         return self._log
 
     @property
@@ -119,7 +123,7 @@ class HttpSession(ServerSession):
         return f"{self.server.replica.id}-{number}" if self.server.store.shared else number
 
     def _new_listener(self, revision: Revision) -> Listener:
-        listener = HolderListener(self.server.changes, self.channel, revision)
+        listener = HolderListener(self.server.changes, self.channel, revision, self.hold.caller)
         listener.standalone = self.standalone
         return listener
 
@@ -171,8 +175,10 @@ class HttpSession(ServerSession):
         return watched
 
     def watch(self, uri: str, on: bool = True) -> None:
-        if self.listener is not None:
-            (self.listener.watch if on else self.listener.unwatch)((RESOURCE_UPDATED, uri))
+        if self.listener is not None and on:
+            self.listener.watch((RESOURCE_UPDATED, uri), promised=True)
+        elif self.listener is not None:
+            self.listener.unwatch((RESOURCE_UPDATED, uri))
 
     # Messages between replicas
 
@@ -251,6 +257,9 @@ class HttpSession(ServerSession):
     def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
         tasks = super().close(reason)
         self.standalone.detach()
+        self.standalone.take_missed()
+        if self._log is not None:
+            self._log.close()
         for resumed in self.resumed.values():
             resumed.outlet.end()
         return tasks

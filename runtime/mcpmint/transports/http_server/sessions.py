@@ -9,13 +9,16 @@ import secrets
 import time
 from typing import TYPE_CHECKING
 
+from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.server.shares import to_evict
 from mcpmint.store import ReplicaLost, StoreError
 from mcpmint.transports.http_server.events import log_key
-from mcpmint.transports.http_server.request import RETRY_SOON, Refused
+from mcpmint.transports.http_server.request import RETRY_SOON, Refused, params_of
 from mcpmint.transports.http_server.session import NEWS, HttpSession, record_key, watched_key
+from mcpmint.wire import encode
 
 if TYPE_CHECKING:
+    from mcpmint.errors import McpError
     from mcpmint.principal import Caller
     from mcpmint.server.app import Server
     from mcpmint.transports.http_server.events import Event
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 
 FOLLOW = "follow"
 MAX_SWEEP_SECONDS = 10.0
+SESSION_BYTES = 4096
+"""The memory of a session, apart from its terms."""
 ENDED_EARLY = "The session ended before this call did"
 _SESSION_ID = re.compile(r"[0-9a-f]{32}")
 
@@ -44,11 +49,12 @@ class Sessions:
 
     async def open(self, request: Request, *, anchored: bool = False) -> HttpSession:
         opener = _owner(request) or request.address
-        await self._prepare(opener)
         session_id, anchor = secrets.token_hex(16), self.server.replica.id if anchored else None
         record = {"owner": _owner(request), "opener": opener, "anchor": anchor, "terms": None}
-        await self.server.store.put(record_key(session_id), record, self._ttl)
-        session = self._add(session_id, record, held=True)
+        with Hold("kept", request.caller) as hold:
+            await self._prepare(opener, hold, params_of(request.message))
+            await self.server.store.put(record_key(session_id), record, self._ttl)
+            session = self._add(session_id, record, hold, held=True)
         session.touched = session.used
         return session
 
@@ -62,7 +68,7 @@ class Sessions:
             raise _unknown()
         if anchored and not await server.replica.alive(record["anchor"]):
             raise _unknown()
-        session = self.local.get(session_id) or await self._take_up(session_id, record)
+        session = self.local.get(session_id) or await self._take_up(session_id, record, request)
         session.take_terms(record["terms"])
         self._use(session)
         if session.used - session.touched > self.sweep_seconds:
@@ -71,9 +77,10 @@ class Sessions:
             raise _unknown()
         return session
 
-    async def _take_up(self, session_id: str, record: Json) -> HttpSession:
-        await self._prepare(record["opener"])
-        session = self.local.get(session_id) or self._add(session_id, record, held=False)
+    async def _take_up(self, session_id: str, record: Json, request: Request) -> HttpSession:
+        with Hold("kept", request.caller) as hold:
+            await self._prepare(record["opener"], hold, record["terms"])
+            session = self.local.get(session_id) or self._add(session_id, record, hold, held=False)
         session.take_terms(record["terms"])
         try:
             await self.load_watched(session)
@@ -85,9 +92,10 @@ class Sessions:
             raise _unknown()
         return session
 
-    def _add(self, session_id: str, record: Json, *, held: bool) -> HttpSession:
+    def _add(self, session_id: str, record: Json, hold: Hold, *, held: bool) -> HttpSession:
         session = HttpSession(self.server, session_id, record["anchor"], held=held)
         self.local[session_id], session.opener = session, record["opener"]
+        session.hold = hold.share()
         session.on_close.append(lambda: self._closed(session))
         self._use(session)
         return session
@@ -98,6 +106,7 @@ class Sessions:
         theirs[session.id] = theirs.pop(session.id, session)
 
     def _closed(self, session: HttpSession) -> None:
+        session.hold.release()
         del self._by_opener[session.opener][session.id]
         if not self._by_opener[session.opener]:
             del self._by_opener[session.opener]
@@ -110,21 +119,26 @@ class Sessions:
             for uri in await self.server.store.members(watched_key(session.id)):
                 session.watch(uri)
 
-    async def _prepare(self, opener: str | None) -> None:
+    async def _prepare(self, opener: str | None, hold: Hold, terms: Json | None) -> None:
         """Be in reach of the other replicas, and have room for one more session."""
         if self.server.store.shared:
             await self.server.changes.join()
         # Sessions with an open stream never make room, so a principal must leave as many places free as it holds.
         held = len(self._by_opener.get(opener, ())) if self.server.auth is not None else 0
-        if len(self.local) + held >= self.server.limits.sessions:
-            await self._let_go(self._least_missed(opener))
-
-    def _least_missed(self, opener: str | None) -> HttpSession:
-        """An idle session, or else one whose client has left its calls behind: those could last for a day."""
-        idle = to_evict(self._by_opener, opener, lambda each: not each.busy)
-        if session := idle or to_evict(self._by_opener, opener, lambda each: each.unattended):
-            return session
-        raise Refused(503, "Too many sessions are in use (limits.sessions)", RETRY_SOON)
+        limits = self.server.limits
+        if len(self.local) + held >= limits.sessions:
+            await self._let_go(_least_missed(self._by_opener, opener, "Too many sessions are in use (limits.sessions)"))
+        frame = encode(terms)
+        # Longer params are refused, and that must not cost other sessions their place.
+        size = SESSION_BYTES + (len(frame) + parsed_size(frame, terms) if len(frame) <= limits.handshake_bytes else 0)
+        freed = 0
+        while not hold.resize(size, if_room=freed < size):
+            # The opener may have used up its share on anything, so it pays with its own sessions if it has any.
+            own = self._by_opener.get(opener)
+            candidates: dict[Caller, dict[str, HttpSession]] = {opener: own} if own else self._by_opener
+            session = _least_missed(candidates, opener, no_room("no session can be opened. Try again later"))
+            freed += session.hold.size
+            await self._let_go(session)
 
     async def _let_go(self, session: HttpSession) -> None:
         """End a session that is idle here. A replica where it is busy renews the record before it expires."""
@@ -248,6 +262,16 @@ class Sessions:
             await session.flush()
         if tasks:
             await asyncio.wait(tasks, timeout=self.server.limits.drain)
+
+
+def _least_missed(
+    by_opener: dict[Caller, dict[str, HttpSession]], opener: Caller, refusal: McpError | str
+) -> HttpSession:
+    """An idle session, or else one whose client has left its calls behind: those could last for a day."""
+    idle = to_evict(by_opener, opener, lambda each: not each.busy)
+    if session := idle or to_evict(by_opener, opener, lambda each: each.unattended):
+        return session
+    raise Refused(503, refusal, RETRY_SOON)
 
 
 def _owner(request: Request) -> str | None:

@@ -8,7 +8,7 @@ from mcpmint.errors import InvalidParams, McpError
 from mcpmint.inbound import Jobs
 from mcpmint.names import CALL_TOOL, LISTEN, PING
 from mcpmint.server.session import ServerSession
-from mcpmint.server.shares import Shares, caller
+from mcpmint.server.shares import Shares
 from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
 from mcpmint.transports.http_server.exchange import Exchange
 from mcpmint.transports.http_server.request import Refused, is_request, params_of
@@ -55,14 +55,14 @@ class SharedJobs(Jobs):
         self._shares = Shares(limits.calls)
 
     def admit(self, incoming: Incoming) -> None:
-        if not self._shares.has_room(owner := caller(incoming)):
+        if not self._shares.has_room(caller := incoming.caller):
             return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
-        self._shares.take(owner)
+        self._shares.take(caller)
         super().admit(incoming)
 
     def release(self, incoming: Incoming) -> None:
         if incoming in self.active:
-            self._shares.give_back(caller(incoming))
+            self._shares.give_back(incoming.caller)
         super().release(incoming)
 
     def hold_for(self, incoming: Incoming) -> None:
@@ -88,7 +88,7 @@ class Stateless:
 
         peer = ServerSession(self.server, exchange)  # the ids of different clients collide
         peer.jobs = self._jobs
-        peer.receive(message, exchange)
+        peer.receive(message, exchange, request.hold)
         if not asks and not exchange.finished:
             exchange.finished = True
             return await request.accepted()

@@ -6,6 +6,7 @@ import asyncio
 import os
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.budget import Replay
 from mcpmint.channel import Channel
 from mcpmint.errors import InsufficientScope
 from mcpmint.transports import sse
@@ -136,7 +137,7 @@ class Standalone(Channel):
     Between two GETs the holder keeps what it could not send, each distinct message once.
     """
 
-    __slots__ = ("_latest", "_missed", "_missed_bytes", "_session", "held", "outlet")
+    __slots__ = ("_latest", "_missed", "_replay", "_session", "held", "outlet")
 
     def __init__(self, session: HttpSession, held: bool) -> None:
         self._session = session
@@ -144,7 +145,7 @@ class Standalone(Channel):
         self.outlet: Outlet | None = None
         self._latest: Event | None = None
         self._missed: dict[bytes, None] = {}
-        self._missed_bytes = 0
+        self._replay: Replay | None = None
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
@@ -168,9 +169,18 @@ class Standalone(Channel):
             self.outlet.write(event.to_sse())
 
     def _keep(self, frame: bytes) -> None:
-        if frame not in self._missed and self._missed_bytes + len(frame) <= self._session.limits.replay_bytes:
+        session = self._session
+        self._replay = self._replay or Replay(session.hold.caller, self.take_missed)
+        size = self._replay.size + len(frame)
+        if frame not in self._missed and size <= session.limits.replay_bytes and session.closed is None:
             self._missed[frame] = None
-            self._missed_bytes += len(frame)
+            self._replay.resize(size)
+
+    def take_missed(self) -> Iterable[bytes]:
+        missed, self._missed = self._missed, {}
+        if self._replay is not None:
+            self._replay.resize(0)
+        return missed
 
     def attach(self, outlet: Outlet, lost: Iterable[Event] = ()) -> None:
         """A new GET takes the place of the last. `lost` are the events that the client says it did not get."""
@@ -193,8 +203,7 @@ class Standalone(Channel):
         self._catch_up(())
 
     def _catch_up(self, frames: Iterable[bytes]) -> None:
-        missed, self._missed, self._missed_bytes = self._missed, {}, 0
-        for frame in (*frames, *missed):
+        for frame in (*frames, *self.take_missed()):
             self.send(None, frame)
 
 
