@@ -2,11 +2,12 @@
 """The base class of every model, and the annotations that make pydantic judge JSON as JSON Schema does."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from operator import is_
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Never, TypeAlias, TypeVar, cast, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _is_none = partial(is_, None)
+_NO_ARM: Any = {"custom_error_type": "union_type", "custom_error_message": "Input matches none of the allowed types"}
 
 
 class Model(BaseModel):
@@ -106,7 +108,7 @@ class StopEarly:
         _stop_early(schema)
         union = schema["schema"] if schema["type"] == "nullable" else schema
         if self.is_recursive and union["type"] == "union":
-            union.update(custom_error_type="union_type", custom_error_message="Input matches none of the allowed types")
+            union.update(_NO_ARM)
         return cast("CoreSchema", schema)
 
 
@@ -255,6 +257,42 @@ class Choice:
         if constants := _constants(arm):
             return handler.generate_schema(Annotated[arm, Holding(constants)]), arm.__name__
         return handler.generate_schema(arm)
+
+
+_outcomes: ContextVar[dict[tuple[int, int], tuple[Any, Any]] | None] = ContextVar("outcomes", default=None)
+
+
+class Branching(Choice):
+    """Marks a union that holds itself in several arms. Each value is read once, however many arms lead to it.
+
+    The value goes to the first arm that takes it, and the arms that require the most keys are tried first.
+    """
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: "GetCoreSchemaHandler") -> CoreSchema:
+        def demands(arm: Any) -> int:
+            fields = getattr(arm, "__pydantic_fields__", {}).values()
+            return len(_constants(arm)) + sum(field.is_required() for field in fields)
+
+        arms = [self._guarded(arm, handler) for arm in sorted(get_args(source), key=demands, reverse=True)]
+        union = core_schema.union_schema(arms, mode="left_to_right", **_NO_ARM)
+        return core_schema.no_info_wrap_validator_function(self._read_once, union)
+
+    def _read_once(self, value: Any, read: Callable[[Any], Any]) -> Any:
+        if (outcomes := _outcomes.get()) is None:
+            token = _outcomes.set({})
+            try:
+                return read(value)
+            finally:
+                _outcomes.reset(token)
+        if (key := (id(self), id(value))) not in outcomes:
+            # The value is kept, so that no other object takes its id.
+            try:
+                outcomes[key] = value, read(value)
+            except ValidationError as error:
+                outcomes[key] = value, error
+        if isinstance(outcome := outcomes[key][1], ValidationError):
+            raise outcome.with_traceback(None)
+        return outcome
 
 
 class Tagged:

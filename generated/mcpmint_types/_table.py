@@ -10,6 +10,9 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 P = TypeVar("P")
 R = TypeVar("R")
 
+Outlines = Callable[[], Mapping[str, Mapping[str, Any]]]
+"""Loads the table of where an extension's messages hold core types, by which a runtime shapes them."""
+
 
 class Named(NamedTuple):
     """A model that is imported when it is first used."""
@@ -66,6 +69,7 @@ class Method(Generic[P, R]):
         declared_by: Literal["both", "client", "server"] = "both",
         invalidates: tuple[str, ...] = (),
         requested_results: tuple[tuple[str, str, Named], ...] = (),
+        outlines: Outlines | None = None,
     ) -> None:
         self._columns = {column: value for column, value in locals().items() if column != "self"}
         self.name = name
@@ -93,6 +97,7 @@ class Method(Generic[P, R]):
         """For an extension's method, who must have declared the extension."""
         self.invalidates = invalidates
         """For a notification, the requests whose kept results it outdates."""
+        self.outlines = outlines
         self.requested_results = {tag: RequestedResult(param, named) for tag, param, named in requested_results}
         """By `resultType`, the results that a request can ask for in place of its own."""
 
@@ -203,6 +208,7 @@ class Extension(NamedTuple):
     id: str
     methods: Mapping[str, Method[Any, Any]]
     results: Mapping[str, Any]
+    outlines: Outlines | None = None
 
 
 class Models(Mapping[str, Any]):

@@ -113,7 +113,7 @@ def prepare(method: Method[Any, Any], params: Json, sender: str, declared: Json 
     if declared is not None and (capability := lacking(method, params, declared, revision)):
         raise missing(method.name, capability, owner, revision)
     try:
-        shaped = shaper(revision, method.name, "params")(params, None)
+        shaped = shaper(revision, method, "params")(params, None)
     except ShapeError:
         _refuse_lost_gates(method, params, {}, owner, revision)
         raise

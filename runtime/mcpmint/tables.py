@@ -19,6 +19,7 @@ from mcpmint_types import METHODS, REVISIONS, Method, revision
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
+    from mcpmint.shaping.outlines import Outlines
     from mcpmint.wire import Json
     from mcpmint_types import Extension, Revision
 
@@ -52,6 +53,8 @@ class Table:
         """By `resultType`. A class is imported when it is looked up."""
         self.result_needs: dict[str, str] = {}
         """The capability of the extension that adds each of `results`."""
+        self.result_outlines: dict[str, Outlines] = {}
+        """Where each of `results` holds core types."""
         self.extend(extensions)
 
     def extend(self, extensions: Extensions) -> None:
@@ -69,6 +72,8 @@ class Table:
             self.methods.update(extension.methods)
             self.results = ChainMap(extension.results, self.results)  # type: ignore[arg-type]
             self.result_needs.update(dict.fromkeys(extension.results, EXTENSIONS + name))
+            if outlines := getattr(extension, "outlines", None):  # A package from an earlier release has none.
+                self.result_outlines.update(dict.fromkeys(extension.results, outlines))
 
     def usable(self, capability: str | None, revision: Revision) -> bool:
         """A handshake revision has no `resultType`, so an extension that adds one does not exist there."""

@@ -1,4 +1,3 @@
-
 import pytest
 
 from mcpmint import Client, ProtocolError, Server

@@ -17,6 +17,12 @@ export type Closed = Record<string, never>;
 export interface Grid { rows: number[][]; either?: string | string[]; named?: { [key: string]: string[] } }
 export interface Tree { children: Forest }
 export type Forest = Tree[];
+export type Part = Plain | Numbered;
+export interface Plain { parts: Part[]; name: string }
+export interface Numbered { parts: Part[]; name: string; serial: number }
+export interface Left { next?: (Left | Right)[]; left: true }
+export interface Right { next?: (Left | Right)[] }
+export type Nest = Nest[] | (Nest | string)[];
 """
 
 
@@ -88,6 +94,26 @@ def test_typed_keys_are_read_once_at_any_depth(own):
     folder = own.Folder.model_validate(wire)
     assert (type(folder.child), folder.to_wire()) == (own.Folder, wire)
     assert own.Counts(total=1, more=2.0).model_dump_json() == '{"total":1,"more":2}'
+
+
+def nested(leaf, wrap):
+    """So deep that trying both arms at every level would never end."""
+    for _ in range(50):
+        leaf = wrap(leaf)
+    return leaf
+
+
+def test_a_recursive_union_with_no_tag_reads_each_value_once(own):
+    wire = nested({"parts": [], "name": "a"}, lambda inner: {"parts": [inner], "name": "b", "serial": 1})
+    part = own.Plain.model_validate(wire)
+    assert (type(part.parts[0]), part.to_wire()) == (own.Numbered, wire)
+    wire = nested({"parts": [], "name": 1}, lambda inner: {"parts": [inner], "name": "b", "serial": 1})
+    assert len(errors(own.Part, wire)) == 1
+    wire = nested({}, lambda inner: {"next": [inner], "left": True})
+    assert own.Right.model_validate(wire).to_wire() == wire
+    assert len(errors(own.Right, nested(1, lambda inner: {"next": [inner], "left": True}))) == 1
+    assert errors(own.Nest, nested("a", lambda inner: [inner])) == []
+    assert len(errors(own.Nest, nested(1, lambda inner: [inner]))) == 1
 
 
 def test_a_deep_json_value_gives_one_error():

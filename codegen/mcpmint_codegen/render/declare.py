@@ -8,7 +8,18 @@ from ..spec import Schema, Spec, ref_name, walk
 from ..widen import bare
 from .facts import Facts
 from .hints import Hint, type_hints
-from .hoist import CHECK, CONSTRAINTS, Definition, constants, is_ambiguous, is_choice, is_class, is_never, is_tuple
+from .hoist import (
+    BRANCHING,
+    CHECK,
+    CONSTRAINTS,
+    Definition,
+    constants,
+    is_ambiguous,
+    is_choice,
+    is_class,
+    is_never,
+    is_tuple,
+)
 from .layout import references
 from .text import WIDTH, identifier, listing, literal, snake
 
@@ -17,8 +28,8 @@ IMPORTS = {
     "pydantic": ("ConfigDict", "Field"),
     "typing_extensions": ("TypeAliasType", "deprecated"),
     "_base": (
-        *("Choice", "Deprecated", "Exactly", "Holding", "Integer", "Model", "Nothing", "Number", "StopEarly"),
-        *("Tagged", "keep_nulls", "optional"),
+        *("Branching", "Choice", "Deprecated", "Exactly", "Holding", "Integer", "Model", "Nothing", "Number"),
+        *("StopEarly", "Tagged", "keep_nulls", "optional"),
     ),
     "_keywords": ("Satisfies", "satisfies"),
 }
@@ -30,7 +41,7 @@ RESERVED_NAMES = {
     *("bool", "dict", "float", "int", "list", "str", "tuple", "typing", "object", "sorted"),
     *("load", "models", "methods", "calls", "lifecycles", "names", "revision", "revisions", "shaping"),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
-    *("EXTENSION", "HELD_BACK", "LATEST", "METHODS", "OUTLINES", "REVISION", "REVISIONS"),
+    *("EXTENSION", "HELD_BACK", "LATEST", "METHODS", "REVISION", "REVISIONS"),
     *(
         "ABC",
         "AsyncIterator",
@@ -280,6 +291,8 @@ class Declarer:
             checks.append(f"Tagged({literal(schema['x-open-tag'])}, is_open=True)")
         elif key := tag(self.spec, schema):
             checks.append(f"Tagged({literal(key)})")
+        elif BRANCHING in schema:
+            checks.append("Branching()")
         elif is_choice(self.spec, schema):
             checks.append("Choice()")
         if CHECK in schema:

@@ -23,6 +23,9 @@ CONSTRAINTS = {
 CHECK = "x-check"
 """Holds the rest of what a value must satisfy, as a JSON Schema for `keywords.Satisfies`."""
 
+BRANCHING = "x-branching"
+"""Marks a union that holds itself in two arms of one JSON type. Trying each in full would take exponential time."""
+
 _NUMERIC = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _NATIVE = {
     "integer": _NUMERIC,
@@ -87,6 +90,7 @@ def without_notes(schema: Schema) -> Schema:
 def hoist(spec: Spec) -> dict[str, Definition]:
     hoister = _Hoister(spec)
     for name, schema in spec.definitions.items():
+        hoister.current = name
         hoister.found[name] = Definition(hoister.inside(schema, name, (name,)), (name,))
     return hoister.found
 
@@ -94,6 +98,7 @@ def hoist(spec: Spec) -> dict[str, Definition]:
 class _Hoister:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        self.current = ""
         self.found: dict[str, Definition] = {}
         self.originals: dict[str, Schema] = {}
 
@@ -115,7 +120,22 @@ class _Hoister:
             result["anyOf"] = [
                 self._nested(arm, _arm_name(name, arm, schema["anyOf"]), path) for arm in schema["anyOf"]
             ]
-        return result
+        return result | ({BRANCHING: True} if self._is_branching(schema, path) else {})
+
+    def _is_branching(self, schema: Schema, path: Path) -> bool:
+        arms = self.spec.arms(schema) if "anyOf" in schema else []
+        rivals = ([arm for arm in arms if arm.get("type") == kind] for kind in ("object", "array"))
+        owners = {self.current, path[0]}
+        return any(len(same) > 1 and sum(self._leads_to(owners, arm) for arm in same) > 1 for same in rivals)
+
+    def _leads_to(self, names: set[str], schema: Schema) -> bool:
+        seen: set[str] = set()
+        pending = [schema]
+        while pending and seen.isdisjoint(names):
+            fresh = {name for _, inner in walk(pending.pop()) if (name := ref_name(inner))} - seen
+            seen |= fresh
+            pending += [self.spec.definitions[name] for name in fresh]
+        return not seen.isdisjoint(names)
 
     def _with_check(self, schema: Schema) -> Schema:
         """Moves what neither a Python type nor a bound of pydantic's can say into CHECK."""
@@ -157,6 +177,7 @@ class _Hoister:
         if (
             is_class(schema)
             or is_choice(self.spec, schema)
+            or self._is_branching(schema, path)
             or is_ambiguous(schema)
             or schema.keys() & {*CONSTRAINTS, CHECK}
         ):

@@ -76,8 +76,7 @@ class Package:
         declarer = Declarer(self.resolver, hoisted, self.names, self.facts, set(self.borrowed))
         self.modules = {module: declarer.module(members) for module, members in self.members.items()}
         if self.borrowed:
-            names = ["OUTLINES", *(self.names[name] for name in self.borrowed)]
-            self.modules[CORE] = [Declaration(name, []) for name in names]
+            self.modules[CORE] = [Declaration(self.names[name], []) for name in self.borrowed]
         self.declarations = {each.name: each for declarations in self.modules.values() for each in declarations}
 
     def declaration(self, name: str) -> Declaration:
@@ -145,7 +144,7 @@ class Package:
                 continue
             if value != (getattr(like, column.name) if like else blank[column.name]):
                 arguments.append(self._column(column.name, value))
-        return arguments
+        return [*arguments, "outlines=_outlines"] if self.borrowed else arguments
 
     def _column(self, name: str, value: Any) -> str:
         if name in ("params", "result") and value:

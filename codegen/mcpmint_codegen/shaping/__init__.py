@@ -50,6 +50,7 @@ def derive_table(target: Spec, merged: Spec, specs: Sequence[Spec]) -> Node:
         for name, row in target.methods.items()
         for known in [merged.methods.get(name)]
     }
+    _add_rules_for_extensions(comparison)
 
     own_codes = {*target.constants.values(), target.traits.resource_not_found}
     not_found = sorted({spec.traits.resource_not_found for spec in specs} - own_codes)
@@ -72,6 +73,23 @@ def derive_table(target: Spec, merged: Spec, specs: Sequence[Spec]) -> Node:
             "foreign_codes": foreign_codes,
         },
     )
+
+
+def _add_rules_for_extensions(comparison: Comparison) -> None:
+    """An extension may hold or extend any object, even one that no method of the revision leads to."""
+    merged, target = comparison.merged.definitions, comparison.target.definitions
+    for name, schema in merged.items():
+        fields = schema.get("properties", {})
+        if not fields or fields.keys() & {"method", "jsonrpc"}:
+            continue
+        heirs = [target[heir] for heir in merged if heir in target and name in merged[heir].get("x-extends", ())]
+        if name in target:
+            comparison.compare(ref(name), ref(name), name)
+        elif heirs:
+            # The revision lacks this base, but may have some of its fields in the types that extend it elsewhere.
+            kept = {key: field for heir in heirs for key, field in heir.get("properties", {}).items() if key in fields}
+            rule = comparison.compare(schema, {"type": "object", "properties": kept}, name)
+            comparison.rules[f"{name} as a base"] = rule
 
 
 def _error_codes(spec: Spec) -> dict[str, int]:

@@ -96,7 +96,6 @@ else:
             "NotificationMetaObject",
             "NotificationParams",
             "NumberSchema",
-            "OUTLINES",
             "PrimitiveSchemaDefinition",
             "ProgressToken",
             "Request",

@@ -37,6 +37,12 @@ if TYPE_CHECKING:
         # fmt: on
 
 
+def _outlines() -> Mapping[str, Mapping[str, Any]]:
+    from .models.core import _OUTLINES
+
+    return _OUTLINES
+
+
 _model = partial(Named, __name__.rpartition(".")[0])
 
 _ROWS: list[Method[Any, Any]] = [
@@ -46,6 +52,7 @@ _ROWS: list[Method[Any, Any]] = [
         senders=("server",),
         params=_model("TaskStatusNotificationParams"),
         capability="extensions.io.modelcontextprotocol/tasks",
+        outlines=_outlines,
     ),
     Method(
         "tasks/cancel",
@@ -55,6 +62,7 @@ _ROWS: list[Method[Any, Any]] = [
         result=_model("CancelTaskResult"),
         capability="extensions.io.modelcontextprotocol/tasks",
         name_field="taskId",
+        outlines=_outlines,
     ),
     Method(
         "tasks/get",
@@ -64,6 +72,7 @@ _ROWS: list[Method[Any, Any]] = [
         result=_model("GetTaskResult"),
         capability="extensions.io.modelcontextprotocol/tasks",
         name_field="taskId",
+        outlines=_outlines,
     ),
     Method(
         "tasks/update",
@@ -73,6 +82,7 @@ _ROWS: list[Method[Any, Any]] = [
         result=_model("UpdateTaskResult"),
         capability="extensions.io.modelcontextprotocol/tasks",
         name_field="taskId",
+        outlines=_outlines,
     ),
 ]
 
@@ -82,4 +92,5 @@ EXTENSION = Extension(
     id="io.modelcontextprotocol/tasks",
     methods=METHODS,
     results=Models({"task": _model("CreateTaskResult")}),
+    outlines=_outlines,
 )

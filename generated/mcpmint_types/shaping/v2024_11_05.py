@@ -31,8 +31,15 @@ TABLE = Table(
         "tools/list": ("PaginatedRequestParams", "ListToolsResult"),
     },
     rules={
+        "Annotated": Fields(fields={"annotations": "Annotations"}),
         "Annotations": Fields(drop=("lastModified",)),
+        "BaseMetadata as a base": Fields(drop=("title",)),
         "BlobResourceContents": Fields(drop=("_meta",)),
+        "CacheableResult as a base": Fields(
+            drop=("resultType", "ttlMs", "cacheScope"),
+            implied={"resultType": "complete", "ttlMs": 0, "cacheScope": "private"},
+            fields={"_meta": "ResultMetaObject"},
+        ),
         "CallToolRequestParams": Fields(
             drop=("inputResponses", "requestState", "task"),
             fields={"_meta": "RequestMetaObject"},
@@ -121,6 +128,7 @@ TABLE = Table(
             implied={"resultType": "complete"},
             fields={"_meta": "ResultMetaObject", "messages": ListOf(items="PromptMessage")},
         ),
+        "Icons as a base": Fields(drop=("icons",)),
         "ImageContent": Fields(drop=("_meta",), fields={"annotations": "Annotations"}),
         "Implementation": Fields(drop=("title", "icons", "description", "websiteUrl")),
         "InitializeRequestParams": Fields(
@@ -130,6 +138,10 @@ TABLE = Table(
             drop=("resultType",),
             implied={"resultType": "complete"},
             fields={"_meta": "ResultMetaObject", "capabilities": "ServerCapabilities", "serverInfo": "Implementation"},
+        ),
+        "InputResponseRequestParams as a base": Fields(
+            drop=("inputResponses", "requestState"),
+            fields={"_meta": "RequestMetaObject"},
         ),
         "JSONRPCErrorResponse": Fields(need=("id",)),
         "ListPromptsResult": Fields(
@@ -171,6 +183,11 @@ TABLE = Table(
         ),
         "NotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
         "PaginatedRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
+        "PaginatedResult": Fields(
+            drop=("resultType",),
+            implied={"resultType": "complete"},
+            fields={"_meta": "ResultMetaObject"},
+        ),
         "ProgressNotificationParams": Fields(drop=("message",), fields={"_meta": "NotificationMetaObject"}),
         "ProgressToken": None,
         "Prompt": Fields(drop=("title", "icons", "_meta"), fields={"arguments": ListOf(items="PromptArgument")}),
@@ -199,6 +216,8 @@ TABLE = Table(
         ),
         "RequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
         "Resource": Fields(drop=("title", "icons", "_meta"), fields={"annotations": "Annotations"}),
+        "ResourceContents": Fields(drop=("_meta",)),
+        "ResourceRequestParams as a base": Fields(fields={"_meta": "RequestMetaObject"}),
         "ResourceTemplate": Fields(drop=("title", "icons", "_meta"), fields={"annotations": "Annotations"}),
         "ResourceTemplateReference": None,
         "ResourceUpdatedNotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
@@ -246,6 +265,7 @@ TABLE = Table(
         "ServerCapabilities": Fields(drop=("completions", "extensions", "tasks")),
         "SetLevelRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
         "SubscribeRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
+        "TaskAugmentedRequestParams as a base": Fields(drop=("task",), fields={"_meta": "RequestMetaObject"}),
         "TextContent": Fields(drop=("_meta",), fields={"annotations": "Annotations"}),
         "TextResourceContents": Fields(drop=("_meta",)),
         "Tool": Fields(

@@ -31,9 +31,16 @@ TABLE = Table(
         "tools/list": ("PaginatedRequestParams", "ListToolsResult"),
     },
     rules={
+        "Annotated as a base": Fields(fields={"annotations": "Annotations"}),
         "Annotations": Fields(drop=("lastModified",)),
         "AudioContent": Fields(drop=("_meta",), fields={"annotations": "Annotations"}),
+        "BaseMetadata as a base": Fields(drop=("title",)),
         "BlobResourceContents": Fields(drop=("_meta",)),
+        "CacheableResult as a base": Fields(
+            drop=("resultType", "ttlMs", "cacheScope"),
+            implied={"resultType": "complete", "ttlMs": 0, "cacheScope": "private"},
+            fields={"_meta": "ResultMetaObject"},
+        ),
         "CallToolRequestParams": Fields(
             drop=("inputResponses", "requestState", "task"),
             fields={"_meta": "RequestMetaObject"},
@@ -122,6 +129,7 @@ TABLE = Table(
             implied={"resultType": "complete"},
             fields={"_meta": "ResultMetaObject", "messages": ListOf(items="PromptMessage")},
         ),
+        "Icons as a base": Fields(drop=("icons",)),
         "ImageContent": Fields(drop=("_meta",), fields={"annotations": "Annotations"}),
         "Implementation": Fields(drop=("title", "icons", "description", "websiteUrl")),
         "InitializeRequestParams": Fields(
@@ -131,6 +139,10 @@ TABLE = Table(
             drop=("resultType",),
             implied={"resultType": "complete"},
             fields={"_meta": "ResultMetaObject", "capabilities": "ServerCapabilities", "serverInfo": "Implementation"},
+        ),
+        "InputResponseRequestParams as a base": Fields(
+            drop=("inputResponses", "requestState"),
+            fields={"_meta": "RequestMetaObject"},
         ),
         "JSONRPCErrorResponse": Fields(need=("id",)),
         "ListPromptsResult": Fields(
@@ -172,6 +184,11 @@ TABLE = Table(
         ),
         "NotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
         "PaginatedRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
+        "PaginatedResult": Fields(
+            drop=("resultType",),
+            implied={"resultType": "complete"},
+            fields={"_meta": "ResultMetaObject"},
+        ),
         "ProgressNotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
         "ProgressToken": None,
         "Prompt": Fields(drop=("title", "icons", "_meta"), fields={"arguments": ListOf(items="PromptArgument")}),
@@ -200,6 +217,8 @@ TABLE = Table(
         ),
         "RequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
         "Resource": Fields(drop=("title", "icons", "_meta"), fields={"annotations": "Annotations"}),
+        "ResourceContents": Fields(drop=("_meta",)),
+        "ResourceRequestParams as a base": Fields(fields={"_meta": "RequestMetaObject"}),
         "ResourceTemplate": Fields(drop=("title", "icons", "_meta"), fields={"annotations": "Annotations"}),
         "ResourceTemplateReference": None,
         "ResourceUpdatedNotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
@@ -245,6 +264,7 @@ TABLE = Table(
         "ServerCapabilities": Fields(drop=("extensions", "tasks")),
         "SetLevelRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
         "SubscribeRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
+        "TaskAugmentedRequestParams as a base": Fields(drop=("task",), fields={"_meta": "RequestMetaObject"}),
         "TextContent": Fields(drop=("_meta",), fields={"annotations": "Annotations"}),
         "TextResourceContents": Fields(drop=("_meta",)),
         "Tool": Fields(

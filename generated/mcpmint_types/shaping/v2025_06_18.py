@@ -32,10 +32,17 @@ TABLE = Table(
         "tools/list": ("PaginatedRequestParams", "ListToolsResult"),
     },
     rules={
+        "Annotated as a base": None,
         "Annotations": None,
         "AudioContent": None,
+        "BaseMetadata": None,
         "BlobResourceContents": None,
         "BooleanSchema": None,
+        "CacheableResult as a base": Fields(
+            drop=("resultType", "ttlMs", "cacheScope"),
+            implied={"resultType": "complete", "ttlMs": 0, "cacheScope": "private"},
+            fields={"_meta": "ResultMetaObject"},
+        ),
         "CallToolRequestParams": Fields(
             drop=("inputResponses", "requestState", "task"),
             fields={"_meta": "RequestMetaObject"},
@@ -139,6 +146,7 @@ TABLE = Table(
             implied={"resultType": "complete"},
             fields={"_meta": "ResultMetaObject", "messages": ListOf(items="PromptMessage")},
         ),
+        "Icons as a base": Fields(drop=("icons",)),
         "ImageContent": None,
         "Implementation": Fields(drop=("icons", "description", "websiteUrl")),
         "InitializeRequestParams": Fields(
@@ -148,6 +156,10 @@ TABLE = Table(
             drop=("resultType",),
             implied={"resultType": "complete"},
             fields={"_meta": "ResultMetaObject", "capabilities": "ServerCapabilities", "serverInfo": "Implementation"},
+        ),
+        "InputResponseRequestParams as a base": Fields(
+            drop=("inputResponses", "requestState"),
+            fields={"_meta": "RequestMetaObject"},
         ),
         "JSONRPCErrorResponse": Fields(need=("id",)),
         "LegacyTitledEnumSchema": Fields(drop=("default",)),
@@ -192,6 +204,11 @@ TABLE = Table(
         "NotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
         "NumberSchema": Fields(drop=("default",)),
         "PaginatedRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
+        "PaginatedResult": Fields(
+            drop=("resultType",),
+            implied={"resultType": "complete"},
+            fields={"_meta": "ResultMetaObject"},
+        ),
         "PrimitiveSchemaDefinition": Choice(
             cases=(
                 ({"type": ("string",), "enum": ["string"]}, "UntitledSingleSelectEnumSchema"),
@@ -241,7 +258,9 @@ TABLE = Table(
         ),
         "RequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
         "Resource": Fields(drop=("icons",)),
+        "ResourceContents": None,
         "ResourceLink": Fields(drop=("icons",)),
+        "ResourceRequestParams as a base": Fields(fields={"_meta": "RequestMetaObject"}),
         "ResourceTemplate": Fields(drop=("icons",)),
         "ResourceTemplateReference": None,
         "ResourceUpdatedNotificationParams": Fields(fields={"_meta": "NotificationMetaObject"}),
@@ -288,6 +307,7 @@ TABLE = Table(
         "SetLevelRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
         "StringSchema": Fields(drop=("default",)),
         "SubscribeRequestParams": Fields(fields={"_meta": "RequestMetaObject"}),
+        "TaskAugmentedRequestParams as a base": Fields(drop=("task",), fields={"_meta": "RequestMetaObject"}),
         "TextContent": None,
         "TextResourceContents": None,
         "Tool": Fields(

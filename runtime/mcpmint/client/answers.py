@@ -63,7 +63,7 @@ class Answers:
             if needed and not has(session.declared, gate.capability, revision):
                 raise InvalidParams(f"This client did not declare the capability {gate.capability!r}")
         result = self.finish(method, params, await self._call(method, decoded, params))
-        return shaper(revision, name, "result")(result, None)
+        return shaper(revision, method, "result")(result, None)
 
     def finish(self, method: Method[Any, Any], params: Json, returned: Any) -> Json:
         """What a callback returned, as JSON that is valid for the merged type."""

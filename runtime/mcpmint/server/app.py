@@ -93,7 +93,7 @@ class Server(Registry):
         self.replicated = self._backend is not None
         """Whether it has a store that other replicas may share."""
         self.recorder: Recorder | None = None
-        self.changes = Changes(self.limits)
+        self.changes = Changes(self.limits, self.table.methods)
         self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
         self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
         self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}

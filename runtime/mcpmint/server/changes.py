@@ -20,7 +20,7 @@ from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Collection, Coroutine
+    from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 
     from mcpmint.channel import Channel
     from mcpmint.context import Context
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from mcpmint.principal import Caller
     from mcpmint.server.routing import Step
     from mcpmint.server.spreading import Spread
-    from mcpmint_types import Revision
+    from mcpmint_types import Method, Revision
 
 TOPIC_BYTES = 400
 """The memory of a watched topic, apart from its subject."""
@@ -119,7 +119,7 @@ class Listener:
             self.send(method, params)
 
     def send(self, method: str, params: Json) -> None:
-        params = shaper(self._revision, method, "params")(params, None)
+        params = shaper(self._revision, self._changes.methods.get(method, method), "params")(params, None)
         if self._tag is not None:
             params = with_meta(params, {META_SUBSCRIPTION_ID: self._tag})
         message = notification(method, params)
@@ -137,8 +137,10 @@ def _size(topic: Topic) -> int:
 
 
 class Changes:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, methods: Mapping[str, Method[Any, Any]]) -> None:
         self.limits = limits
+        self.methods = methods
+        """The rows of the server's extensions."""
         self.filters = dict(FILTERS)
         self.guards: dict[str, Callable[[Context, str], Awaitable[bool]]] = {}
         """By notification: whether this caller may watch that thing."""

@@ -31,14 +31,14 @@ ANY_METHOD = "*"
 class Route:
     """`serve` gives JSON that is valid for the merged result type: our own steps build it so, a user's is checked."""
 
-    def __init__(self, method: Method[Any, Any], revision: Revision, serve: Step) -> None:
+    def __init__(self, method: Method[Any, Any], offer: Offer, serve: Step) -> None:
         self.method = method
         self.serve = serve
-        self._revision = revision
+        self._offer = offer
 
     @cached_property
     def shape(self) -> Callable[[Json, Any], Json]:
-        return shaper(self._revision, self.method.name, "result")
+        return self._offer.result_shaper(self.method)
 
 
 class Offer:
@@ -53,6 +53,9 @@ class Offer:
     @cached_property
     def capabilities(self) -> Json:
         return shape_capabilities(self.revision, "ServerCapabilities", self.declared)
+
+    def result_shaper(self, method: Method[Any, Any]) -> Callable[[Json, Any], Json]:
+        return shaper(self.revision, method, "result", self._server.table.result_outlines)
 
     def _declare(self) -> Json:
         server, revision = self._server, self.revision
@@ -85,7 +88,7 @@ class Offer:
                 raise MethodNotFound(f"Method not found: {name[:200]}")
             step, known = server.fallback, name in self.revision.methods
         if kind == "notification":
-            return Route(method, self.revision, step)
+            return Route(method, self, step)
         if server.middlewares and name in server.steps and not server.table.row(name, kind).asks:
             step = partial(_copied, step)
         if capability := needed_extension(method, "client"):
@@ -94,7 +97,7 @@ class Offer:
             step = partial(self._run_middleware, middleware, step)
         if name == CALL_TOOL and step is not server.steps.get(name):
             step = partial(_as_tool, step)
-        route = Route(method, self.revision, step)
+        route = Route(method, self, step)
         if known:  # names that a client makes up must not fill the cache
             self.requests[name] = route
         return route

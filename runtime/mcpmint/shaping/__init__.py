@@ -6,6 +6,7 @@ same, and may be the input itself.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any, Literal, Protocol
 
@@ -16,6 +17,7 @@ from mcpmint_types.shaping import Fields, table
 
 from .losses import Loss, Place, ShapeError, lose
 from .mends import STRUCTURED, Object, needs_wrapping, wrap
+from .outlines import Outlines, outline_step
 from .steps import Step, Steps
 
 __all__ = ["Loss", "ShapeError", "Shaper", "other_result_type", "shape_error", "shape_type", "shaper", "tool_shaper"]
@@ -31,9 +33,26 @@ class Shaper(Protocol):
         """The value as the revision takes it. What is lost on the way is appended to `losses`, if that is a list."""
 
 
-def shaper(revision: Revision, method: str, part: Part) -> Shaper:
-    """Shapes the params or the result of a method. One that the revision lacks gets what all methods have in common."""
-    return _shaper(revision.name, method, part)
+def shaper(
+    revision: Revision, method: str | Method[Any, Any], part: Part, added: Mapping[str, Outlines] | None = None
+) -> Shaper:
+    """Shapes the params or the result of a method. One that the revision lacks gets what all methods have in common.
+
+    Given an extension's row, it also shapes the core types in the message. `added` has the outlines for each
+    `resultType` that an extension adds.
+    """
+    name = method if isinstance(method, str) else method.name
+    common, own = _shaper(revision.name, name, part), getattr(method, "outlines", None)
+    if own is None and not added:
+        return common
+
+    def shape(value: Object, losses: Place = None, /) -> Any:
+        kind = (part == "result" and value.get("resultType")) or COMPLETE
+        value = common(value, losses)
+        outlines, place = (own, (part, name)) if kind == COMPLETE else (added and added.get(kind), ("resultType", kind))
+        return _outline_step(revision.name, outlines, *place)(value, losses) if outlines else value
+
+    return shape
 
 
 def tool_shaper(revision: Revision, output_schema: Object | None) -> Shaper:
@@ -83,6 +102,11 @@ def _shaper(revision: str, method: str, part: Part) -> Shaper:
         return _result_shaper(steps, method, steps.build(result))
     step = steps.build(params)
     return lambda value, losses=None: step(value, losses)
+
+
+@lru_cache(MAX_SHAPERS)
+def _outline_step(revision: str, outlines: Outlines, section: str, key: str) -> Step:
+    return outline_step(_steps(revision), outlines()["types"], outlines()[section].get(key))
 
 
 def _result_shaper(steps: Steps, method: str, complete: Step) -> Shaper:

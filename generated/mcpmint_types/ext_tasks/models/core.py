@@ -81,7 +81,6 @@ from ... import (
 )
 
 __all__ = [
-    "OUTLINES",
     "Annotations",
     "AudioContent",
     "BaseMetadata",
@@ -158,7 +157,7 @@ __all__ = [
 ]
 
 # fmt: off
-OUTLINES: dict[str, dict[str, Any]] = {
+_OUTLINES: dict[str, dict[str, Any]] = {
     "params": {
         "notifications/tasks": {"own": "TaskStatusNotificationParams"},
         "tasks/cancel": {"own": "CancelTaskRequestParams"},
