@@ -199,6 +199,7 @@ def foreign(*states, created=None):
         state = states.pop(0)
         if isinstance(state, Exception):
             raise state
+        ctx.shape = lambda result, losses: {"resultType": "complete", **result}  # Shaping takes only valid results.
         return {**task, "pollIntervalMs": 0, **state}
 
     server.extra_capabilities = {"tools": {}, "prompts": {}}
