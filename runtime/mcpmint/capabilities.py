@@ -73,10 +73,6 @@ def needed_extension(method: Method[Any, Any], side: str) -> str | None:
     return method.capability if is_extension and method.declared_by in ("both", side) else None
 
 
-def mutual(method: Method[Any, Any]) -> str | None:
-    return needed_extension(method, "client")
-
-
 def owner_of(method: Method[Any, Any], sender: str) -> str:
     if method.declared_by != "both":
         return method.declared_by

@@ -7,7 +7,7 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.capabilities import has, mutual
+from mcpmint.capabilities import has, needed_extension
 from mcpmint.context import Context
 from mcpmint.errors import ConnectionClosed, InvalidAnswer, McpError, MethodNotFound, ProtocolError, RemoteError
 from mcpmint.names import INITIALIZED
@@ -126,7 +126,8 @@ class ServerSession(Peer):
         self.listener.muted = tuple(
             name
             for name, row in self.server.table.methods.items()
-            if (capability := mutual(row)) and not has(terms.capabilities, capability, terms.revision)
+            if (capability := needed_extension(row, "client"))
+            and not has(terms.capabilities, capability, terms.revision)
         )
 
     def _new_listener(self, revision: Revision) -> Listener:
