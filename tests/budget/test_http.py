@@ -151,17 +151,12 @@ async def test_sessions_with_large_terms_cost_only_their_opener(budget):
 
 async def test_unfinished_headers_count(budget):
     async with serving(shop()) as wire, contextlib.AsyncExitStack() as stack:
-        readers = []
-        for _ in range(10):
+        for count in range(1, 7):
             reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(wire.url).port)
-            stack.callback(writer.transport.abort)
+            stack.callback(writer.close)
             writer.write(b"POST /mcp HTTP/1.1\r\nx: " + LARGE.encode())
-            readers.append(asyncio.create_task(reader.read()))
-        await until(lambda: any(each.done() for each in readers))
-        assert MIB < budget.used < budget.limit
-        for each in readers:
-            each.cancel()
-        await asyncio.gather(*readers, return_exceptions=True)
+            await until(lambda count=count: count == 6 or budget.used > count * len(LARGE))
+        assert b"memory budget" in await reader.readuntil(b"now.")
 
 
 @pytest.mark.parametrize("seed", range(3))

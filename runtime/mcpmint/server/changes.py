@@ -41,10 +41,10 @@ class Listener:
 
     __slots__ = (
         "_backlog",
+        "_caller",
         "_changes",
         "_channel",
         "_flusher",
-        "_hold",
         "_revision",
         "_tag",
         "declared",
@@ -55,14 +55,14 @@ class Listener:
     def __init__(
         self, changes: Changes, channel: Channel, revision: Revision, caller: Caller, tag: RequestId | None = None
     ) -> None:
-        self._hold = Hold("kept", caller)
+        self._caller = caller
         self._changes = changes
         self._channel = channel
         self._revision = revision
         self._tag = tag
         self._backlog: dict[Topic, Json] = {}
         self._flusher: asyncio.Task[None] | None = None
-        self.topics: set[Topic] = set()
+        self.topics: dict[Topic, Hold] = {}
         self.declared: Json | None = None
         """For a session: the capabilities that its handshake named. It hears of no others."""
         self.muted: Collection[str] = ()
@@ -76,9 +76,10 @@ class Listener:
             raise McpError(
                 INTERNAL_ERROR, f"At most {self._changes.limits.subscriptions} things can be watched at once"
             )
-        if not self._hold.resize(self._hold.size + _size(topic), if_room=not promised):
+        hold = Hold("kept", self._caller)
+        if not hold.resize(TOPIC_BYTES + sys.getsizeof(topic[1]), if_room=not promised):
             raise no_room("nothing more can be watched. Try again later")
-        self.topics.add(topic)
+        self.topics[topic] = hold
         self._changes.listeners.setdefault(topic, set()).add(self)
         self._changes.follow()
 
@@ -89,8 +90,7 @@ class Listener:
 
     def unwatch(self, topic: Topic) -> None:
         if topic in self.topics:
-            self.topics.remove(topic)
-            self._hold.resize(self._hold.size - _size(topic))
+            self.topics.pop(topic).release()
             listeners = self._changes.listeners[topic]
             listeners.remove(self)
             if not listeners:
@@ -130,10 +130,6 @@ class Listener:
             await self._channel.drain()
             topic = next(iter(self._backlog))
             self.send(topic[0], self._backlog.pop(topic))
-
-
-def _size(topic: Topic) -> int:
-    return TOPIC_BYTES + sys.getsizeof(topic[1])
 
 
 class Changes:

@@ -90,9 +90,12 @@ class LineChannel(Channel):
     def attach(self, peer: Peer) -> None:
         self.peer = peer
         self._unfinished, self._unsent = Hold("upload", peer), Hold("output", peer)
-        self._splitter = LineSplitter(
-            peer.limits.message_bytes, lambda line: peer.feed(line, self), partial(peer.oversize, channel=self)
-        )
+        self._splitter = LineSplitter(peer.limits.message_bytes, self._deliver, partial(peer.oversize, channel=self))
+
+    def _deliver(self, line: bytes) -> None:
+        if self._unfinished.size:
+            self._unfinished.resize(0)
+        self.peer.feed(line, self)
 
     def feed(self, data: bytes) -> None:
         # The loop calls a reader in the context of whoever last resumed it, which may be a handler with its secrets.
