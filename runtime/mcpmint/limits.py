@@ -11,7 +11,10 @@ class Limits(NamedTuple):
     queued: int = 10_000
     """Requests waiting for their turn on one connection or session."""
     stall: float = 5.0
-    """How long a queue may stand still. Then its overflow is refused; all of it, if every handler awaits an answer."""
+    """How long a queue may stand still. Then its overflow is refused; all of it, if every handler awaits an answer.
+
+    Also how long a request or a result waits for room in the memory budget.
+    """
     output_bytes: int = 4 * 1024 * 1024
     """Unsent output at which senders wait for the reader."""
     drain: float = 5.0
@@ -43,7 +46,7 @@ class Limits(NamedTuple):
     calls: int = 10_000
     """Stateless HTTP requests being handled at once, per replica. More are refused."""
     transfer: float = 60.0
-    """How long an HTTP request's body may take to arrive, and how long a client may leave its stream unread."""
+    """How long an HTTP request's body may take to arrive, and how long a client may leave a response unread."""
     keep_alive: float = 15.0
     """Silence after which an HTTP response gets a keep-alive. A call that takes this long becomes a stream."""
     sessions: int = 20_000

@@ -8,6 +8,7 @@ import pytest
 
 import mcpmint
 from mcpmint import Limits
+from mcpmint.budget import Budget
 from mcpmint.auth import OAuth
 from mcpmint.functions.threads import DEFAULT_MAX_THREADS
 from mcpmint.tasks.tools import TaskTool
@@ -29,6 +30,8 @@ def table(heading):
 
 
 def default_of(option):
+    if option == "set_memory_budget()":
+        return Budget().limit
     if option == "set_max_threads()":
         return DEFAULT_MAX_THREADS
     if option == "Client(max_timeout=)":
