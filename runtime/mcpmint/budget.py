@@ -273,7 +273,7 @@ MAX_MEASURED = 1000
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b",:[{"))
 
 
-def parsed_size(frame: bytes | bytearray, message: Any) -> int:
+def parsed_size(frame: bytes | bytearray, message: Any, max_values: int = sys.maxsize) -> int:
     """The memory that a parsed message takes, which can be thirty times its bytes.
 
     A long message of few values is measured. Any other is estimated from its punctuation, which errs upwards.
@@ -289,4 +289,5 @@ def parsed_size(frame: bytes | bytearray, message: Any) -> int:
             return sum(map(sys.getsizeof, values))
     # One wide character makes Python spend four bytes on each of a string's characters.
     width = 1 if frame.isascii() and frame.find(b"\\u") < 0 else 4
-    return len(frame) * width + len(frame.translate(None, _NOT_PUNCTUATION)) * VALUE_BYTES
+    values_and_keys = min(len(frame.translate(None, _NOT_PUNCTUATION)), 2 * max_values)
+    return len(frame) * width + values_and_keys * VALUE_BYTES

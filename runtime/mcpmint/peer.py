@@ -111,7 +111,8 @@ class Peer(ABC):
         """Find a message room in the memory budget, and `receive` it."""
         if type(message) is dict and "method" not in message:
             return self.receive(message, channel)
-        size, hold = parsed_size(frame, message), Hold("request", caller_of(channel.principal, channel.address, self))
+        size = parsed_size(frame, message, self.limits.message_values)
+        hold = Hold("request", caller_of(channel.principal, channel.address, self))
         try:
             # Notifications cannot be refused, and have back-pressure of their own.
             if not hold.resize(size, if_room=type(message) is not dict or "id" in message):

@@ -36,7 +36,8 @@ def test_each_caller_leaves_room_for_the_next():
 
 def test_one_message_of_any_size_gets_through_whatever_is_kept(budget):
     kept = [hold for caller in range(9) for hold in fill("kept", caller, MIB // 8)]
-    assert len(messages := fill("request", "ann", 10 * budget.limit)) == 1
+    messages = fill("request", "ann", 10 * budget.limit)
+    assert len(messages) == 1
     release(kept + messages)
 
 
@@ -109,6 +110,11 @@ def test_the_size_of_a_parsed_message_is_close_to_the_truth(value):
     truth = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert 0.9 * truth < parsed_size(frame, message) < 4 * truth
+
+
+def test_punctuation_in_text_counts_for_no_more_values_than_a_message_may_have():
+    frame = json.dumps([0] * 2000 + ["," * 1_000_000]).encode()
+    assert parsed_size(frame, parse(frame), max_values=3000) < 2 * len(frame)
 
 
 def test_the_budget_can_be_set(budget):

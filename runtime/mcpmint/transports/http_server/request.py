@@ -122,7 +122,7 @@ class Request:
             self.message = parse(body, limits.message_values)
         except McpError as error:
             raise Refused(400, error) from None
-        size = parsed_size(body, self.message)
+        size = parsed_size(body, self.message, limits.message_values)
         if not hold.resize(size, "request", if_room=not ends_a_wait(self.message)):
             self.message = None  # it waits as bytes, which are counted
             hold.resize(len(body))
