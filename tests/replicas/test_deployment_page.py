@@ -8,8 +8,8 @@ import pytest
 
 import mcpmint
 from mcpmint import Limits
-from mcpmint.budget import Budget
 from mcpmint.auth import OAuth
+from mcpmint.budget import Budget
 from mcpmint.functions.threads import DEFAULT_MAX_THREADS
 from mcpmint.tasks.tools import TaskTool
 from mcpmint.transports.http_server.hosting import IDLE_CONNECTION_SECONDS
