@@ -57,6 +57,7 @@ class Peer(ABC):
         "channel",
         "closed",
         "jobs",
+        "left_running",
         "limits",
         "notifications",
         "pending",
@@ -78,6 +79,8 @@ class Peer(ABC):
         self.closed: Exception | None = None
         self.tap: Tap | None = None
         """Set by a recorder."""
+        self.left_running = False
+        """Whether the other side may still be at work on a call that this side stopped waiting for."""
         self._last_id = 0
         self._pauses = 0
         self._intake: Intake | None = None
@@ -320,6 +323,7 @@ class Peer(ABC):
                 return await pending.future
             except (asyncio.CancelledError, RequestTimeout) as error:
                 if cancellable and self.closed is None and not pending.answered:
+                    self.left_running = True
                     reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
                     self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
                 elif pending.answered:
@@ -357,7 +361,8 @@ class Peer(ABC):
             self._intake.close()
         handlers = {*self.running.values(), *self.jobs.active}
         for incoming in handlers:
-            incoming.cancel()
+            if not incoming.settled:  # a second cancellation would cut its clean-up short
+                incoming.cancel()
         for pending in self.pending.values():
             pending.fail(self.closed)
         if self.notifications.backlog:
@@ -381,4 +386,5 @@ class Peer(ABC):
         finally:
             tasks += self.abort()
         if others := set(tasks) - {asyncio.current_task()}:
-            await asyncio.wait(others, timeout=self.limits.drain)
+            for task in (await asyncio.wait(others, timeout=self.limits.drain))[1]:
+                task.cancel()

@@ -9,6 +9,9 @@ from typing import Any, TypeAlias
 Caller: TypeAlias = Hashable
 """Whom a shared limit counts something against. Only a principal is named by a string, which is its key."""
 
+ANONYMOUS_WEIGHT = 15
+"""An anonymous caller may be a proxy with many users behind it, so it leaves only a sixteenth to others."""
+
 
 @dataclass(frozen=True)
 class Principal:
@@ -41,3 +44,8 @@ def caller_of(principal: Principal | None, address: str | None, connection: Hash
     if principal is not None:
         return principal.key
     return connection if address is None else (address,)
+
+
+def within_share(caller: Caller, held: int, free: int) -> bool:
+    """Whether a caller may take more of a shared limit. A principal that is alone gets half of it."""
+    return held < free * (1 if isinstance(caller, str) else ANONYMOUS_WEIGHT)

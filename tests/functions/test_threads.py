@@ -3,16 +3,18 @@ import contextvars
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 
 from mcpmint.functions import as_async, from_thread, set_max_threads, threads
+from mcpmint.functions.pool import ThreadPool
 
 
 @pytest.fixture
 def pool(monkeypatch):
-    fresh = threads._Pool()
-    monkeypatch.setattr(threads, "_pool", fresh)
+    fresh = ThreadPool(256)
+    monkeypatch.setattr(threads, "_handlers", fresh)
     yield fresh
     fresh.resize(0)
 
@@ -55,6 +57,20 @@ async def test_a_cancelled_call_is_dropped_or_never_starts(pool):
     assert ran == ["later"]
 
 
+async def test_a_cancelled_call_that_waited_for_a_thread_frees_its_arguments(pool):
+    set_max_threads(1)
+    gate, argument = threading.Event(), {1}
+    kept = weakref.ref(argument)
+    blocked, waiting = asyncio.create_task(as_async(gate.wait)(60)), asyncio.create_task(as_async(len)(argument))
+    await asyncio.sleep(0)
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    del argument, waiting
+    assert kept() is None
+    gate.set()
+    await blocked
+
+
 async def test_raising_the_limit_starts_waiting_calls(pool):
     set_max_threads(1)
     meet = as_async(threading.Barrier(3).wait)
@@ -67,7 +83,7 @@ async def test_raising_the_limit_starts_waiting_calls(pool):
 
 
 async def test_idle_threads_end_and_are_replaced(pool, monkeypatch):
-    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr("mcpmint.functions.pool.IDLE_SECONDS", 0.01)
     first = await as_async(threading.current_thread)()
     first.join(60)
     assert await as_async(threading.current_thread)() is not first

@@ -176,7 +176,7 @@ def listener(heard, **limits):
     server = Server("listener", limits=Limits(**limits))
     callback = dawdling(heard, lambda params: params.progress)
 
-    @server.on("notifications/progress")
+    @server.on("notifications/x/step")
     async def hear(params, ctx):
         await callback(params)
 
@@ -186,18 +186,52 @@ def listener(heard, **limits):
 async def test_a_server_handles_notifications_in_order_up_to_the_end_of_its_input():
     heard = []
     async with raw(listener(heard, in_flight=4, queued=200)) as wire:
-        wire.send(initialize(), *(note("progress", progressToken="t", progress=n) for n in range(100)))
+        wire.send(initialize(), *(note("x/step", progress=n) for n in range(100)))
         await wire.read()
-        wire.send(*(note("progress", progressToken="t", progress=n) for n in range(100, 500)), request(1, "ping"))
+        wire.send(*(note("x/step", progress=n) for n in range(100, 500)), request(1, "ping"))
         assert (await wire.read())["id"] == 1
     assert heard == list(range(500))
 
 
-async def test_a_clients_notifications_reach_the_server_in_order(reach):
+async def test_a_clients_notifications_reach_the_server_in_order(era, reach):
     heard = []
     async with reach(listener(heard, in_flight=2, queued=2)) as target:
-        async with Client(target, revision=OLD) as client:
+        async with Client(target, revision=era) as client:
             for number in range(40):
-                await client.notify("notifications/progress", {"progressToken": "t", "progress": number})
+                await client.notify("notifications/x/step", {"progress": number})
         await until(lambda: len(heard) == 40)
     assert heard == list(range(40))
+
+
+async def test_a_session_over_http_holds_notifications_back_while_its_handler_is_behind():
+    server, gate, sent = Server("slow", limits=Limits(in_flight=2)), asyncio.Event(), []
+
+    @server.on("notifications/x/step")
+    async def hear(params, ctx):
+        await gate.wait()
+
+    async def send(client):
+        for number in range(5):
+            await client.notify("notifications/x/step")
+            sent.append(number)
+
+    async with listening(app := server.http_app()) as origin, Client(f"{origin}/mcp", revision=OLD) as client:
+        sending = asyncio.create_task(send(client))
+        await until(lambda: len(sent) >= 2)
+        for _ in range(5):
+            await client.ping()
+        (session,) = (await app.start()).sessions.local.values()
+        assert len(sent) == len(session.notifications.backlog) == 2
+        gate.set()
+        await sending
+
+
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="needs Python 3.12")
+async def test_calls_questions_and_callbacks_with_eager_tasks(era, reach):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    logs, steps = [], []
+    options = {"on_log": logs.append, "on_elicit": lambda _: {"action": "accept"}}
+    async with reach(talker(in_flight=2)) as target, Client(target, revision=era, **options) as client:
+        calls = [("step", {}), ("talk", {"count": 2})] * 5
+        results = await asyncio.gather(*(client.call_tool(*call, on_progress=steps.append) for call in calls))
+        assert not any(result.is_error for result in results) and (len(logs), len(steps)) == (10, 15)

@@ -274,7 +274,8 @@ async def test_progress_is_reported_before_its_call_returns_whatever_else_came_w
         return len(steps)
 
     async with scripted(OLD, on_log=lambda _: asyncio.Event().wait(), limits=Limits(drain=0)) as (client, script):
-        steps, calling = [], create_task(call_and_count())
+        steps = []
+        calling = create_task(call_and_count())
         id = (await script.expect("tools/call"))["id"]
         script.say(note("message", level="info", data="slow"), note("progress", progressToken=id, progress=1))
         script.say(result(id, content=[]))

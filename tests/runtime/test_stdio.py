@@ -28,7 +28,7 @@ from tests.runtime.wires import (
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses signals and terminals")
 
 SERVER = """
-    import asyncio, atexit, contextlib, os, subprocess, sys, time
+    import asyncio, atexit, contextlib, os, signal, subprocess, sys, time
     from mcpmint import Context, Limits, Server
 
     @contextlib.asynccontextmanager
@@ -72,7 +72,11 @@ SERVER = """
         print("saved")
 
     print("a banner, still in its buffer")
-    asyncio.run(server.serve_stdio()) if sys.argv[2:] else server.run()
+    if sys.argv[2:]:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # which the server passes on
+        asyncio.run(server.serve_stdio())
+    else:
+        server.run()
 """
 
 

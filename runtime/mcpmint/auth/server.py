@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack
 
-from mcpmint.functions import as_async
+from mcpmint.functions.threads import as_token_check
 from mcpmint.principal import Principal
 
 from .errors import AuthError
@@ -185,7 +185,7 @@ class TokenAuth(ServerAuth):
         if not callable(verify):
             raise TypeError("auth must be a JwtAuth, a TokenAuth, or a function from a token to a Principal or None")
         super().__init__(issuer, resource, cache_seconds, **options)
-        self._verify = as_async(verify)
+        self._verify = as_token_check(verify)
 
     async def verify(self, token: str) -> Principal | None:
         principal: Principal | None = await self._verify(token)

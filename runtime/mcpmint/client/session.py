@@ -142,6 +142,7 @@ class ClientSession(Peer):
         """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""
         if self.closed is None:
             for request_id in list(self.pending):
+                self.left_running = True
                 self.notify(CANCELLED, {"requestId": request_id, "reason": "the client is closing"})
 
     def cancelled(self, request_id: RequestId) -> None:

@@ -1,23 +1,30 @@
-"""Worker threads for sync functions: started on demand, shared by all event loops, and never holding up exit."""
+"""Runs sync functions in worker threads, and gives those that still run a bounded time at exit."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import contextvars
 import functools
 import inspect
+import math
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from types import CoroutineType
 from typing import Any, TypeVar
+
+from mcpmint.functions.pool import Job, ThreadPool
+from mcpmint.principal import Caller
 
 T = TypeVar("T")
 
 DEFAULT_MAX_THREADS = 256
-IDLE_SECONDS = 60.0
+POLL_SECONDS = 0.01
+UNWIND_SECONDS = 0.5
+"""How long the interpreter's exit waits for interrupted functions to run their `finally` blocks."""
 
 
 class _Mailbox:
@@ -54,98 +61,113 @@ class _ThreadState(threading.local):
 
 
 _state = _ThreadState()
-_Job = tuple[asyncio.Future[Any], _Mailbox, contextvars.Context, Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
-class _Pool:
-    """Keeps a thread for each unfinished job, up to the limit."""
+class SyncCalls:
+    """The sync functions that run for one server. A thread cannot be cancelled, so they may outlive their calls."""
 
     def __init__(self) -> None:
-        self._limit = DEFAULT_MAX_THREADS
-        self.reset()
+        self.running: set[_Call] = set()
 
-    def reset(self) -> None:
-        self._queue: SimpleQueue[_Job | None] = SimpleQueue()  # None retires the thread that takes it.
-        self._lock = threading.Lock()
-        self._threads = 0
-        self._jobs = 0
+    def run_for(self, caller: Caller) -> None:
+        """Count the sync functions that the current task calls as this server's, and against this caller's share."""
+        _account.set((self, caller))
 
-    def submit(self, job: _Job) -> None:
-        with self._lock:
-            if self._threads <= self._jobs and self._threads < self._limit:
-                self._start_thread()
-            self._jobs += 1
-        self._queue.put(job)
+    def limit(self, deadline: float) -> None:
+        """Do not wait for those that run now past this `time.monotonic()`."""
+        for call in self.running.copy():
+            call.deadline = min(call.deadline, deadline)
 
-    def resize(self, limit: int) -> None:
-        with self._lock:
-            self._limit = limit
-            while self._threads > limit:
-                self._threads -= 1
-                self._queue.put(None)
-            while self._threads < min(self._jobs, limit):
-                self._start_thread()
-
-    def _start_thread(self) -> None:
-        threading.Thread(target=self._work, name="mcpmint-worker", daemon=True).start()
-        self._threads += 1
-
-    def _work(self) -> None:
-        while True:
-            try:
-                job = self._queue.get(timeout=IDLE_SECONDS)
-            except Empty:
-                with self._lock:
-                    if self._threads > self._jobs:
-                        self._threads -= 1
-                        return
-                continue
-            if job is None:
-                return
-            self._run(*job)
-            del job  # An idle thread must not keep arguments alive.
-
-    def _run(
-        self,
-        future: asyncio.Future[Any],
-        mailbox: _Mailbox,
-        context: contextvars.Context,
-        fn: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> None:
-        value = None
-        error: BaseException | None = None
-        if not future.cancelled():
-            _state.call = future
-            try:
-                value = context.run(fn, *args, **kwargs)
-            except (StopIteration, SystemExit) as stop:
-                # A future cannot carry the first, and the second would stop the whole loop.
-                error = RuntimeError(f"The function raised {type(stop).__name__}")
-                error.__cause__ = stop
-            except BaseException as raised:
-                error = raised
-            _state.call = None
-        with self._lock:
-            self._jobs -= 1
-        mailbox.post(future, value, error)
+    async def drain(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while any(time.monotonic() < min(call.deadline, deadline) for call in self.running.copy()):
+            await asyncio.sleep(POLL_SECONDS)
 
 
-_pool = _Pool()
+_account = contextvars.ContextVar[tuple[SyncCalls, Caller]]("mcpmint account", default=(SyncCalls(), None))
+_running: set[int] = set()
+"""The ids of the threads that are in a function."""
+
+
+class _Call(Job):
+    __slots__ = ("_context", "_error", "_function", "_mailbox", "_owner", "_value", "deadline", "future")
+
+    def __init__(self, function: Callable[[], Any], mailbox: _Mailbox) -> None:
+        self._owner, self.caller = _account.get()
+        self.future: asyncio.Future[Any] = mailbox.loop.create_future()
+        self.deadline = math.inf
+        self._function = function
+        self._mailbox = mailbox
+        self._context = contextvars.copy_context()
+        self._value: Any = None
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        # Listed before the check, so that a call is either seen to run or does not run.
+        self._owner.running.add(self)
+        _running.add(threading.get_ident())
+        _state.call = self.future
+        try:
+            if not self.future.cancelled() and not self._mailbox.loop.is_closed():
+                self._value = self._context.run(self._function)
+        except (StopIteration, SystemExit) as stop:
+            # A future cannot carry the first, and the second would stop the whole loop.
+            self._error = RuntimeError(f"The function raised {type(stop).__name__}")
+            self._error.__cause__ = stop
+        except BaseException as error:
+            self._error = error
+        _state.call = None
+        _running.discard(threading.get_ident())
+        self._owner.running.discard(self)
+
+    def report(self) -> None:
+        error, self._error = self._error, None  # Its traceback refers to this call.
+        self._mailbox.post(self.future, self._value, error)
+
+
+_handlers = ThreadPool(DEFAULT_MAX_THREADS)
+_token_checks = ThreadPool(DEFAULT_MAX_THREADS)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)  # A child has none of its parent's threads.
+    for _forget in (_handlers.reset, _token_checks.reset, _running.clear):
+        os.register_at_fork(after_in_child=_forget)  # A child has none of its parent's threads.
+
+
+@atexit.register
+def _interrupt_workers() -> None:
+    """Raise SystemExit in the functions that still run, so that they close their files and let go of their locks.
+
+    The interpreter would freeze them wherever they are, and it aborts if one then holds the lock of stdout. A function
+    that stays blocked in a system call is left there.
+    """
+    if not _running:
+        return
+    import ctypes
+
+    for thread in _running.copy():
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+    deadline = time.monotonic() + UNWIND_SECONDS
+    while _running and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
 
 
 def set_max_threads(limit: int) -> None:
     """Set how many sync functions may run at once in this process; further calls wait their turn."""
     if limit < 1:
         raise ValueError("The limit must be at least 1")
-    _pool.resize(limit)
+    _handlers.resize(limit)
 
 
 def as_async(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     """`fn` itself if it is async; else a function that runs it in a worker thread, with the caller's contextvars."""
+    return _in_pool(fn, _handlers)
+
+
+def as_token_check(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+    """`as_async` with threads of its own: every request needs its token checked, so that must not wait for tools."""
+    return _in_pool(fn, _token_checks)
+
+
+def _in_pool(fn: Callable[..., Any], pool: ThreadPool) -> Callable[..., Awaitable[Any]]:
     target = fn.func if isinstance(fn, functools.partial) else fn
     if inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__):
         return fn
@@ -155,9 +177,13 @@ def as_async(fn: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
         mailbox = _state.mailbox
         if mailbox is None or mailbox.loop is not loop:
             mailbox = _state.mailbox = _Mailbox(loop)
-        future = loop.create_future()
-        _pool.submit((future, mailbox, contextvars.copy_context(), fn, args, kwargs))
-        value = await future
+        call = _Call(functools.partial(fn, *args, **kwargs), mailbox)
+        pool.submit(call)
+        try:
+            value = await call.future
+        except asyncio.CancelledError:
+            pool.withdraw(call)
+            raise
         # A lambda or a plain decorator around an async function looks sync, and gives a coroutine.
         return await value if type(value) is CoroutineType else value
 

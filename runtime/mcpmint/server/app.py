@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import os
 import sys
@@ -14,6 +15,8 @@ import mcpmint_types
 from mcpmint.capabilities import keys_of
 from mcpmint.errors import CannotServe
 from mcpmint.filters import FILTERS
+from mcpmint.functions.threads import SyncCalls
+from mcpmint.ids import IdIssuer
 from mcpmint.limits import Limits
 from mcpmint.names import RESOURCE_UPDATED
 from mcpmint.server import lifecycle
@@ -93,6 +96,7 @@ class Server(Registry):
         self.replicated = self._backend is not None
         """Whether it has a store that other replicas may share."""
         self.recorder: Recorder | None = None
+        self.ids = IdIssuer()
         self.changes = Changes(self.limits, self.table.methods)
         self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
         self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
@@ -107,6 +111,7 @@ class Server(Registry):
         bare: Any = lifespan
         self._user_lifespan = contextlib.asynccontextmanager(bare) if inspect.isasyncgenfunction(bare) else lifespan
         self._lifespan = Lifespan(self._live)
+        self.sync_calls = SyncCalls()
 
     @cached_property
     def info(self) -> Json:
@@ -201,6 +206,7 @@ class Server(Registry):
                 await self.changes.stop()
                 if parked := self.parking.cancel_all():
                     await asyncio.wait(parked, timeout=self.limits.drain)
+                await self.sync_calls.drain(self.limits.drain)
                 if "store" in vars(self):  # or asking for it would load it
                     await self.replica.leave()
 
@@ -253,9 +259,18 @@ class Server(Registry):
 
 
 def run_until_interrupted(serving: Coroutine[Any, Any, None]) -> None:
-    with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=new_loop) as runner:
+    from mcpmint.transports.collector import collecting_less_often
+    from mcpmint.transports.signals import owns_process
+
+    context = contextvars.copy_context()
+    context.run(owns_process.set, True)
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        collecting_less_often(),
+        asyncio.Runner(loop_factory=new_loop) as runner,
+    ):
         try:
-            runner.run(serving)
+            runner.run(serving, context=context)
         except CannotServe as error:
             sys.exit(str(error))
 

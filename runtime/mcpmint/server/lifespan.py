@@ -9,6 +9,23 @@ from typing import Any
 log = logging.getLogger("mcpmint")
 
 
+class _LifespanTask(asyncio.Task[None]):
+    """`asyncio.run` ends by cancelling every task, which would skip the clean-up or cut it short.
+
+    It does so while the loop is not running, unlike a timeout or a task group inside the lifespan. So this task takes
+    such a cancellation as the cue to leave in the ordinary way, and `asyncio.run` waits for it.
+    """
+
+    leave: asyncio.Event
+    entered: asyncio.Future[None]
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.get_loop().is_running() or not self.entered.done():
+            return super().cancel(msg)
+        self.leave.set()
+        return False
+
+
 class Lifespan:
     """The context manager is entered and left in one task of its own, so users may come and go from any task."""
 
@@ -25,7 +42,8 @@ class Lifespan:
         if self._users == 0:
             self._entered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._leave = asyncio.Event()
-            self._task = asyncio.create_task(self._run(self._entered, self._leave))
+            self._task = task = _LifespanTask(self._run(self._entered, self._leave))
+            task.entered, task.leave = self._entered, self._leave
         self._users += 1
         try:
             await asyncio.shield(self._entered)

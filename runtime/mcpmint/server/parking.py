@@ -32,8 +32,6 @@ log = logging.getLogger("mcpmint")
 # Params that may differ between a call and its retry.
 UNBOUND = ("_meta", *RETRY_KEYS)
 
-NO_STORE = ". If it is held by another replica, they need to share MCPMINT_STORE"
-
 
 class Parking:
     """A server's parked calls, and the seal on every `requestState`."""
@@ -91,9 +89,10 @@ class Parking:
 
     def find(self, ticket: str) -> ParkedCall:
         if ticket not in self.tickets:
-            hint = NO_STORE if self._secrets and not self._server.replicated else ""
+            if not self._server.replicated and (cause := self._server.ids.explain_unknown("requestState", ticket)):
+                raise InvalidParams(f"The call that this requestState continues is not here: {cause}")
             raise InvalidParams(
-                f"The call that this requestState continues has ended, or has gone on; it is not run again{hint}"
+                "The call that this requestState continues has ended, or has gone on; it is not run again"
             )
         return self.tickets[ticket]
 
@@ -102,7 +101,7 @@ class Parking:
         if len(self.tickets) >= self.limits.parked and (oldest := to_evict(self._by_caller, call.caller)):
             log.warning("Dropped the longest-parked call of the caller that has the most (Limits.parked)")
             oldest.abandon()
-        ticket = os.urandom(16).hex()
+        ticket = self._server.ids.new(32)
         self.tickets[ticket] = self._by_caller.setdefault(call.caller, {})[ticket] = call
         return ticket
 

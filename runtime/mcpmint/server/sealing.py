@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 FORMAT = "1."
 NONCE = 12
 NAMED = re.compile(r"([^~]*)~([0-9a-f]{24})")
-"""A state, and the name of its key in the store."""
+"""A state, and the name of its key, by which the store knows it."""
 
 
 class Sealer:
@@ -57,9 +57,10 @@ class Keyring:
     """A server's secrets. Without any, each process makes a key, which other replicas fetch from the store."""
 
     def __init__(self, server: Server, secrets: Sequence[str]) -> None:
-        self._limits = server.limits
+        self._limits, self._ids = server.limits, server.ids
         self._store = server.store if server.replicated and not secrets else None
-        self._name, self._key = os.urandom(12).hex(), os.urandom(32).hex()
+        self._named = not secrets
+        self._name, self._key = server.ids.new(24), os.urandom(32).hex()
         self._sealer = Sealer(secrets or [self._key])
 
     async def share(self) -> None:
@@ -71,14 +72,17 @@ class Keyring:
 
     def seal(self, content: Json, binding: bytes) -> str:
         token = self._sealer.seal(content, binding, self._limits.question)
-        return token if self._store is None else f"{token}~{self._name}"
+        return f"{token}~{self._name}" if self._named else token
 
     async def open(self, token: str, binding: bytes) -> Json:
-        if self._store is None or not (named := NAMED.fullmatch(token)):
+        if not self._named or not (named := NAMED.fullmatch(token)):
             return self._sealer.open(token, binding)
         token, name = named.groups()
         if name == self._name:
             return self._sealer.open(token, binding)
+        if self._store is None:
+            cause = self._ids.explain_unknown("requestState", name) or "it was not issued for this request"
+            raise InvalidParams(f"The requestState cannot be opened: {cause}")
         if (record := await self._store.get(f"key:{name}")) is None:
             raise InvalidParams("The key of this requestState is not in the server's store; start the call again")
         return Sealer([record["key"]]).open(token, binding)

@@ -58,6 +58,8 @@ class ServerSession(Peer):
         return True
 
     async def handle(self, incoming: Incoming) -> Json | None:
+        # A connection that has no principal or address is the program's own, and may use every thread.
+        self.server.sync_calls.run_for(None if (caller := incoming.caller) is self else caller)
         if incoming.id is None:
             await self._notified(incoming)
             return None

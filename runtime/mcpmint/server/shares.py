@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, TypeVar
 
+from mcpmint.principal import within_share
+
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     from mcpmint.principal import Caller
 
 T = TypeVar("T")
-
-ANONYMOUS_WEIGHT = 15
-"""An anonymous caller may be a proxy with many users behind it, so it leaves only a sixteenth to others."""
 
 
 class Shares:
@@ -24,7 +23,7 @@ class Shares:
         self.held: Counter[Caller] = Counter()
 
     def has_room(self, caller: Caller) -> bool:
-        return self.held[caller] < self._free * (1 if isinstance(caller, str) else ANONYMOUS_WEIGHT)
+        return within_share(caller, self.held[caller], self._free)
 
     def take(self, caller: Caller, amount: int = 1) -> None:
         self._free -= amount

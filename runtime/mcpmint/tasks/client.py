@@ -98,6 +98,8 @@ class ClientTasks:
 
     async def _follow(self, call: Call, result: Json, on_progress: Callable[[Any], object] | None) -> Json:
         client, task_id = self._client, _task_id(result)
+        if task_id is not None and client.session is not None:
+            client.session.left_running = True
         if task_id is None or call.options.get(HAND_BACK):
             return result
         request = partial(self._request, meta_of(call.params))

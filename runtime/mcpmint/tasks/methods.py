@@ -74,7 +74,7 @@ class Methods:
         """Another principal's task reads as one that does not exist."""
         record, principal = await self._tasks.records.read(task_id), ctx.principal
         if record is None:
-            raise not_found()
+            raise not_found(None if ctx.server.store.shared else ctx.server.ids.explain_unknown("task", task_id))
         if record["principal"] != (key := principal and principal.key):
             audit(record, f"was kept from {key}", logging.WARNING)
             raise not_found()

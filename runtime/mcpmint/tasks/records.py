@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import logging
 import re
-import secrets
 import time
 from bisect import bisect_right
 from typing import TYPE_CHECKING
@@ -34,8 +33,8 @@ READS_PER_LEASE = 4
 LOST = {"code": INTERNAL_ERROR, "message": "The server that ran this task is gone; the task is not run again"}
 
 
-def not_found() -> InvalidParams:
-    return InvalidParams("Task not found: it never existed, or it has expired")
+def not_found(cause: str | None = None) -> InvalidParams:
+    return InvalidParams(f"Task not found: {cause or 'it never existed, or it has expired'}")
 
 
 def audit(record: Json, event: str, level: int = logging.INFO) -> None:
@@ -60,7 +59,7 @@ class Records:
     """Invariant: a record that has ended never changes again, and a completed one's result was stored before it."""
 
     def __init__(self, server: Server) -> None:
-        self._store, self._replica = server.store, server.replica
+        self._store, self._replica, self._ids = server.store, server.replica, server.ids
         self.patience = server.limits.lease / READS_PER_LEASE
         """Seconds after which a record is read again, since a message may be lost and a replica may die."""
         self.watchers: dict[str, set[asyncio.Event]] = {}
@@ -68,7 +67,7 @@ class Records:
 
     async def create(self, fields: Json, lister: str | None) -> Json:
         """`fields` has `ttl`, the longest that the task may run, and `keep`, how long its outcome stays after that."""
-        now, task_id, lifetime = time.time(), secrets.token_hex(20), fields["ttl"] + fields["keep"]
+        now, task_id, lifetime = time.time(), self._ids.new(40), fields["ttl"] + fields["keep"]
         record = {**fields, "id": task_id, "replica": await self._replica.join(), "created": now, "updated": now}
         record |= {**asking({}), "answers": {}, "version": 0, "list": lister and _index(lister)}
         await self._enlist(record, lifetime)

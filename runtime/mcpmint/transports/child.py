@@ -27,6 +27,7 @@ INHERITED = (
     *("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES", "SYSTEMDRIVE"),
     *("SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE"),
 )
+EXIT_WAIT = 2.0
 STDERR_TAIL = 2000
 LAST_WORDS = 0.5
 """Seconds to wait for the exit status and the rest of stderr, once stdout has ended."""
@@ -48,7 +49,7 @@ class Stdio(Transport):
     """`env` adds to a minimal environment. `stderr` gets what the server writes there; None discards it.
 
     Closing ends stdin, then after `exit_wait` seconds sends SIGTERM, and after `kill_wait` more SIGKILL, to the whole
-    process group.
+    process group. By default `exit_wait` is 2 s, plus `Limits.drain` if a call may still be running there.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Stdio(Transport):
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         stderr: Callable[[bytes], object] | None = forward_stderr,
-        exit_wait: float = 2.0,
+        exit_wait: float | None = None,
         kill_wait: float = 2.0,
         probe_timeout: float = 2.0,
     ) -> None:
@@ -107,7 +108,9 @@ class Stdio(Transport):
     async def close(self) -> None:
         child, self._child = self._child, None
         if child is not None:
-            await child.end(self.exit_wait, self.kill_wait)
+            peer = child.channel.peer
+            exit_wait = EXIT_WAIT + (peer.limits.drain if peer.left_running else 0)
+            await child.end(exit_wait if self.exit_wait is None else self.exit_wait, self.kill_wait)
 
 
 class Child(Writing, asyncio.SubprocessProtocol):

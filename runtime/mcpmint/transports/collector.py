@@ -1,4 +1,4 @@
-"""The garbage collector's setting while a server runs."""
+"""The garbage collector's setting while `run()` has the process to itself."""
 
 import contextlib
 import gc

@@ -11,16 +11,15 @@ import socket
 import stat
 import sys
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from mcpmint.server.session import ServerSession
-from mcpmint.transports.collector import collecting_less_often
 from mcpmint.transports.lines import LineChannel, Reading, Writing
+from mcpmint.transports.signals import on_signals
 from mcpmint.waiting import wait_for
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
     from mcpmint.server.app import Server
 
 CHUNK = 256 * 1024
@@ -43,20 +42,26 @@ def claim_stdio() -> tuple[int, int]:
 async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None) -> None:
     """Serve until input ends or SIGTERM comes, let calls in flight finish, and return. SIGTERM cuts that short."""
     source, sink = descriptors or claim_stdio()
-    hurry = asyncio.Event()
-    with collecting_less_often(), contextlib.ExitStack() as signals:
+    channel, hurry = LineChannel(reads_when_congested=False), asyncio.Event()
+
+    def terminate() -> None:
+        if channel.input_ended.is_set():
+            hurry.set()
+            server.sync_calls.limit(time.monotonic())
+        channel.input_ended.set()
+
+    with contextlib.ExitStack() as signals:
         async with server.running():
-            channel = LineChannel(reads_when_congested=False)
             session = ServerSession(server, channel)
             channel.attach(session)
-            signals.enter_context(
-                _on_sigterm(lambda: (hurry if channel.input_ended.is_set() else channel.input_ended).set())
-            )
+            signals.enter_context(on_signals([signal.SIGTERM], terminate))
             copier = await _connect(channel, source, sink)
             assert channel.reader is not None
             try:
                 await channel.input_ended.wait()
+                deadline = time.monotonic() + server.limits.drain
                 await session.finish(hurry)
+                server.sync_calls.limit(deadline)
             finally:
                 await session.aclose()
                 channel.close_output()
@@ -64,19 +69,6 @@ async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None
             await _written(channel, server.limits.drain)
     if copier is not None:
         copier.join(server.limits.drain)
-
-
-@contextlib.contextmanager
-def _on_sigterm(callback: Callable[[], None]) -> Iterator[None]:
-    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTERM, callback)
-    try:
-        yield
-    finally:
-        loop.remove_signal_handler(signal.SIGTERM)
 
 
 async def _written(channel: LineChannel, patience: float) -> None:

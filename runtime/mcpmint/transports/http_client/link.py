@@ -151,7 +151,7 @@ class Link(Channel):
             if response.status >= 300:
                 error, body = await self.web.refusal(response, self.peer.limits.message_bytes)
                 if self._is_session_gone(response, _error_in(body, self.peer.limits)):
-                    self.expire()
+                    self.expire(error)
                 raise error
 
     async def _call(self, message: Json, frame: bytes) -> None:
@@ -222,7 +222,7 @@ class Link(Channel):
             and ((status == 404 and not addressed) or await self._turns_all_away(call))
         ):
             self._not_run.add(request_id)
-            self.expire()
+            self.expire(failure)
             return False
         if initializing and status in REJECTIONS and self.endpoint is None and not addressed:
             is_stateless = answer is not None and answer["error"]["code"] in STATELESS_ERRORS
@@ -267,7 +267,7 @@ class Link(Channel):
         if self._confirmation is not None:
             await self._hand_over(*self._confirmation)
         if self._expiry is not None:
-            raise SessionExpired("The server no longer knows the session")
+            raise SessionExpired(self._why_expired)
 
     def _is_session_gone(self, response: ClientResponse, answer: Json | None) -> bool:
         has_session = self.peer.revision.handshake and (self.session_id is not None or self.endpoint is not None)
@@ -298,8 +298,9 @@ class Link(Channel):
             _, body = await self.web.refusal(response, peer.limits.message_bytes)
             return self._is_turned_away(response, _error_in(body, self.peer.limits), request_id)
 
-    def expire(self) -> None:
+    def expire(self, refusal: Exception) -> None:
         if self._expiry is None:
+            self._why_expired = f"The server no longer knows the session. {refusal}"
             self._expiry = self._start(self._end_expired())
 
     async def _end_expired(self) -> None:
@@ -310,7 +311,7 @@ class Link(Channel):
                 await asyncio.wait(self._calls.values())
         for request_id in peer.pending.keys() - self._not_run:
             peer.fail(request_id, ConnectionClosed("The session ended before the answer came; the call may have run"))
-        peer.close(SessionExpired("The server no longer knows the session"))
+        peer.close(SessionExpired(self._why_expired))
 
     async def close(self) -> None:
         self.peer.close()

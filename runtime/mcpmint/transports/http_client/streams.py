@@ -173,7 +173,7 @@ class Listener(Stream):
             self.parser.last_id, self.fruitless = "", 0
             return await self._connect()
         if status == 404 and self.offered and self.link.session_id is not None:
-            self.link.expire()
+            self.link.expire(error)
         # Some servers answer 400 until the handshake is complete.
         return status == 400 and self.fruitless < MAX_FRUITLESS
 

@@ -75,10 +75,13 @@ class HttpApp:
     # Starting and stopping
 
     async def start(self) -> Life:
+        return await self._start(host_waits=True)
+
+    async def _start(self, *, host_waits: bool) -> Life:
         if (life := self._life) is not None and life.started.done() and not life.serving and not life.task.done():
             await asyncio.wait([life.task])  # the last run is still ending
         if self._life is None or self._life.task.done():
-            self._life = Life(self.server)
+            self._life = Life(self.server, host_waits=host_waits)
         life = self._life
         await asyncio.shield(life.started)
         return life
@@ -165,8 +168,11 @@ class HttpApp:
         await request.respond_json(200, guard.metadata)
 
     async def _start_late(self) -> Life:
+        life = self._life
+        if life and life.signalled and not life.host_waits and life.task.get_loop() is asyncio.get_running_loop():
+            raise Refused(503, "The server is stopping", RETRY_SOON)  # the host would not wait for another run
         try:
-            return await self.start()
+            return await self._start(host_waits=False)
         except Exception:
             log.exception("The server's startup failed")
             raise Refused(500, McpError(INTERNAL_ERROR, "The server could not start; see its log")) from None

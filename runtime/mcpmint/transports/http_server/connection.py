@@ -24,6 +24,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self.access_log &= self.config.access_log  # uvicorn asks only the logger, which other servers may use
         # The last long head stays in memory with its request, until the next one or the end of the connection.
         self._head = Hold("kept", caller_of(None, self.client[0] if self.client else ""))
         self._check()

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
 from mcpmint.errors import McpError
+from mcpmint.names import CANCELLED
 from mcpmint.store import StoreError
 from mcpmint.transports import sse
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
 from mcpmint.transports.http_server.deferred import Deferred
 from mcpmint.transports.http_server.events import ENDED, STANDALONE, Event
 from mcpmint.transports.http_server.outlet import Outlet
-from mcpmint.transports.http_server.request import Refused, ends_a_wait, is_request
+from mcpmint.transports.http_server.request import RETRY_SOON, Refused, ends_a_wait, is_request
 from mcpmint.transports.http_server.streams import Call, Opening, Resumed, Sideways
+from mcpmint.waiting import at_most
 from mcpmint.wire import is_request_id
 from mcpmint_types import INTERNAL_ERROR, revision
 
@@ -57,6 +59,7 @@ class Handshake:
 
     async def _serve(self, call: Call, session: HttpSession) -> None:
         message = call.request.message
+        await _wait_for_room(session, message)
         if session.closed is not None:
             raise Refused(404, "The session has ended")
         session.receive(message, call, call.request.hold)
@@ -192,8 +195,18 @@ class Handshake:
             channel = Sideways(request, session)
             if _request_ids(request.message):
                 await channel.drain()
+            await _wait_for_room(session, request.message)
             session.receive(request.message, channel, request.hold)
             await channel.respond()
+
+
+async def _wait_for_room(session: HttpSession, message: Any) -> None:
+    """Hold a POST of notifications back while their handlers are behind. A cancellation needs no handler."""
+    methods = (item.get("method") for item in _items(message) if type(item) is dict and "id" not in item)
+    if session.notifications.full and any(method != CANCELLED for method in methods):
+        async with at_most(session.limits.transfer):
+            return await session.notifications.room()
+        raise Refused(503, "Too many notifications wait to be handled; this one was not", RETRY_SOON)
 
 
 def old_session_id(request: Request) -> str | None:

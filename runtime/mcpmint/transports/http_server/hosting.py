@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
-import signal
 import sys
-import threading
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
 from mcpmint.errors import CannotServe
-from mcpmint.transports.collector import collecting_less_often
 from mcpmint.transports.http_server.app import HttpApp
 from mcpmint.transports.http_server.connection import Connection
+from mcpmint.transports.signals import STOP_SIGNALS, on_signals
 
 if TYPE_CHECKING:
     import socket
@@ -45,6 +44,14 @@ class Host(uvicorn.Server):
         super().__init__(config)
         self._app = app
 
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own handlers are put back rightly only if servers end in the reverse of the order they began in."""
+        yield
+
+    def stop_soon(self) -> None:
+        self.should_exit = True
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         try:
             await super().startup(sockets)
@@ -70,24 +77,25 @@ async def serve_http(
     **options: Any,
 ) -> None:
     app = HttpApp(server, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
-    hosting = Host(app, uvicorn.Config(app, host=host, port=port, **{**uvicorn_options(server), **options}))
-    try:
-        with _surviving_sigterm(), collecting_less_often():
+    with _keeping_access_logger():
+        config = uvicorn.Config(app, host=host, port=port, **{**uvicorn_options(server), **options})
+    hosting = Host(app, config)
+    with on_signals(STOP_SIGNALS, hosting.stop_soon):
+        try:
             await hosting.serve()
-    finally:
-        await app.stop()
-        if hosting.started and not hosting.should_exit:  # cancelled
-            await hosting.shutdown()
+        finally:
+            await app.stop()
+            if hosting.started and not hosting.should_exit:  # cancelled
+                await hosting.shutdown()
 
 
 @contextlib.contextmanager
-def _surviving_sigterm() -> Iterator[None]:
-    """uvicorn raises the signal again once it has stopped, which by default would kill the program that called."""
-    fatal = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if fatal:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def _keeping_access_logger() -> Iterator[None]:
+    """`access_log=False` strips a logger that every uvicorn server of the process shares."""
+    logger = logging.getLogger("uvicorn.access")
+    handlers, propagate = logger.handlers, logger.propagate
     try:
         yield
     finally:
-        if fatal:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if not logger.handlers and not logger.propagate:
+            logger.handlers, logger.propagate = handlers, propagate

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import contextvars
 import logging
 import signal
-import threading
+import time
 from typing import TYPE_CHECKING
 
 from mcpmint.transports.http_server.handshake import Handshake
 from mcpmint.transports.http_server.sessions import Sessions
 from mcpmint.transports.http_server.stateless import Stateless
+from mcpmint.transports.signals import STOP_SIGNALS, on_signals
 from mcpmint.waiting import at_most
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from types import FrameType
-
     from mcpmint.server.app import Server
 
 log = logging.getLogger("mcpmint")
@@ -29,18 +26,33 @@ POLL_SECONDS = 0.02
 class Life:
     """It has a task of its own, so it can begin with any request, and it ends at the latest with its event loop."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, *, host_waits: bool) -> None:
         loop = asyncio.get_running_loop()
         self.server = server
         self.stateless = Stateless(server)
         self.sessions = Sessions(server)
         self.handshake = Handshake(self.sessions)
+        self.host_waits = host_waits
+        """Whether the host started it, and so will wait for it to stop. If not, a request started it."""
+        self.signalled = False
         self.serving = False
         self.stopping = asyncio.Event()
         self.started: asyncio.Future[None] = loop.create_future()
         self.task = loop.create_task(self._run(), context=contextvars.Context())
 
     async def _run(self) -> None:
+        # ASGI's shutdown event comes only once every response has ended, which a stream that listens never does, and a
+        # mounted app never gets it. So the app hears the signals of a host that handles them. A host that will not wait
+        # for the clean-up gets them only afterwards.
+        numbers = STOP_SIGNALS if callable(signal.getsignal(signal.SIGTERM)) else ()
+        with on_signals(numbers, self._on_signal, hold=not self.host_waits):
+            await self._serve()
+
+    def _on_signal(self) -> None:
+        self.signalled = True
+        self.stopping.set()
+
+    async def _serve(self) -> None:
         try:
             await self.server.start()
         except Exception as error:
@@ -52,9 +64,10 @@ class Life:
             self.server.replica.spawn(self.server.replica.try_store())
         sweeper = asyncio.create_task(self._sweep())
         try:
-            with _told_of_shutdown(self.stopping.set):
-                await self.stopping.wait()
-                await self._drain()
+            await self.stopping.wait()
+            deadline = time.monotonic() + self.server.limits.drain
+            await self._drain()
+            self.server.sync_calls.limit(deadline)
         finally:
             self.serving = False
             self.server.replica.on_join.remove(self.sessions.rejoined)
@@ -91,30 +104,3 @@ class Life:
         await self.sessions.close()
         if tasks:
             await asyncio.wait(tasks, timeout=self.server.limits.drain)
-
-
-@contextlib.contextmanager
-def _told_of_shutdown(stop: Callable[[], None]) -> Iterator[None]:
-    """Hear the signals that the ASGI server handles, and pass them on.
-
-    ASGI's own shutdown event comes only once every response has ended, which a stream that listens never does.
-    """
-    loop = asyncio.get_running_loop()
-    hosted = threading.current_thread() is threading.main_thread() and callable(signal.getsignal(signal.SIGTERM))
-    theirs = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT) if hosted}
-
-    def ours(number: int, frame: FrameType | None) -> None:
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(stop)
-        if callable(handler := theirs[signal.Signals(number)]):
-            handler(number, frame)
-
-    for number, handler in theirs.items():
-        if callable(handler):
-            signal.signal(number, ours)
-    try:
-        yield
-    finally:
-        for number, handler in theirs.items():
-            if signal.getsignal(number) is ours:
-                signal.signal(number, handler)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
-import secrets
 import time
 from typing import TYPE_CHECKING
 
@@ -49,7 +48,7 @@ class Sessions:
 
     async def open(self, request: Request, *, anchored: bool = False) -> HttpSession:
         opener = _owner(request) or request.address
-        session_id, anchor = secrets.token_hex(16), self.server.replica.id if anchored else None
+        session_id, anchor = self.server.ids.new(32), self.server.replica.id if anchored else None
         record = {"owner": _owner(request), "opener": opener, "anchor": anchor, "terms": None}
         with Hold("kept", request.caller) as hold:
             await self._prepare(opener, hold, params_of(request.message))
@@ -64,7 +63,8 @@ class Sessions:
         record = await server.store.get(record_key(session_id)) if _SESSION_ID.fullmatch(session_id) else None
         if record is None:
             self.drop(session_id)
-        if record is None or record["owner"] != _owner(request) or bool(record["anchor"]) != anchored:
+            raise _unknown(None if server.store.shared else server.ids.explain_unknown("session", session_id))
+        if record["owner"] != _owner(request) or bool(record["anchor"]) != anchored:
             raise _unknown()
         if anchored and not await server.replica.alive(record["anchor"]):
             raise _unknown()
@@ -278,5 +278,5 @@ def _owner(request: Request) -> str | None:
     return None if request.principal is None else request.principal.key
 
 
-def _unknown() -> Refused:
-    return Refused(404, "Session not found: it has ended or expired. Send initialize to begin another")
+def _unknown(cause: str | None = None) -> Refused:
+    return Refused(404, f"Session not found: {cause or 'it has ended or expired'}. Send initialize to begin another")

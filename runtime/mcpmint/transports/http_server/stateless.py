@@ -11,7 +11,7 @@ from mcpmint.server.session import ServerSession
 from mcpmint.server.shares import Shares
 from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
 from mcpmint.transports.http_server.exchange import Exchange
-from mcpmint.transports.http_server.request import Refused, is_request, params_of
+from mcpmint.transports.http_server.request import RETRY_SOON, Refused, is_request, params_of
 from mcpmint.wire import meta_of
 from mcpmint_types import (
     HEADER_MISMATCH,
@@ -52,17 +52,20 @@ class SharedJobs(Jobs):
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits._replace(in_flight=limits.calls, queued=0))
-        self._shares = Shares(limits.calls)
+        self.shares = Shares(limits.calls)
 
     def admit(self, incoming: Incoming) -> None:
-        if not self._shares.has_room(caller := incoming.caller):
+        if not self.shares.has_room(caller := incoming.caller):
             return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
-        self._shares.take(caller)
-        super().admit(incoming)
+        self.shares.take(caller)
+        if incoming.id is not None:
+            return super().admit(incoming)
+        self.active.add(incoming)
+        incoming.peer.notifications.put(incoming)
 
     def release(self, incoming: Incoming) -> None:
         if incoming in self.active:
-            self._shares.give_back(incoming.caller)
+            self.shares.give_back(incoming.caller)
         super().release(incoming)
 
     def hold_for(self, incoming: Incoming) -> None:
@@ -85,15 +88,18 @@ class Stateless:
         listens = asks and message["method"] == LISTEN
         if listens and not request.accepts(EVENT_STREAM):
             raise Refused(406, f"{LISTEN} needs Accept to allow {EVENT_STREAM}")
+        if not asks and not self._jobs.shares.has_room(request.caller):
+            raise Refused(503, "Too many requests in flight; this notification was not handled", RETRY_SOON)
 
         peer = ServerSession(self.server, exchange)  # the ids of different clients collide
         peer.jobs = self._jobs
         peer.receive(message, exchange, request.hold)
-        if not asks and not exchange.finished:
-            exchange.finished = True
-            return await request.accepted()
         self.peers.add(peer)
         try:
+            if not asks and not exchange.finished:
+                exchange.finished = True
+                await peer.notifications.finish()  # with no connection, only a late 202 keeps a client's in order
+                return await request.accepted()
             await exchange.respond(endless=listens)
         finally:
             self.peers.remove(peer)
