@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/installed
 
 .DEFAULT_GOAL := help
-.PHONY: help regen test lint drift conformance bench soak history install-check
+.PHONY: help regen test lint drift conformance bench soak history rehearse install-check
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,9 @@ conformance: $(READY) ## Run the official conformance suite (needs Node 22+; ARG
 
 history: $(READY) ## Generate and import every version of the spec's draft (needs its git history)
 	$(BIN)/python tests/codegen/history.py $(ARGS)
+
+rehearse: $(READY) ## Take each of the spec's recent pull requests as the next revision (needs a mirror of the spec)
+	$(BIN)/python -m tests.successors.rehearse
 
 install-check: $(READY) ## Install the last commit from a wheel and from a git URL into clean venvs, and try it
 	tests/codegen/install.sh $(BIN)/python
