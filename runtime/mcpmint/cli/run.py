@@ -14,8 +14,6 @@ from click.core import ParameterSource
 from mcpmint.cli import BadCall
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-
     from mcpmint.server.app import Server
 
 
@@ -45,6 +43,7 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
     """
     from mcpmint.cli.loading import blame, load_server
     from mcpmint.cli.target import split_name
+    from mcpmint.server.app import run_until_interrupted
     from mcpmint.transports.stdio import claim_stdio, serve_stdio
 
     http = http or any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in options)
@@ -57,28 +56,18 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
         if descriptors is None:
             _serve_http(server, file, **options)
         else:
-            _serve(server, lambda: serve_stdio(server, descriptors))
+            run_until_interrupted(serve_stdio(server, descriptors))
     except BadCall:
         raise
     except Exception as error:
         raise click.ClickException(f"The server failed: {blame(error, split_name(file)[0])}") from None
 
 
-def _serve(server: Server, serve: Callable[[], Awaitable[None]]) -> None:
-    from mcpmint.server.app import run_until_interrupted
-
-    async def live() -> None:
-        # Started here, so that a lifespan that fails is reported in the same way on both transports.
-        async with server.running():
-            await serve()
-
-    run_until_interrupted(live())
-
-
 def _serve_http(server: Server, file: str, host: str, port: int, workers: int, **options: Any) -> None:
     import uvicorn
 
     from mcpmint.cli.loading import WORKER_VARIABLE, worker_app
+    from mcpmint.server.app import run_until_interrupted
     from mcpmint.store.workers import why_one_worker
     from mcpmint.transports.http_server.hosting import uvicorn_options
 
@@ -89,8 +78,14 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
     except ValueError as error:
         raise BadCall(str(error)) from None
     port = free_port(host, port)
+
+    async def serve() -> None:
+        # Started here, so that a lifespan that fails is reported in the same way on both transports.
+        async with server.running():
+            await server.serve_http(host=host, port=port, **options)
+
     if workers == 1:
-        return _serve(server, lambda: server.serve_http(host=host, port=port, **options))
+        return run_until_interrupted(serve())
     os.environ[WORKER_VARIABLE] = json.dumps([file, options])
     address = f"[{host}]" if ":" in host else host
     click.echo(f"Starting {workers} workers for {server.name} at http://{address}:{port}{path}", err=True)
