@@ -10,7 +10,7 @@ from pydantic_core import ValidationError, to_jsonable_python
 
 import mcpmint_types
 from mcpmint.capabilities import extension_settings, has, missing, needed_extension, owner_of, prepare
-from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, explain
+from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, RemoteError, explain
 from mcpmint.functions.threads import in_worker
 from mcpmint.names import ELICIT, LOG, PROGRESS, ROOTS, SAMPLE
 from mcpmint.server.parking import ParkedCall
@@ -265,6 +265,12 @@ class Context:
 
     async def put(self, question: Json) -> Json:
         """Put a `question` to the client, and return its answer as it came."""
+        try:
+            return await self._put(question)
+        except RemoteError as refusal:
+            raise refusal.forwarded() from None  # it is this client's own, so the call may end with it
+
+    async def _put(self, question: Json) -> Json:
         request = self.request
         if self.task is not None:
             return await self.task.ask(question)

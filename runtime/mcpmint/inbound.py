@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.budget import BUDGET, Hold, no_room
 from mcpmint.channel import Channel
-from mcpmint.errors import McpError, RemoteError
+from mcpmint.errors import McpError
 from mcpmint.principal import Caller, caller_of
 from mcpmint.wire import Json, RequestId, encode
-from mcpmint_types import HEADER_MISMATCH, INTERNAL_ERROR, JSONRPC_VERSION, UNSUPPORTED_PROTOCOL_VERSION
+from mcpmint_types import INTERNAL_ERROR, JSONRPC_VERSION
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -28,13 +28,10 @@ log = logging.getLogger("mcpmint")
 ERROR_BYTES = 1024
 """A reply up to this size needs no room in the memory budget, since an error in its place would save nothing."""
 
-# These say that a request never ran. Passed on from a further server, they would make our client run it again.
-HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
-
 
 def public_error(error: BaseException, method: str) -> McpError:
     """What the other side may know of a handler's failure. The rest goes to the log."""
-    if isinstance(error, McpError) and not (isinstance(error, RemoteError) and error.code in HOP_ERRORS):
+    if isinstance(error, McpError) and error.public:
         return error
     log.error("The handler of %s failed", method, exc_info=error)
     return McpError(INTERNAL_ERROR, "Internal error")
