@@ -69,7 +69,7 @@ class Table:
             raise ValueError(f"An extension's id has a prefix and a name, as in 'com.example/gears'; got {name!r}")
         self.settings[name] = to_wire(settings or {})
         if not isinstance(extension, str):
-            self.methods.update(extension.methods)
+            self.methods.update({name: _completed(row) for name, row in extension.methods.items()})
             self.results = ChainMap(extension.results, self.results)  # type: ignore[arg-type]
             self.result_needs.update(dict.fromkeys(extension.results, EXTENSIONS + name))
             if outlines := getattr(extension, "outlines", None):  # A package from an earlier release has none.
@@ -88,8 +88,8 @@ class Table:
         """The method's name. A row that a user wrote is remembered."""
         if isinstance(method, str):
             return method
-        if method.name not in METHODS:
-            self.methods[method.name] = method
+        if method.name not in METHODS and self.methods.get(method.name) is not method:
+            self.methods[method.name] = _completed(method)
         return method.name
 
     def row(self, name: str, kind: Literal["request", "notification"]) -> Method[Any, Any]:
@@ -121,6 +121,13 @@ class Table:
             other = mcpmint_types.CreateTaskResult
         wire: Json = (method.read_result(value) if other is None else other.model_validate(value)).to_wire()
         return wire
+
+
+def _completed(row: Method[Any, Any]) -> Method[Any, Any]:
+    """Gives the row a default for each column that it lacks, as one does that an earlier release generated."""
+    for column, default in vars(Method(row.name, params=object)).items():
+        vars(row).setdefault(column, default)
+    return row
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
@@ -67,6 +68,16 @@ async def test_both_sides_declare_it_and_use_it(server, gears, name):
         assert (await heard.get()).from_gear == 3
         with pytest.raises(ValidationError):
             await client.request(gears.METHODS[SHIFT], {"targetGear": "3"})
+
+
+async def test_a_package_from_a_release_that_had_fewer_columns(gears, era):
+    row = gears.METHODS[SHIFT].replace()
+    del row.declared_by, row.invalidates, row.requested_results, row.outlines
+    extension = SimpleNamespace(id=ID, methods={SHIFT: row}, results={})
+    server = Server("box", extensions=[extension])
+    server.on(row)(lambda params, ctx: gears.ShiftResult(engaged=True))
+    async with Client(server, revision=era, extensions=[extension]) as client:
+        assert (await client.request(row, {"targetGear": 3})).engaged
 
 
 async def test_over_http(server, gears, era):

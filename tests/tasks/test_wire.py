@@ -58,7 +58,9 @@ async def test_answers_may_come_one_by_one_and_strays_are_ignored():
     async with raw(Jobs(), EXTENSION, on_elicit=echo) as client:
         task_id = await start(client, "awaits", count=2)
         first, second = (await reaches(client, task_id, "input_required"))["inputRequests"]
-        client.table.methods["tasks/update"] = ext_tasks.METHODS["tasks/get"].replace(name="tasks/update")
+        client.table.methods["tasks/update"] = ext_tasks.METHODS["tasks/get"].replace(
+            name="tasks/update", outlines=None
+        )
 
         def update(responses):
             return client.send("tasks/update", {"taskId": task_id, "inputResponses": responses})
