@@ -56,7 +56,7 @@ class Model(BaseModel):
         if model["type"] == "model" and model["schema"]["type"] == "model-fields":
             for field in model["schema"]["fields"].values():
                 _stop_early(field)
-            if cls.model_config["extra"] == "forbid" or "extras_schema" in model["schema"]:
+            if cls.model_config.get("extra") == "forbid" or "extras_schema" in model["schema"]:
                 model["schema"] = _extras_first(model["schema"], cls)
         return schema
 

@@ -67,7 +67,10 @@ def table(spec, methods, package, classes=None):
             "params": getattr(package, named.params),
             "result": named.result and getattr(package, named.result),
         }
-        for column in wanted.keys() - {"message", "other_results"}:
+        requested = {(tag, each.param, each.model) for tag, each in methods[name].requested_results.items()}
+        if requested != {(tag, param, getattr(package, model)) for tag, param, model in named.requested_results}:
+            yield f"{name} differs in requested_results"
+        for column in wanted.keys() - {"message", "other_results", "requested_results"}:
             if getattr(methods[name], column) != wanted[column]:
                 yield f"{name} differs in {column}"
 

@@ -9,16 +9,35 @@ from pathlib import Path
 import pytest
 
 from tests.codegen.project import ROOT
+from tests.extensions.test_core_types import SCHEMA
 from tests.models.packages import generate
 
 HERE = Path(__file__).parent
 USAGE = HERE / "usage.py"
+THINGS_USAGE = """
+from typing import assert_type
+
+import things
+from mcpmint import Client, Server
+from mcpmint_types import CacheableResult, Resource
+
+result: CacheableResult = things.ListThingsResult(things=[Resource(uri="a:b", name="n")], ttl_ms=1)
+server = Server("s", extensions=[things.EXTENSION])
+
+
+async def call(client: Client) -> None:
+    assert_type(await client.request(things.METHODS["things/list"]), things.ListThingsResult)
+"""
 
 
 def test_a_users_code_and_a_generated_package_are_clean_under_mypy(tmp_path):
     assert generate(HERE / "odd.ts", tmp_path / "odd").exit_code == 0
+    (tmp_path / "schema.ts").write_text(SCHEMA)
+    assert generate(tmp_path / "schema.ts", tmp_path / "things").exit_code == 0
+    (tmp_path / "things_usage.py").write_text(THINGS_USAGE)
     command = [sys.executable, "-m", "mypy", "--strict", "--enable-error-code=deprecated", "--follow-imports=silent"]
-    done = subprocess.run([*command, USAGE, "odd"], cwd=tmp_path, capture_output=True, text=True)
+    targets = [USAGE, "odd", "things", "things_usage.py"]
+    done = subprocess.run([*command, *targets], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -57,7 +57,11 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec], *, copy_core: bool = F
         package = Package(relaxed(spec, merged.spec)) if copy_core else extension_package(spec, core, pinned, root=".")
     else:
         package = Package(spec)
-    return _shared_files(is_exact=spec.is_exact) | _exact_files(package)
+    files = _shared_files(is_exact=spec.is_exact) | _exact_files(package)
+    # With the classes of `mcpmint_types` for its rows, a type checker lets a Client or a Server take them.
+    return files | (
+        {"_table.py": f"{HEADER}\nfrom mcpmint_types._table import *  # noqa: F403\n"} if package.borrowed else {}
+    )
 
 
 def _merged_package(serving: Serving) -> tuple[Merged, Package]:

@@ -23,6 +23,8 @@ def extension_package(spec: Spec, merged: Package, revisions: Sequence[Spec], ro
     # The order of a class's bases must suit the merged classes, which may have more bases than the copies.
     for name, there in borrowed.items():
         ancestors = _ancestors(merged, there)
+        keys = [key for each in (there, *ancestors) for key in merged.definitions[each].schema.get("properties", {})]
+        definitions[name] = definitions[name] | {"x-merged-keys": sorted(set(keys))}
         definitions[name] = definitions[name] | {
             "x-extends": [base for base in borrowed if borrowed[base] in ancestors]
         }

@@ -195,7 +195,8 @@ class Declarer:
                 attribute = self._attribute(names[key], key, definition, Declaration("", []))
                 attribute = replace(attribute, is_inherited=True)
             else:
-                attribute = self._attribute(names[key], key, definition, declaration, overrides=bool(owners))
+                overrides = bool(owners) or key in self._merged_keys(schema)
+                attribute = self._attribute(names[key], key, definition, declaration, overrides=overrides)
             declaration.attributes.append(attribute)
         nullable = [names[key] for key in self._nullable_keys(schema)]
         # An heir that allows no null must still replace its base's serializer.
@@ -211,6 +212,11 @@ class Declarer:
         wanted = {"deprecated": declaration.deprecation, "ConfigDict": declaration.is_closed}
         wanted |= {"keep_nulls": declaration.nullable is not None, "Model": not bases}
         declaration.uses |= {name for name, is_used in wanted.items() if is_used}
+
+    def _merged_keys(self, schema: Schema) -> set[str]:
+        """The keys that a class inherits from merged classes, which have those of every revision."""
+        bases = [self.definitions[base].schema for base in schema.get("x-bases", ())]
+        return {key for base in bases for key in base.get("x-merged-keys") or self._merged_keys(base)}
 
     def _has_same_field(self, base: str, heir: Definition, key: str) -> bool:
         """Whether the heir can take the field from this base as it is."""
