@@ -34,8 +34,9 @@ Kind: TypeAlias = Literal["upload", "request", "output", "kept"]
 DEFAULT_BYTES = 256 * 1024 * 1024
 SMALL = 64 * 1024
 """The largest hold that may use a reserve. Each reserve is a sixteenth of the budget."""
-STALLED_SECONDS = 1.0
-"""A caller that has read none of its output for this long is not waited for."""
+STALLED_POLLS = 16
+"""Polls, which take about a second, after which a caller that has read none of its output is no longer waited for."""
+STALLED = -1
 
 
 def set_memory_budget(limit: int) -> None:
@@ -77,8 +78,8 @@ class Budget:
         self.replays: dict[Caller, dict[Replay, None]] = {}
         """Each caller's, the longest unchanged first."""
         self.expiries: list[tuple[float, int, Hold]] = []
-        self.last_read: dict[Caller, float] = {}
-        """When each caller that has large output last took some of it."""
+        self.reads: dict[Caller, int] = {}
+        """For each caller that has large output, a number that changes when it reads some; or STALLED."""
         self._waiting_replies = 0
 
     @property
@@ -124,30 +125,43 @@ class Budget:
 
     def track_reader(self, caller: Caller) -> None:
         if caller in self.large["output"].held:
-            self.last_read.setdefault(caller, time.monotonic())
+            self.reads.setdefault(caller, 0)
         else:
-            self.last_read.pop(caller, None)
+            self.reads.pop(caller, None)
 
     def note_read(self, caller: Caller) -> None:
         with self.lock:
-            if caller in self.last_read:
-                self.last_read[caller] = time.monotonic()
-
-    def stalled(self, caller: Caller) -> bool:
-        now = time.monotonic()
-        return now - self.last_read.get(caller, now) > STALLED_SECONDS
+            if caller in self.reads:
+                self.reads[caller] += 1
 
     def backlogged(self, caller: Caller) -> bool:
         """Whether a caller is working through so much output that its new calls should wait."""
-        return self.large["output"].held.get(caller, 0) > self.limit // 4 and not self.stalled(caller)
+        return self.large["output"].held.get(caller, 0) > self.limit // 4 and self.reads.get(caller) != STALLED
 
-    async def wait_for_reply(self, caller: Caller, size: int, seconds: float) -> None:
+    async def wait_for_reader(self, caller: Caller, ready: Callable[[], bool], seconds: float) -> bool:
+        """`poll`, but give up on a caller that has stopped reading."""
+        # Silence is counted in polls and not in time, since a busy event loop sends nothing to be read.
+        seen, silence = None, 0
+
+        def stalled() -> bool:
+            nonlocal seen, silence
+            with self.lock:
+                reads = self.reads.get(caller)
+                seen, silence = reads, silence + 1 if reads == seen else 0
+                if reads is not None and silence >= STALLED_POLLS:
+                    reads = self.reads[caller] = STALLED
+            return reads == STALLED
+
+        await poll(lambda: ready() or stalled(), seconds)
+        return ready()
+
+    async def wait_for_reply(self, caller: Caller, size: int, seconds: float) -> bool:
         """Wait for room for a reply. Results that wait take memory too, so only one budget's worth of them may."""
         with self.lock:
             self._waiting_replies += size
         try:
-            if self._waiting_replies <= self.limit:
-                await poll(lambda: self.has_room("output", caller, size) or self.stalled(caller), seconds)
+            seconds = seconds if self._waiting_replies <= self.limit else 0
+            return await self.wait_for_reader(caller, lambda: self.has_room("output", caller, size), seconds)
         finally:
             with self.lock:
                 self._waiting_replies -= size
@@ -278,6 +292,8 @@ def parsed_size(frame: bytes | bytearray, message: Any, max_values: int = sys.ma
 
     A long message of few values is measured. Any other is estimated from its punctuation, which errs upwards.
     """
+    if len(frame) <= 512:
+        return 16 * len(frame)  # about what the call's own objects take, and quick
     if len(frame) > 4096:
         values = [message]
         for value in values:

@@ -11,6 +11,6 @@ def budget():
     BUDGET.__init__()
     BUDGET.limit = 4 * 1024 * 1024
     yield BUDGET
-    left = BUDGET.used - sum(hold.size for *_, hold in BUDGET.expiries), BUDGET.last_read, BUDGET.replays
+    left = BUDGET.used - sum(hold.size for *_, hold in BUDGET.expiries), BUDGET.reads, BUDGET.replays
     BUDGET.__init__()
     assert left == (0, {}, {})

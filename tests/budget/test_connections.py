@@ -81,7 +81,7 @@ async def test_a_message_far_over_the_budget_gets_through_an_idle_server(era):
 
 @pytest.mark.parametrize("reads", [True, False])
 async def test_results_wait_for_a_reader_or_become_errors(budget, reads):
-    async with raw(server := make_server(output_bytes=1000, stall=30 if reads else 0.05)) as wire:
+    async with raw(server := make_server(output_bytes=1000, transfer=30 if reads else 0.05)) as wire:
         wire.send(*(call(id, "wait", size=MIB // 2) for id in range(10)))
         await until(lambda: server.runs == 10)
         wire.reading.pause_reading()
@@ -94,7 +94,7 @@ async def test_results_wait_for_a_reader_or_become_errors(budget, reads):
 
 
 async def test_a_batch_s_replies_count_while_they_are_gathered():
-    async with raw(server := make_server(stall=0.01)) as wire:
+    async with raw(server := make_server(transfer=0.01)) as wire:
         await wire.handshake("2025-03-26")
         server.gate.set()
         wire.reader._limit = 8 * MIB

@@ -98,7 +98,8 @@ async def test_a_call_in_a_session_counts_after_its_connection_has_gone(budget):
 
 
 @pytest.mark.parametrize("reports", [False, True], ids=["json", "stream"])
-async def test_unread_replies_fill_only_their_caller_s_share(budget, reports):
+async def test_unread_replies_fill_only_their_caller_s_share(budget, reports, monkeypatch):
+    monkeypatch.setattr("mcpmint.budget.STALLED_POLLS", 5)
     async with running() as (app, tasks):
         app.server.gate.set()
         tasks += [
@@ -124,6 +125,21 @@ async def test_a_client_that_reads_gets_many_times_the_budget():
     async with serving(server) as wire, Client(wire.url) as client:
         results = await asyncio.gather(*(client.call_tool("wait", {"size": MIB // 2}) for _ in range(40)))
         assert {len(result.content[0].text) for result in results} == {MIB // 2 + 4}
+
+
+async def test_a_busy_event_loop_is_not_taken_for_a_stalled_reader(clock):
+    server = shop(limits={"transfer": 1000})
+
+    @server.tool
+    async def hog():
+        await server.gate.wait()
+        clock.skip(2)
+        return LARGE
+
+    async with (app := server.http_app()).lifespan():
+        calls = asyncio.gather(*(Caller(app).alone(call("hog")) for _ in range(10)))
+        asyncio.get_running_loop().call_later(0.05, server.gate.set)
+        assert [len(text(reply.json())) for reply in await calls] == [len(LARGE)] * 10
 
 
 async def test_replay_events_go_first_and_their_loss_is_told(budget):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.budget import BUDGET, SMALL, poll
+from mcpmint.budget import BUDGET, SMALL
 from mcpmint.channel import Channel
 from mcpmint.errors import InsufficientScope
 from mcpmint.transports import sse
@@ -59,12 +59,13 @@ class Exchange(Posted):
     @property
     def congested(self) -> bool:  # type: ignore[override]
         """A caller's responses are many connections, so its backlog over all of them counts too."""
-        if BUDGET.last_read and BUDGET.backlogged(self.request.caller):
+        if BUDGET.reads and BUDGET.backlogged(self.request.caller):
             return True
         return self.outlet is not None and self.outlet.congested
 
     async def drain(self) -> None:
-        await poll(lambda: not BUDGET.backlogged(self.request.caller), self.request.limits.stall)
+        caller = self.request.caller
+        await BUDGET.wait_for_reader(caller, lambda: not BUDGET.backlogged(caller), self.request.limits.stall)
         if self.outlet is not None:
             await self.outlet.drain()
 
