@@ -109,10 +109,9 @@ class Incoming:
                 if self.channel.congested and self.id is not None:
                     await self.channel.drain()  # or the answers to all that was already read would pile up
                 result = await self.handle(self)
-                if result is not None:
-                    if BUDGET.tight and (size := len(encode(result))) > ERROR_BYTES:
-                        await BUDGET.wait_for_reply(self.caller, size + ERROR_BYTES, self.peer.limits.stall)
-                    self.reply(result)
+                if result is not None and (size := self._try_reply(result)):
+                    has_room = await BUDGET.wait_for_reply(self.caller, size, self.peer.limits.transfer)
+                    self.reply(result) if has_room else self._refuse_reply(size)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -123,17 +122,27 @@ class Incoming:
             self._end()
 
     def reply(self, result: Json) -> None:
+        if size := self._try_reply(result):
+            self._refuse_reply(size)
+
+    def _try_reply(self, result: Json) -> int | None:
+        """Settle the request, or return the size of a reply that has no room in the memory budget."""
         message = {"jsonrpc": JSONRPC_VERSION, "id": self.id, "result": result}
         try:
             frame = encode(message)
         except ValueError as error:
-            return self.fail(error)
+            self.fail(error)
+            return None
         if len(frame) > ERROR_BYTES and not self.settled and not BUDGET.has_room("output", self.caller, len(frame)):
-            refusal = no_room(f"the result of {len(frame)} bytes could not be sent. The request did run")
-            log.warning("%s: %s", self.method, refusal.message)
-            return self.fail(refusal)
+            return len(frame)
         if self._settle():
             self.channel.send(message, frame)
+        return None
+
+    def _refuse_reply(self, size: int) -> None:
+        refusal = no_room(f"the result of {size} bytes could not be sent. The request did run")
+        log.warning("%s: %s", self.method, refusal.message)
+        self.fail(refusal)
 
     def fail(self, error: BaseException) -> None:
         public = public_error(error, self.method)

@@ -128,7 +128,7 @@ async def test_a_client_that_reads_gets_many_times_the_budget():
 
 
 async def test_a_busy_event_loop_is_not_taken_for_a_stalled_reader(clock):
-    server = shop(limits={"transfer": 1000})
+    server = shop(limits={"transfer": 1000, "keep_alive": 1000})
 
     @server.tool
     async def hog():
