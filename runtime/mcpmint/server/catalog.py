@@ -182,6 +182,22 @@ class Catalog:
             found[0].admit(ctx)
         return True
 
+    def check_scopes(self, ctx: Context) -> None:
+        """Refuses a caller who lacks the scopes of what the request names, before middleware can answer for it."""
+        params = ctx.params
+        entry: Entry[Any] | None = None
+        if ctx.method == READ_RESOURCE:
+            with suppress(InvalidParams):  # A URI that no template takes may be middleware's own.
+                entry, _ = self.resolve(params.uri) or (None, None)
+        elif ctx.method != COMPLETION:
+            entry = (self.tools if ctx.method == CALL_TOOL else self.prompts).entries.get(params.name)
+        elif params.ref.type == "ref/prompt":
+            entry = self.prompts.entries.get(params.ref.name)
+        else:
+            entry = self.resources.entries.get(params.ref.uri) or self.templates.entries.get(params.ref.uri)
+        if entry is not None:
+            entry.admit(ctx)
+
     def expect_tool_result(self, ctx: Context) -> None:
         """Shapes the call's result for the tool that it names, even if middleware or a handler gives that result."""
         if (entry := self.tools.entries.get(ctx.params.name)) is not None:

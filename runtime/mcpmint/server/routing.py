@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from mcpmint.capabilities import declare, declare_changes, has, needed_extension, owner_of, shape_capabilities
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
-from mcpmint.names import CALL_TOOL
+from mcpmint.names import CALL_TOOL, COMPLETION, GET_PROMPT, READ_RESOURCE
 from mcpmint.shaping import shaper
 from mcpmint.wire import encode, parse
 
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     Handler: TypeAlias = Callable[[Any, Context], Awaitable[Any]]
 
 ANY_METHOD = "*"
+SCOPED = (CALL_TOOL, GET_PROMPT, READ_RESOURCE, COMPLETION)
+"""The requests that name something which may need scopes."""
 
 
 class Route:
@@ -95,8 +97,8 @@ class Offer:
             step = partial(_require, capability, step)
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
-        if name == CALL_TOOL and step is not server.steps.get(name):
-            step = partial(_as_tool, step)
+        if name in SCOPED and step is not server.steps.get(name):
+            step = partial(_with_scopes, partial(_as_tool, step) if name == CALL_TOOL else step)
         route = Route(method, self, step)
         if known:  # names that a client makes up must not fill the cache
             self.requests[name] = route
@@ -130,6 +132,11 @@ async def _as_tool(call_next: Step, ctx: Context) -> Json:
         return await call_next(ctx)
     except ToolError as error:
         return failure(str(error))
+
+
+def _with_scopes(call_next: Step, ctx: Context) -> Awaitable[Json]:
+    ctx.server.catalog.check_scopes(ctx)
+    return call_next(ctx)
 
 
 def _require(capability: str, call_next: Step, ctx: Context) -> Awaitable[Json]:

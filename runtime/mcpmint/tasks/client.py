@@ -109,8 +109,7 @@ class ClientTasks:
         self._followed[task_id] = request
         try:
             follower = Follower(client, task_id, request, on_progress)
-            total = call.options.get("max_timeout", default)
-            return await follower.run(timeout, total and total - call.spent)
+            return await follower.run(timeout, call.options.get("max_timeout", default), call.spent)
         except (TaskCancelled, TransportError):
             raise
         except BaseException:

@@ -92,12 +92,13 @@ class Follower:
         self._changed = asyncio.Event()
         self._last: tuple[Any, ...] = ()
 
-    async def run(self, timeout: float | None, max_timeout: float | None) -> Json:
+    async def run(self, timeout: float | None, max_timeout: float | None, spent: float = 0.0) -> Json:
         """The tool's result. `timeout` bounds the time without a change, but for the wait for an answer."""
         session = await self._client.connected()
         closing = asyncio.create_task(self._client.closing.wait())
         closing.add_done_callback(lambda _: self._changed.set())
-        self._timeout, self._silence, total = timeout, asyncio.timeout(timeout), asyncio.timeout(max_timeout)
+        self._timeout, self._silence = timeout, asyncio.timeout(timeout)
+        total = asyncio.timeout(max_timeout and max_timeout - spent)
         try:
             async with total, self._silence:
                 return await (self._follow_core() if is_core(session.revision) else self._follow_extension())
