@@ -46,12 +46,13 @@ def save(ctx: Context):
     say("saved")
 
 @server.tool
-def chatter():
-    try:
-        while True:
-            sys.stdout.write("x" * 100)
-    finally:
-        say("unwound")
+def chatter(tries: int):
+    for _ in range(tries):
+        try:
+            while True:
+                print("x" * 100)
+        except BaseException:
+            say("unwound")
 """
 STARLETTE = "import uvicorn; from starlette.applications import Starlette; api = Starlette(); app = server.http_app()\n"
 SERVE = "uvicorn.run(api, port=0, access_log=False)"
@@ -125,9 +126,10 @@ async def test_a_client_gives_its_child_the_time_for_a_call_that_it_gave_up(tmp_
     assert steps(stderr) == ["saved", "cleaned up"]
 
 
-def test_a_sync_tool_that_never_ends_is_unwound_and_the_exit_is_clean(tmp_path):
+@pytest.mark.parametrize("tries", [1, 2])
+def test_a_sync_tool_that_never_ends_is_unwound_and_the_exit_is_clean(tmp_path, tries):
     command = program(tmp_path, SERVER + "server.run(); sys.exit(7)", 0.1)
-    done = subprocess.run(command, input=lines(call(1, "chatter")), capture_output=True, env=ENV)
+    done = subprocess.run(command, input=lines(call(1, "chatter", tries=tries)), capture_output=True, env=ENV)
     assert done.returncode == 7 and b"unwound" in done.stderr and b"Fatal" not in done.stderr
 
 

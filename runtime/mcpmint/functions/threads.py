@@ -6,8 +6,10 @@ import concurrent.futures
 import contextvars
 import functools
 import inspect
+import io
 import math
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -136,8 +138,8 @@ if hasattr(os, "register_at_fork"):
 def _interrupt_workers() -> None:
     """Raise SystemExit in the functions that still run, so that they close their files and let go of their locks.
 
-    The interpreter would freeze them wherever they are, and it aborts if one then holds the lock of stdout. A function
-    that stays blocked in a system call is left there.
+    The interpreter would freeze them wherever they are, and it aborts if one then holds the lock of a standard stream's
+    buffer. Some stay blocked or catch the exception, so for those the streams lose their buffers.
     """
     if not _running:
         return
@@ -148,6 +150,14 @@ def _interrupt_workers() -> None:
     deadline = time.monotonic() + UNWIND_SECONDS
     while _running and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
+    for name in ("stdout", "stderr") if _running else ():
+        with suppress(AttributeError, OSError, ValueError):  # The stream may be None, closed, or no file.
+            buffered = getattr(sys, name)
+            file = io.FileIO(os.dup(buffered.fileno()), "w", closefd=False)
+            unbuffered = io.TextIOWrapper(file, buffered.encoding, buffered.errors, write_through=True)
+            setattr(sys, name, unbuffered)
+            setattr(sys, f"__{name}__", unbuffered)
+            buffered.flush()
 
 
 def set_max_threads(limit: int) -> None:
