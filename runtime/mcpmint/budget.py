@@ -129,9 +129,10 @@ class Budget:
         else:
             self.reads.pop(caller, None)
 
-    def note_read(self, caller: Caller) -> None:
+    def note_read(self, caller: Caller, *, certain: bool = True) -> None:
+        """Only a `certain` read ends a stall: a socket takes the start of a response even if no one reads it."""
         with self.lock:
-            if caller in self.reads:
+            if caller in self.reads and (certain or self.reads[caller] != STALLED):
                 self.reads[caller] += 1
 
     def backlogged(self, caller: Caller) -> bool:

@@ -13,7 +13,7 @@ class Limits(NamedTuple):
     stall: float = 5.0
     """How long a queue may stand still. Then its overflow is refused; all of it, if every handler awaits an answer.
 
-    Also how long a request or a result waits for room in the memory budget.
+    Also how long a request waits for room in the memory budget.
     """
     output_bytes: int = 4 * 1024 * 1024
     """Unsent output at which senders wait for the reader."""

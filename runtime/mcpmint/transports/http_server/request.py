@@ -184,7 +184,7 @@ class Request:
             log.warning("Dropped a response that was left unread for %g s (limits.transfer)", self.limits.transfer)
             raise
         if self._output is not None and self._output.size > SMALL:
-            BUDGET.note_read(self._output.caller)
+            BUDGET.note_read(self._output.caller, certain=not more)
 
     def respond_json(self, status: int, body: bytes, headers: Headers = ()) -> Awaitable[None]:
         return self.respond(status, (_JSON_TYPE, (b"content-length", b"%d" % len(body)), *headers), body)
