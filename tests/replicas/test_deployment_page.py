@@ -12,6 +12,7 @@ from mcpmint.auth import OAuth
 from mcpmint.budget import Budget
 from mcpmint.functions.threads import DEFAULT_MAX_THREADS
 from mcpmint.tasks.tools import TaskTool
+from mcpmint.transports.child import EXIT_WAIT
 from mcpmint.transports.http_server.hosting import IDLE_CONNECTION_SECONDS
 from tests.replicas.programs import ROOT
 
@@ -34,6 +35,8 @@ def default_of(option):
         return Budget().limit
     if option == "set_max_threads()":
         return DEFAULT_MAX_THREADS
+    if option == "Stdio(exit_wait=)":
+        return EXIT_WAIT
     if option == "Client(max_timeout=)":
         return mcpmint.Client(mcpmint.Server("x")).max_timeout
     name, keyword = re.fullmatch(r"(.+)\((\w+)=\)", option).groups()
