@@ -149,7 +149,7 @@ class Context:
     def shaped(self, result: Json) -> Json:
         """A result as it goes to this client."""
         result = self.shape(result, None)
-        return result if self.terms.revision.handshake else with_meta(result, self.session.server.signature)
+        return with_meta(result, self.route.offer.signature) if self.terms.revision.result_server_info else result
 
     # Telling
 
@@ -205,7 +205,7 @@ class Context:
         if self.task is not None:
             await self.task.notify(row.name, shaped)
         elif not request.settled:
-            request.peer.notify(row.name, shaped, request.channel)
+            request.peer.notify(row.name, shaped, request.channel, self.terms.revision)
             if request.channel.congested:
                 await request.channel.drain()
 
@@ -293,7 +293,8 @@ class Context:
         row = self.server.table.find(name, revision, "server", kind)
         if row is not None:
             return row
-        if name in METHODS and (capability := METHODS[name].capability):
+        # A client that reads the missing capability from the error must be able to declare it.
+        if name in METHODS and (capability := METHODS[name].capability) and not revision.request_terms:
             raise missing(name, capability, "client", revision)
         raise MissingCapability(f"Revision {revision.name} has no server {kind} {name}", "client", {})
 

@@ -11,13 +11,24 @@ from pydantic import ValidationError
 
 import mcpmint_types as types
 from mcpmint.names import CALL_TOOL, INITIALIZE, READ_RESOURCE
-from mcpmint_types import METHODS, REVISIONS, Method, Model, Revision
+from mcpmint_types import METHODS, Method, Model, Revision
 from mcpmint_types.shaping import table
 
 from .errors import explain
 from .reading import read_params
-from .shaping import Loss, ShapeError, other_result_type, shape_error, shape_type, shaper, tool_shaper
+from .shaping import (
+    Loss,
+    ShapeError,
+    other_result_type,
+    shape_error,
+    shape_type,
+    shaper,
+    to_merged_form,
+    to_wire_form,
+    tool_shaper,
+)
 from .shaping.losses import Place, lose
+from .tables import KNOWN_REVISIONS
 
 Object = dict[str, Any]
 Message = Mapping[str, Any] | Model
@@ -58,8 +69,8 @@ def convert(
 
 
 def _revision(name: str) -> Revision:
-    if name not in REVISIONS:
-        raise ValueError(f"Unknown revision {name!r}; the revisions are {', '.join(REVISIONS)}")
+    if name not in KNOWN_REVISIONS:
+        raise ValueError(f"Unknown revision {name!r}; the revisions are {', '.join(KNOWN_REVISIONS)}")
     return types.revision(name)
 
 
@@ -115,14 +126,14 @@ class _Conversion:
         envelope = self.call_envelope(message, is_request, at)
 
         common = types.RequestParams if is_request else types.NotificationParams
-        given = message.get("params")
+        given = to_merged_form(self.source, method, "params", message.get("params"))
         before = _read(lambda value: read_params(row or Method(method, params=common), value), given, "params")
         place = (at, "params")
         shape = shaper(self.target, method, "params") if row else partial(shape_type, self.target, common.__name__)
         params = _without_emptied_meta(shape(before, place), before)
         if is_request and not self.target.handshake and not _is_embedded(self.target, method):
             params = {**params, "_meta": params.get("_meta", {}) | self.terms(params.get("_meta", {}), place)}
-        params = self.with_target_version(method, params)
+        params = to_wire_form(self.target, method, "params", self.with_target_version(method, params), place)
         return envelope if given is None and not params else {**envelope, "params": params}
 
     def call_envelope(self, message: Object, is_request: bool, at: Place) -> Object:
@@ -156,7 +167,7 @@ class _Conversion:
         envelope = _read(types.JSONRPCResultResponse.model_validate, {**message, "result": {}}, "message")
         if row is not None and row.result is None:
             raise ValueError(f"{method} is a notification, and has no result")
-        given = _plain(message["result"])
+        given = to_merged_form(self.source, method, "result", _plain(message["result"]))
         other = other_result_type(METHODS.get(method), given) if isinstance(given, dict) else None
         reader = row.read_result if row and not other else getattr(types, other or "Result").model_validate
         before = _read(reader, given, "result")
@@ -165,12 +176,14 @@ class _Conversion:
         else:
             shape = shaper(self.target, method, "result")
         result = _without_emptied_meta(shape(before, (at, "result")), before)
-        return {**envelope, "result": self.with_target_version(method, result)}
+        result = to_wire_form(self.target, method, "result", self.with_target_version(method, result), (at, "result"))
+        return {**envelope, "result": result}
 
     def error_response(self, message: Object, at: Place) -> Object:
         response = _read(types.JSONRPCErrorResponse.model_validate, message, "message")
         envelope: Object = shape_type(self.target, "JSONRPCErrorResponse", response, at)
-        return {**envelope, "error": self.error(response["error"], (at, "error"))}
+        error = self.error(to_merged_form(self.source, "", "error", response["error"]), (at, "error"))
+        return {**envelope, "error": to_wire_form(self.target, "", "error", error)}
 
     def error(self, error: Object, at: Place) -> Object:
         code = error["code"]

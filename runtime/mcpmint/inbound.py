@@ -12,6 +12,7 @@ from mcpmint.budget import BUDGET, Hold, no_room
 from mcpmint.channel import Channel
 from mcpmint.errors import McpError
 from mcpmint.principal import Caller, caller_of
+from mcpmint.shaping import to_wire_form
 from mcpmint.wire import Json, RequestId, encode
 from mcpmint_types import INTERNAL_ERROR, JSONRPC_VERSION
 
@@ -127,6 +128,7 @@ class Incoming:
 
     def _try_reply(self, result: Json) -> int | None:
         """Settle the request, or return the size of a reply that has no room in the memory budget."""
+        result = to_wire_form(self.revision, self.method, "result", result)
         message = {"jsonrpc": JSONRPC_VERSION, "id": self.id, "result": result}
         try:
             frame = encode(message)

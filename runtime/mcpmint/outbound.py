@@ -44,7 +44,7 @@ async def gather_answers(asks: dict[str, Coroutine[Any, Any, Json]]) -> Json:
 class Pending:
     """`timeout` bounds the silence: progress starts it again, as does this side's answer to a question."""
 
-    __slots__ = ("_last_call", "_method", "_peer", "_since", "_started", "_timeout", "_timer", "future", "on_progress")
+    __slots__ = ("_last_call", "_peer", "_since", "_started", "_timeout", "_timer", "future", "method", "on_progress")
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Pending:
         self.future: asyncio.Future[Json] = loop.create_future()
         self.on_progress = on_progress
         self._peer = peer
-        self._method = method
+        self.method = method
         self._timeout = math.inf if timeout is None else timeout
         self._started = loop.time()
         self._last_call = math.inf if max_timeout is None else self._started + max_timeout
@@ -118,4 +118,4 @@ class Pending:
             self._count_from(owed)
         else:
             limit = "its total time limit" if final else f"{self._timeout:g} s"
-            self.fail(RequestTimeout(f"{self._method} got no answer within {limit}"))
+            self.fail(RequestTimeout(f"{self.method} got no answer within {limit}"))

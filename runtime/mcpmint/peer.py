@@ -27,7 +27,7 @@ from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.notifications import Notifications
 from mcpmint.outbound import Pending
 from mcpmint.principal import caller_of
-from mcpmint.shaping import shape_error
+from mcpmint.shaping import shape_error, to_merged_form, to_wire_form
 from mcpmint.unreadable import EDGE, is_grammatical, skim
 from mcpmint.waiting import at_most
 from mcpmint.wire import Json, RequestId, encode, is_request_id, notification, parse, with_meta
@@ -168,6 +168,8 @@ class Peer(ABC):
             return self.refuse(InvalidRequest(problem), channel, request_id)
         if params is None:
             params = {}
+        if self.revision is not None and self.revision.rewritten:
+            params = to_merged_form(self.revision, method, "params", params)
         if request_id is None:
             return self._receive_notification(method, params, channel, hold)
         if type(params) is not dict:
@@ -244,8 +246,9 @@ class Peer(ABC):
             if type(result) is dict:
                 self.unclaimed(result)
         elif error is None and type(result) is dict:
-            pending.future.set_result(result)
+            pending.future.set_result(to_merged_form(self.revision, pending.method, "result", result))
         elif type(error) is dict and type(error.get("code")) is int:
+            error = to_merged_form(self.revision, pending.method, "error", error)
             pending.fail(RemoteError(error["code"], str(error.get("message", "")), error.get("data")))
         else:
             pending.fail(ProtocolError("The response has neither a result object nor an error with a code"))
@@ -259,7 +262,7 @@ class Peer(ABC):
         if revision is not None:
             if isinstance(error, ResourceNotFound):
                 body["code"] = revision.resource_not_found
-            body = shape_error(revision, body)
+            body = to_wire_form(revision, "", "error", shape_error(revision, body))
         message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "error": body}
         if request_id is None and (revision is None or revision.anonymous_errors):
             del message["id"]
@@ -270,8 +273,11 @@ class Peer(ABC):
         channel.failing(error)
         channel.send(message, frame)
 
-    def notify(self, method: str, params: Json | None = None, channel: Channel | None = None) -> None:
-        message = notification(method, params)
+    def notify(
+        self, method: str, params: Json | None = None, channel: Channel | None = None, revision: Revision | None = None
+    ) -> None:
+        """`revision` is that of the request which the notification belongs to, if that has its own."""
+        message = notification(method, params and to_wire_form(revision or self.revision, method, "params", params))
         (channel or self.channel).send(message, encode(message))
 
     def skip_ids(self, count: int) -> None:
@@ -310,7 +316,7 @@ class Peer(ABC):
                 params = with_meta(params, {"progressToken": request_id})
             message: Json = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method}
             if params:
-                message["params"] = params
+                message["params"] = to_wire_form(self.revision, method, "params", params)
             frame = encode(message)
             pending = self.pending[request_id] = Pending(self, method, timeout, max_timeout, on_progress)
             self.jobs.read_on()

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from pydantic_core import ValidationError
 
 import mcpmint_types
-from mcpmint.capabilities import EXTENSIONS
+from mcpmint.capabilities import EXTENSIONS, applies
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.shaping import other_result_type
 from mcpmint.wire import INPUT_REQUIRED
-from mcpmint_types import METHODS, REVISIONS, Method, revision
+from mcpmint_types import HELD_BACK, METHODS, REVISIONS, Gate, Method, revision
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -25,16 +25,17 @@ if TYPE_CHECKING:
 
     Extensions: TypeAlias = Iterable[Extension | str | tuple[Extension | str, Json]]
 
+KNOWN_REVISIONS = (*REVISIONS, *HELD_BACK)
 LABEL = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 EXTENSION_ID = rf"{LABEL}(?:\.{LABEL})*/(?:[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?)?"
 
 
 def chosen_revisions(names: str | Iterable[str] | None) -> list[str]:
-    """Newest first."""
+    """Newest first. A held-back revision is among them only if it is named."""
     chosen = set(REVISIONS if names is None else [names] if isinstance(names, str) else names)
-    if not chosen or not chosen.issubset(REVISIONS):
-        raise ValueError(f"Choose revisions among {', '.join(REVISIONS)}; got {sorted(chosen)}")
-    return [name for name in reversed(REVISIONS) if name in chosen]
+    if not chosen or not chosen.issubset(KNOWN_REVISIONS):
+        raise ValueError(f"Choose revisions among {', '.join(KNOWN_REVISIONS)}; got {sorted(chosen)}")
+    return [name for name in reversed(KNOWN_REVISIONS) if name in chosen]
 
 
 def newest(names: Iterable[str], *, handshake: bool) -> Revision | None:
@@ -112,15 +113,28 @@ class Table:
                 return None
         return method if sender in method.senders and method.kind == kind else None
 
+    def other_result(self, method: Method[Any, Any], kind: Any) -> Any:
+        """The class of the result with this `resultType` that may come in place of the method's own, or None."""
+        if kind == INPUT_REQUIRED:
+            return mcpmint_types.InputRequiredResult
+        if not isinstance(kind, str):
+            return None
+        return method.requested_results[kind].model if kind in method.requested_results else self.results.get(kind)
+
     def result_to_wire(self, method: Method[Any, Any], result: Any) -> Json:
         """What a handler returned, as JSON that is valid for the merged type. A model may have been altered."""
         value = {} if result is None else to_wire(result)
-        kind = value.get("resultType")
-        other = mcpmint_types.InputRequiredResult if kind == INPUT_REQUIRED else self.results.get(kind)  # type: ignore[arg-type]
+        other = self.other_result(method, value.get("resultType"))
         if other is None and "task" in value and other_result_type(method, value) == "CreateTaskResult":
             other = mcpmint_types.CreateTaskResult
         wire: Json = (method.read_result(value) if other is None else other.model_validate(value)).to_wire()
         return wire
+
+
+def is_unasked(method: Method[Any, Any], params: Json, kind: Any) -> bool:
+    """Whether a result of this `resultType` needs a param that the request does not have."""
+    requested = method.requested_results.get(kind) if isinstance(kind, str) else None
+    return requested is not None and not applies(Gate(requested.param, None, ""), params)
 
 
 def _completed(row: Method[Any, Any]) -> Method[Any, Any]:

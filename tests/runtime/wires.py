@@ -172,8 +172,8 @@ class Script(Transport):
     async def greet(self, version, capabilities=None):
         if capabilities is None:
             capabilities = {"tools": {"listChanged": True}, "resources": {"subscribe": True}}
-        if version == NEW:
-            return await self.answer("server/discover", supportedVersions=[NEW], capabilities=capabilities)
+        if version >= NEW:
+            return await self.answer("server/discover", supportedVersions=[version], capabilities=capabilities)
         offer = await self.answer("initialize", protocolVersion=version, capabilities=capabilities, serverInfo=INFO)
         await self.expect("notifications/initialized")
         return offer

@@ -99,13 +99,13 @@ def test_what_only_adds_is_settled(unsettled, text):
         ({"size?: number": "size?: string"}, "type-changed", "Resource.size"),
         ({"size?: number": "/** @TJS-type number */ size?: number"}, "type-widened", "Resource.size"),
         ({"interface Root {": "interface Root { owner: string;"}, "required-field-added", "Root.owner"),
-        ({"messages: Array<PromptMessage>": "messages?: PromptMessage[]"}, "field-now-optional", "GetPromptResult.messages"),
+        ({"messages: Array<Prompt": "messages?: Array<Prompt"}, "field-now-optional", "GetPromptResult.messages"),
         ({'"accept" | "decline" | "cancel"': '"accept" | "cancel"'}, "enum-value-removed", "ElicitResult.action"),
         ({'"tools/call"': '"tools/invoke"'}, "method-removed", "tools/call"),
         ({"HEADER_MISMATCH = -32020": "HEADER_MISMATCH = -32025"}, "error-code-changed", "HEADER_MISMATCH"),
-        ({'"input_required" | string': '"input_required" | "partial" | string'}, "result-type-added", "resultType partial"),
+        ({'"input_required" |': '"input_required" | "partial" |'}, "result-type-added", "resultType partial"),
         ({'"gadgets/nudge"': '"initialize"'}, "trait-changed", "handshake"),
-        ({"interface Tool extends BaseMetadata, Icons {": "interface Tool extends BaseMetadata, Icons { execution?: string;"}, "union-arm-added", "Tool.execution"),
+        ({"inputSchema: {": "execution?: string; inputSchema: {"}, "union-arm-added", "Tool.execution"),
     ],
 )  # fmt: skip
 def test_each_kind_of_breaking_change_is_unsettled(unsettled, edits, rule, subject):
@@ -147,7 +147,7 @@ def test_an_extension_that_changes_on_its_way_into_core_needs_more_than_absorbin
             "no block of this type",
         ),
         (
-            edited({"CallToolRequestParams extends InputResponseRequestParams { name": "CallToolRequestParams extends InputResponseRequestParams { tool"}),
+            edited({"ResponseRequestParams { name": "ResponseRequestParams { tool"}),
             entry("moves", definition="CallToolRequestParams", property="name", to="tool"),
             "it needs code",
         ),
@@ -196,7 +196,7 @@ def test_changed_pages_hold_a_revision_back(load):
 
 def test_a_page_changes_by_its_words_and_not_by_its_date_or_layout(tmp_path):
     pages = {
-        "basic/transports/stdio.mdx": ("See [it](/specification/2098-01-01/basic).", f"See\n[it](/specification/{NEXT}/basic)."),
+        "basic/transports/stdio.mdx": ("See [it](/2098-01-01/basic).", f"See\n[it](/{NEXT}/basic)."),
         "basic/transports/http.mdx": ("It MAY close.", "It MUST close."),
         "basic/authorization/proof.mdx": (None, "Tokens are bound."),
         "basic/patterns/progress.mdx": ("Old words.", "New words."),

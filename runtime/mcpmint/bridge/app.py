@@ -121,11 +121,13 @@ class Bridge(Server):
     def _client_for(self, kind: Kind, terms: Terms) -> Client:
         client = self._new_client()
         client.answer_questions = client.follows_tasks = client.check_capabilities = False
-        # A server of both eras is spoken to in the client's own, where nothing is lost.
+        # The upstream is spoken to in the client's own era and revision, where nothing is lost.
         known_old = self._probed is not None and revision(self._probed.revision).handshake
         client.expect_handshake = terms.revision.handshake or known_old
+        if not terms.revision.handshake:
+            client.revisions.sort(key=lambda name: name != terms.revision.name)
         if kind is Kind.ANYONE:  # even if the upstream is replaced, callers never share a handshake session
-            client.revisions = [terms.revision.name]
+            client.revisions = [name for name in client.revisions if not revision(name).handshake]
         client.log_level = None
         client.info = terms.client_info or client.info
         know_tasks(client.table)
@@ -157,7 +159,7 @@ class Bridge(Server):
         elif ctx.principal is not None:
             kind, name = Kind.USER, ctx.principal.key
         elif not upstream.handshake:
-            kind, name = Kind.ANYONE, None
+            kind, name = Kind.ANYONE, ctx.revision
         else:
             supported = [name for name in self.revisions if revision(name).handshake]
             versions = {"supported": supported, "requested": ctx.revision}
@@ -187,7 +189,9 @@ class Bridge(Server):
             if owner.is_anyone:
                 wants_logs = ctx.terms.log_level is not None and ctx.method not in (DISCOVER, LISTEN)
                 exclusive = wants_logs and has(probed.capabilities, "logging", upstream)
-                return _holder(owner, ctx) or await self.pool.find(owner, Terms(upstream, {}), exclusive), exclusive
+                return _holder(owner, ctx) or await self.pool.find(
+                    owner, Terms(ctx.terms.revision, {}), exclusive
+                ), exclusive
         if owner.links and _is_outgrown(owner.links[0], ctx):
             self._close_links(owner)
         return await self.pool.find(owner, ctx.terms, False), False

@@ -13,7 +13,7 @@ import click
 from mcpmint.cli import BadCall, format_option
 from mcpmint.cli.terminal import one_line, print_json, styled
 from mcpmint.cli.transcript import counted, entries_in, finding_lines, verdict
-from mcpmint_types import REVISIONS
+from mcpmint.tables import KNOWN_REVISIONS
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 @click.command("check")
 @click.argument("file", required=False)
 @click.option(
-    "--revision", type=click.Choice(REVISIONS), metavar="DATE", help="For messages whose revision FILE does not show."
+    "--revision",
+    type=click.Choice(KNOWN_REVISIONS),
+    metavar="DATE",
+    help="For messages whose revision FILE does not show.",
 )
 @click.option("--extension", "extensions", multiple=True, metavar="SOURCE", help="Your own schema.ts. Repeatable.")
 @format_option

@@ -11,11 +11,11 @@ import click
 from mcpmint.cli import BadCall
 from mcpmint.cli.terminal import note
 from mcpmint.cli.transcript import counted, entries_in
+from mcpmint.tables import KNOWN_REVISIONS
 from mcpmint_codegen.diff import Diff, Role, Severity, diff, to_html, to_markdown, to_text, used_by
 from mcpmint_codegen.diff.rules import ROLES, SEVERITIES
 from mcpmint_codegen.diff.text import WIDTH
 from mcpmint_codegen.diff.usage import Message
-from mcpmint_types import REVISIONS
 
 LOOK_AHEAD = 1000
 """Messages to read, at most, to learn the revision of a transcript."""
@@ -71,7 +71,7 @@ def command(
 def _diff_used_by(old: str | None, new: str | None, transcript: str) -> Diff:
     from mcpmint.transcripts.judge import Judge
 
-    judge = Judge(old if old in REVISIONS else None)
+    judge = Judge(old if old in KNOWN_REVISIONS else None)
 
     def uses() -> Iterator[Message]:
         judge.uses = []
@@ -88,7 +88,7 @@ def _diff_used_by(old: str | None, new: str | None, transcript: str) -> Diff:
     if old is None and not is_known:
         raise BadCall(f"{transcript} does not show a known revision; give it as OLD")
     report = used_by(diff(old or spoken[0], new), itertools.chain(first, messages))
-    if report.old in REVISIONS and set(spoken) - {report.old}:
+    if report.old in KNOWN_REVISIONS and set(spoken) - {report.old}:
         note(f"The transcript is in {', '.join(spoken)}, but was read as {report.old}.")
     if faults := judge.finish().faults:
         note(f"The transcript has {counted(faults, 'fault')}, which `mcpmint check` lists; this may be incomplete.")

@@ -20,7 +20,7 @@ import click
 
 from mcpmint.cli import BadCall, cannot, config
 from mcpmint.cli.terminal import safe, show_warnings, stderr_forwarder
-from mcpmint_types import REVISIONS
+from mcpmint.tables import KNOWN_REVISIONS
 
 if TYPE_CHECKING:
     from mcpmint.channel import Transport
@@ -204,7 +204,9 @@ OPTIONS = (
     click.option("--client-id", metavar="ID", help="For the login, where the client must be registered beforehand."),
     click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Give a command a variable. Repeatable."),
     click.option("--cwd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="A command's folder."),
-    click.option("--revision", type=click.Choice(REVISIONS), metavar="DATE", help="Speak only this to the server."),
+    click.option(
+        "--revision", type=click.Choice(KNOWN_REVISIONS), metavar="DATE", help="Speak only this to the server."
+    ),
     click.option(
         "--timeout",
         type=click.FloatRange(min=0),

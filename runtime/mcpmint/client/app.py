@@ -24,7 +24,7 @@ from mcpmint.names import LOG, ROOTS, ROOTS_CHANGED, SAMPLE
 from mcpmint.reading import read_result
 from mcpmint.slips import expect, expect_method
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
-from mcpmint.wire import COMPLETE, INPUT_REQUIRED
+from mcpmint.wire import COMPLETE
 from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls, Paginator
 
@@ -223,10 +223,9 @@ class Client(Calls):
             kind = result.get("resultType")
             if kind is None or kind == COMPLETE:
                 return read_result(method, result)
-            known = {INPUT_REQUIRED: mcpmint_types.InputRequiredResult, **self.table.results}
-            if type(kind) is not str or kind not in known:
+            if (model := self.table.other_result(method, kind)) is None:
                 raise ProtocolError(f"The result of {method.name} has the unknown resultType {kind!r:.100}")
-            other: R = known[kind].model_validate(result)
+            other: R = model.model_validate(result)
             return other
         except ValidationError as error:
             raise ProtocolError(f"The result of {method.name} is invalid: {explain(error)}") from None

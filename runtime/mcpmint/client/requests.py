@@ -12,6 +12,7 @@ from mcpmint.client.connecting import supported_by
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired
 from mcpmint.names import DISCOVER, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.outbound import gather_answers
+from mcpmint.tables import is_unasked
 from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, TRACE_KEYS, encode, meta_of
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ async def serve(call: Call) -> Json:
         kind, key = result.get("resultType"), None
     if kind == "task" and client.follows_tasks:
         return await client.tasks.follow(call, result)
+    if method is not None and method.requested_results and is_unasked(method, call.params, kind):
+        raise ProtocolError(f"The server answered {call.method} with {kind!r}, which the request did not ask for")
     if key is not None:
         client.cache.put(key, result, generation)
     return result

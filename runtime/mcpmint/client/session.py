@@ -76,6 +76,8 @@ class ClientSession(Peer):
         }
         if client.log_level is not None:
             self._terms[META_LOG_LEVEL] = client.log_level
+        if revision.request_terms:
+            self._terms = shape_type(revision, "RequestMetaObject", self._terms)
 
     def outgoing(self, name: str, params: Json, kind: Literal["request", "notification"] = "request") -> Json:
         """Params as they go on the wire, or the reason why this message cannot be sent."""

@@ -28,7 +28,7 @@ from mcpmint.server.registry import Registry
 from mcpmint.server.routing import Offer
 from mcpmint.slips import Done, expect, expect_no_loop
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
-from mcpmint_types import META_SERVER_INFO, METHODS
+from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
@@ -118,11 +118,6 @@ class Server(Registry):
         return mcpmint_types.Implementation.model_validate(self._identity).to_wire()
 
     @cached_property
-    def signature(self) -> Json:
-        """The `_meta` that names this server in a stateless result."""
-        return {META_SERVER_INFO: self.info}
-
-    @cached_property
     def store(self) -> Store:
         """The state that outlives a request."""
         from mcpmint.store import Store
@@ -157,8 +152,8 @@ class Server(Registry):
 
     def _identify(self, identity: Json) -> None:
         self._identity = identity
-        for cached in ("info", "signature"):
-            vars(self).pop(cached, None)
+        vars(self).pop("info", None)
+        self.forget_offers()
 
     def header_params(self, tool: str) -> HeaderParams:
         """The arguments of a tool that an HTTP request must mirror in headers."""

@@ -15,7 +15,7 @@ from mcpmint.errors import McpError
 from mcpmint.filters import FILTERS
 from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.server.shares import Shares
-from mcpmint.shaping import shaper
+from mcpmint.shaping import shaper, to_wire_form
 from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
 
@@ -122,7 +122,7 @@ class Listener:
         params = shaper(self._revision, self._changes.methods.get(method, method), "params")(params, None)
         if self._tag is not None:
             params = with_meta(params, {META_SUBSCRIPTION_ID: self._tag})
-        message = notification(method, params)
+        message = notification(method, to_wire_form(self._revision, method, "params", params))
         self._channel.send(message, encode(message))
 
     async def _flush(self) -> None:

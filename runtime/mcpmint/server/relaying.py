@@ -17,6 +17,7 @@ from mcpmint.channel import Channel
 from mcpmint.errors import InsufficientScope, McpError
 from mcpmint.server.sealing import Sealer
 from mcpmint.server.session import ServerSession
+from mcpmint.shaping import to_merged_form, to_wire_form
 from mcpmint.store.backend import StoreError
 from mcpmint.waiting import wait_for
 from mcpmint.wire import encode, parse
@@ -89,7 +90,8 @@ class Relays:
         """Answer a retry with what the owner makes of it."""
         request, replica = ctx.request, self._replica
         relay = {"relay": os.urandom(16).hex()}
-        retry = {"id": request.id, "method": request.method, "params": request.params}
+        params = to_wire_form(request.revision, request.method, "params", request.params)
+        retry = {"id": request.id, "method": request.method, "params": params}
         content = {"retry": retry, "headers": dict(ctx.headers), "token": _token(ctx.principal)}
         # The headers hold the caller's token, and the owner trusts what this says of the principal.
         sealed = Sealer([key]).seal(content, relay["relay"].encode(), self._server.limits.question)
@@ -162,7 +164,7 @@ def _pass_on(ctx: Context, sent: Json) -> bool:
         if "method" in message:
             request.peer.notify(message["method"], message.get("params"), request.channel)
         elif "result" in message:
-            request.reply(message["result"])
+            request.reply(to_merged_form(request.revision, request.method, "result", message["result"]))
         elif sent["lackingScopes"]:
             request.fail(InsufficientScope(sent["lackingScopes"]))
         else:

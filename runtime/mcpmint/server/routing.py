@@ -10,8 +10,10 @@ from mcpmint.capabilities import declare, declare_changes, has, needed_extension
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
 from mcpmint.names import CALL_TOOL, COMPLETION, GET_PROMPT, READ_RESOURCE
-from mcpmint.shaping import shaper
+from mcpmint.shaping import shape_type, shaper
+from mcpmint.tables import is_unasked
 from mcpmint.wire import encode, parse
+from mcpmint_types import META_SERVER_INFO
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -36,11 +38,11 @@ class Route:
     def __init__(self, method: Method[Any, Any], offer: Offer, serve: Step) -> None:
         self.method = method
         self.serve = serve
-        self._offer = offer
+        self.offer = offer
 
     @cached_property
     def shape(self) -> Callable[[Json, Any], Json]:
-        return self._offer.result_shaper(self.method)
+        return self.offer.result_shaper(self.method)
 
 
 class Offer:
@@ -55,6 +57,11 @@ class Offer:
     @cached_property
     def capabilities(self) -> Json:
         return shape_capabilities(self.revision, "ServerCapabilities", self.declared)
+
+    @cached_property
+    def signature(self) -> Json:
+        """The `_meta` that names the server in a result."""
+        return {META_SERVER_INFO: shape_type(self.revision, "Implementation", self._server.info)}
 
     def result_shaper(self, method: Method[Any, Any]) -> Callable[[Json, Any], Json]:
         return shaper(self.revision, method, "result", self._server.table.result_outlines)
@@ -114,6 +121,8 @@ class Offer:
     def _checked(self, ctx: Context, result: Any) -> Json:
         table = self._server.table
         wire = table.result_to_wire(ctx.route.method, result)
+        if is_unasked(ctx.route.method, ctx.request.params, wire.get("resultType")):
+            raise ValueError(f"This {ctx.method} request did not ask for a {wire['resultType']!r} result")
         if capability := table.result_needs.get(wire.get("resultType", "")):
             ctx.require(capability)
         return wire

@@ -15,6 +15,7 @@ from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
 from mcpmint.server.changes import Listener
 from mcpmint.server.terms import Terms, terms_for
+from mcpmint.shaping import to_merged_form
 from mcpmint.tables import decode, newest
 from mcpmint.waiting import at_most
 from mcpmint.wire import INPUT_REQUIRED
@@ -69,6 +70,9 @@ class ServerSession(Peer):
         except McpError:
             incoming.revision = None  # it is not the session's request, so the session's error codes do not apply
             raise
+        if terms.revision.rewritten and terms is not self.terms:
+            params = incoming.params = to_merged_form(terms.revision, name, "params", params)
+            terms = terms_for(name, params, self.terms, server.revisions)
         incoming.revision = terms.revision
         offer = server.offers.get(terms.revision) or server.offer(terms.revision)
         route = offer.requests.get(name) or offer.route(name)

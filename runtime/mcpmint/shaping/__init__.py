@@ -18,9 +18,21 @@ from mcpmint_types.shaping import Fields, table
 from .losses import Loss, Place, ShapeError, lose
 from .mends import STRUCTURED, Object, needs_wrapping, wrap
 from .outlines import Outlines, outline_step
+from .rewrites import to_merged_form, to_wire_form
 from .steps import Step, Steps
 
-__all__ = ["Loss", "ShapeError", "Shaper", "other_result_type", "shape_error", "shape_type", "shaper", "tool_shaper"]
+__all__ = [
+    "Loss",
+    "ShapeError",
+    "Shaper",
+    "other_result_type",
+    "shape_error",
+    "shape_type",
+    "shaper",
+    "to_merged_form",
+    "to_wire_form",
+    "tool_shaper",
+]
 
 Part = Literal["params", "result"]
 
@@ -129,6 +141,8 @@ def _result_shaper(steps: Steps, method: str, complete: Step) -> Shaper:
 def other_result_type(method: Method[Any, Any] | None, result: Object) -> str | None:
     """The merged type of a result that comes in place of its method's own, if it is one."""
     kind = result.get("resultType") or COMPLETE
+    if method is not None and isinstance(kind, str) and kind in method.requested_results:
+        return method.requested_results[kind].named.name
     if kind != COMPLETE:
         return "InputRequiredResult" if kind == INPUT_REQUIRED else "Result"
     if method is None or method.result is None or not method.taskable or "task" not in result:

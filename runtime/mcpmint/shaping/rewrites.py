@@ -35,12 +35,12 @@ def to_wire_form(revision: Revision | None, method: str, part: Part, value: Obje
     return _walk(rules, _root(rules, method, part), value, losses, writing=True)  # type: ignore[no-any-return]
 
 
-def to_merged_form(revision: Revision | None, method: str, part: Part, value: Object) -> Object:
+def to_merged_form(revision: Revision | None, method: str, part: Part, value: Any) -> Any:
     """A value that came from a peer of this revision, as the merged types have it."""
     if revision is None or not revision.rewritten:
         return value
     rules = table(revision.name).rewrites
-    return _walk(rules, _root(rules, method, part), value, None, writing=False)  # type: ignore[no-any-return]
+    return _walk(rules, _root(rules, method, part), value, None, writing=False)
 
 
 def _root(rules: Mapping[str, Rewrite], method: str, part: Part) -> Rewrite | None:

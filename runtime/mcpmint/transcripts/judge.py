@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from mcpmint.capabilities import OTHER_ROLE
 from mcpmint.names import DISCOVER, INITIALIZE, LISTEN, PING
+from mcpmint.shaping import to_merged_form
 from mcpmint.tables import chosen_revisions
 from mcpmint.transcripts import permissions
 from mcpmint.transcripts.connection import Connection, Ids, Request, Side, Terms, find
@@ -20,7 +21,7 @@ from mcpmint.transcripts.responses import Responses
 from mcpmint.transcripts.rounds import subject_of
 from mcpmint.transcripts.schemas import Schemas
 from mcpmint.transcripts.streams import Stream, parent_of, sender_from, stream_problems
-from mcpmint.wire import is_request_id, meta_of
+from mcpmint.wire import RETRY_KEYS, is_request_id, meta_of
 from mcpmint_types import META_LOG_LEVEL, METHODS, REVISIONS
 from mcpmint_types import revision as revision_named
 
@@ -200,6 +201,7 @@ class Judge:
         problems: list[Problem] = []
         if terms is not None:
             origin = Origin(*origin[:4], terms.revision.name)
+            params = to_merged_form(terms.revision, name, "params", params)
             problems = self._call_problems(connection, message, params, sender, parent, terms)
         if is_request and is_request_id(message["id"]):
             problems += self._remember(connection, message["id"], Request(origin, terms), params)
@@ -252,7 +254,9 @@ class Judge:
             self._responses.rounds.asked(subject_of(row, params), params, revision)
         if not revision.handshake and ("inputResponses" in params or "requestState" in params):
             call = connection.name, message.get("id")
-            problems = self._responses.rounds.answered(row, params, revision, call, problems)
+            # The answers are held to the revision's own types, so they must be as they came.
+            retry = params | {key: value for key, value in message["params"].items() if key in RETRY_KEYS}
+            problems = self._responses.rounds.answered(row, retry, revision, call, problems)
         return problems + permissions.undeclared(row, params, sender, terms)
 
     def _remember(self, connection: Connection, request_id: RequestId, request: Request, params: Json) -> list[Problem]:

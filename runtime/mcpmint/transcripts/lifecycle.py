@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, LOG, PING
-from mcpmint.tables import newest
+from mcpmint.shaping import to_merged_form
+from mcpmint.tables import KNOWN_REVISIONS, newest
 from mcpmint.transcripts.connection import Connection, Terms
 from mcpmint.transcripts.nodes import quoted
 from mcpmint.wire import meta_of
@@ -35,7 +36,7 @@ class Lifecycle:
 
     def likeliest(self, named: Any = None, *, handshake: bool) -> Revision:
         """The revision that is named, if it is of that era. Naming another is how negotiation starts."""
-        found = revision(named) if named in REVISIONS else None
+        found = revision(named) if named in KNOWN_REVISIONS else None
         found = found if found and found.handshake == handshake else self._likeliest[handshake]
         assert found is not None
         return found
@@ -69,8 +70,10 @@ class Lifecycle:
         return Terms(self.fallback) if self.fallback else None
 
     def _stateless(self, connection: Connection, origin: Origin, meta: Json) -> Terms:
-        version, client = meta.get(META_PROTOCOL_VERSION), _declared(meta.get(META_CLIENT_CAPABILITIES))
-        spoken, last = self.likeliest(version, handshake=False), connection.latest
+        version, last = meta.get(META_PROTOCOL_VERSION), connection.latest
+        spoken = self.likeliest(version, handshake=False)
+        meta = meta_of(to_merged_form(spoken, DISCOVER, "params", {"_meta": meta}))
+        client = _declared(meta.get(META_CLIENT_CAPABILITIES))
         if type(version) is str and version != spoken.name and origin.method != DISCOVER:
             reason = f"{quoted(version)} is no stateless revision known here, so it is judged as {spoken.name}"
             self._report.add("unchecked", origin, reason)
@@ -113,7 +116,7 @@ class Lifecycle:
         spoken = self.likeliest(
             version if type(version) is str or offer is None else offer.revision.name, handshake=True
         )
-        if version in REVISIONS and version != spoken.name:
+        if version in KNOWN_REVISIONS and version != spoken.name:
             self._report.add("lifecycle", origin, f"the server chose {version}, which has no handshake")
         elif type(version) is str and version != spoken.name and spoken is not self.fallback:
             reason = f"the server chose {quoted(version)}, which is not known here; it is judged as {spoken.name}"

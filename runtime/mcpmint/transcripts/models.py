@@ -129,7 +129,7 @@ class Models:
         return node
 
     def _notes(self, node: Object) -> Iterator[tuple[str, tuple[str, str]]]:
-        so_far = REVISIONS[: REVISIONS.index(self.revision) + 1]
+        so_far = [name for name in REVISIONS if name <= self.revision]
         for key, lifecycle in _fields_by_type().get(node.name, {}).items():
             if key not in node.fields:
                 # Extensions are negotiated in every revision, though older schemas do not name the key.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import OTHER_ROLE
 from mcpmint.names import DISCOVER, INITIALIZE, PING
-from mcpmint.shaping import shape_error
+from mcpmint.shaping import shape_error, to_merged_form
 from mcpmint.tasks.dialects import RESULT as TASK_RESULT
 from mcpmint.transcripts import permissions
 from mcpmint.transcripts.connection import Connection, Request, Side, Terms
@@ -92,7 +92,7 @@ class Responses:
         if name == INITIALIZE and terms.revision.handshake:
             terms = self._lifecycle.initialized(connection, origin, terms, result)
         elif name == DISCOVER:
-            self._lifecycle.discovered(connection, terms, result)
+            self._lifecycle.discovered(connection, terms, to_merged_form(terms.revision, name, "result", result))
         elif terms.revision.handshake and connection.session is not None:
             terms = connection.session  # it may have been sent before the server chose the revision
         if origin.revision != terms.revision.name:
@@ -100,7 +100,8 @@ class Responses:
         return origin, list(self._result(message, request, terms))
 
     def _result(self, message: Json, request: Request, terms: Terms) -> Iterator[Problem]:
-        name, result, revision, row = request.origin.method, message["result"], terms.revision, self._row(request)
+        name, revision, row = request.origin.method, terms.revision, self._row(request)
+        result = to_merged_form(revision, name or "", "result", message["result"])
         subject = request.extra.subject if isinstance(request.extra, Expectation) else None
         kind = result.get("resultType", COMPLETE)
         if revision.handshake:
@@ -117,7 +118,7 @@ class Responses:
             yield from self._asking(row, result, terms)
         elif type(kind) is str and (capability := self._schemas.table.result_needs.get(kind)):
             yield from permissions.client_lacks(capability, terms, RESULT_TYPE)
-        elif kind != COMPLETE:
+        elif kind != COMPLETE and not (row and str(kind) in row.requested_results):
             if type(kind) is str:
                 reason = f"{quoted(kind)} is defined neither by {revision.name} nor by a known extension"
                 yield Problem("result-type", RESULT_TYPE, reason)

@@ -86,8 +86,8 @@ class Schemas:
         row, is_core = models.package.METHODS.get(name), True
         if kind in (INPUT_REQUIRED, CORE_TASK):
             model = getattr(models.package, CORE_TASK if kind == CORE_TASK else "InputRequiredResult", None)
-        elif kind == COMPLETE and row is not None:
-            model = row.result
+        elif row is not None and (kind == COMPLETE or kind in row.requested_results):
+            model = row.result if kind == COMPLETE else row.requested_results[kind].model
         else:
             row, is_core = self.table.methods.get(name or "") if kind == COMPLETE else None, False
             model = self.table.results.get(kind or "") or (row and row.result)
