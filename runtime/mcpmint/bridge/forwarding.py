@@ -85,7 +85,7 @@ class Forwarding:
             problem = f"The upstream's result for {ctx.method} is invalid: {explain(error)}"
             raise McpError(INTERNAL_ERROR, problem) from None
         if ctx.method == LIST_TOOLS:
-            link.tools.learn(result["tools"])
+            link.tools.learn(result.get("tools", []))
         else:
             await self._note(result)
         return result
