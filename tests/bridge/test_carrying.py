@@ -252,7 +252,7 @@ async def test_middleware_and_handlers_of_the_bridges_own():
         passed.append(ctx.method)
         return await call_next(ctx)
 
-    async with Client(bridge) as client:
+    async with Client(bridge, check_output=False) as client:
         assert (await client.send("example/count"))["count"] == -1
         assert text(await client.call_tool("echo", {"text": "x"})) == "x"
     assert passed == ["server/discover", "example/count", "tools/call"]

@@ -40,7 +40,7 @@ async def test_a_streamed_reply(revision):
 
 
 async def test_a_large_request_arrives_whole(recwarn):
-    async with Mock() as mock, Client(mock.url) as client:
+    async with Mock() as mock, Client(mock.url, check_output=False) as client:
         await client.call_tool("t", {"text": "é" * 2_000_000})
         assert mock.seen[-1].message["params"]["arguments"] == {"text": "é" * 2_000_000}
     assert not [warning for warning in recwarn if "large body" in str(warning.message)]
@@ -226,7 +226,7 @@ async def test_a_connection_that_was_closed_while_the_loop_was_busy_fails_no_cal
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, args=[listener], daemon=True).start()
-        async with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+        async with Client(f"http://127.0.0.1:{listener.getsockname()[1]}", check_output=False) as client:
             may_close.set()
             closed.wait()
             assert (await client.call_tool("t")).content == []
@@ -305,7 +305,7 @@ async def test_the_handshake_era_has_no_such_rules():
 
 
 async def test_refused_calls_share_one_listing_and_are_sent_again():
-    async with Mock(STATELESS) as mock, Client(mock.url) as client:
+    async with Mock(STATELESS) as mock, Client(mock.url, check_output=False) as client:
         strict(mock, [[tool("first", "Other")], [tool("second", "Zone")]])
         results = await asyncio.gather(*(client.call_tool("second", {"zone": str(n)}) for n in range(5)))
         assert [text_of(result) for result in results] == list("01234")

@@ -14,7 +14,7 @@ INITIALIZED = "notifications/initialized"
 
 async def test_a_stateless_server_needs_one_request_and_no_session():
     async with Mock(STATELESS) as mock:
-        async with Client(mock.url) as client:
+        async with Client(mock.url, check_output=False) as client:
             assert text_of(await client.call_tool("t")) == "done"
         assert mock.order == ["server/discover", "tools/call"]
         headers = mock.seen[1].headers
@@ -26,7 +26,7 @@ async def test_a_stateless_server_needs_one_request_and_no_session():
 async def test_a_plain_refusal_leads_to_the_handshake(code):
     async with Mock() as mock:
         mock.on["server/discover"] = status(code)
-        async with Client(mock.url) as client:
+        async with Client(mock.url, check_output=False) as client:
             assert client.revision == HANDSHAKE
             await client.call_tool("t")
         assert mock.order == ["server/discover", "initialize", "GET", INITIALIZED, "tools/call", "DELETE"]
@@ -170,7 +170,7 @@ async def test_listening_can_be_turned_off():
 
 async def test_the_old_transport_is_the_last_resort():
     async with OldMock() as mock:
-        async with Client(mock.url, auth="token") as client:
+        async with Client(mock.url, auth="token", check_output=False) as client:
             assert client.revision == "2024-11-05"
             assert text_of(await client.call_tool("t")) == "done"
             with pytest.raises(TransportError, match="cannot be saved"):
@@ -201,7 +201,7 @@ async def test_a_stream_with_no_endpoint_is_not_the_old_transport():
 
 
 async def test_when_the_old_stream_ends_calls_fail_and_the_next_connects_again():
-    async with OldMock() as mock, Client(mock.url) as client:
+    async with OldMock() as mock, Client(mock.url, check_output=False) as client:
 
         @mock.handles("tools/call")
         async def die(seen):

@@ -223,7 +223,7 @@ async def test_a_proxy_that_refuses_a_tunnel():
 async def test_the_environments_proxy_is_looked_up_once(monkeypatch):
     async with Mock(STATELESS) as proxy, Mock() as later:
         monkeypatch.setenv("http_proxy", proxy.origin.removeprefix("http://"))
-        async with Client(BEHIND_PROXY) as client:
+        async with Client(BEHIND_PROXY, check_output=False) as client:
             monkeypatch.setenv("http_proxy", later.origin)
             await client.call_tool("t")
         assert len(proxy.seen) == 2 and not later.seen

@@ -233,7 +233,7 @@ async def test_a_saved_session_needs_no_handshake(revision):
         assert saved["format"] == 1 and "very-secret" not in str(saved)
         first = mock.seen.pop()
         mock.seen.clear()
-        async with Client(Http(f"{mock.url}?key=very-secret", session=saved)) as client:
+        async with Client(Http(f"{mock.url}?key=very-secret", session=saved), check_output=False) as client:
             assert client.revision == revision and client.supports("tools")
             assert text_of(await client.call_tool("t")) == "done"
         assert mock.order == (["tools/call"] if revision == STATELESS else ["GET", "tools/call", "DELETE"])

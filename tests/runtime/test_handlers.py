@@ -272,7 +272,7 @@ async def test_server_middleware_wraps_every_request_and_what_it_returns_is_chec
 
     async with Client(server, revision=era) as client:
         assert text(await client.call_tool("echo", {"text": "hi"})) == "hi"
-        assert trail[0] in ("initialize", "server/discover") and trail[2:] == ["tools/call", "echo"]
+        assert trail[0] in ("initialize", "server/discover") and trail[2:4] == ["tools/call", "echo"]
         assert ("resultType" in await client.send("tools/call", {"name": "cached"})) == (trail[0] != "initialize")
         limited = await client.call_tool("limited")
         assert (limited.is_error, text(limited)) == (True, "Slow down")

@@ -114,7 +114,7 @@ async def test_a_call_goes_on_without_the_rest_of_the_list(reason):
     assert (server.pages, server.runs) == (5, 1)
 
 
-@own_listings
+@pytest.mark.parametrize("reason", [for_tasks, for_headers])
 async def test_the_listing_uses_up_the_calls_max_timeout(reason):
     server, options = reason(pause=0.01)
     async with serving(server) as wire, Client(wire.url, **options) as client:

@@ -181,9 +181,9 @@ class Script(Transport):
 
 @contextlib.asynccontextmanager
 async def scripted(version, capabilities=None, **options):
-    """A connected client, and the script at its other end."""
+    """A connected client, and the script at its other end. The client sends only what the test asks for."""
     script = Script()
-    client = Client(script, revision=version, **options)
+    client = Client(script, revision=version, check_output=False, **options)
     try:
         await asyncio.gather(client.connect(), script.greet(version, capabilities))
         yield client, script

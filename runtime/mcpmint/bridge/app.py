@@ -120,7 +120,7 @@ class Bridge(Server):
 
     def _client_for(self, kind: Kind, terms: Terms) -> Client:
         client = self._new_client()
-        client.answer_questions = client.follows_tasks = client.check_capabilities = False
+        client.answer_questions = client.follows_tasks = client.check_capabilities = client.check_output = False
         # The upstream is spoken to in the client's own era and revision, where nothing is lost.
         known_old = self._probed is not None and revision(self._probed.revision).handshake
         client.expect_handshake = terms.revision.handshake or known_old

@@ -68,6 +68,7 @@ class Reach:
         from mcpmint.client.targets import transport_for
 
         defaults = {"revision": self.revision, "timeout": self.timeout or None, "max_timeout": None}
+        defaults["check_output"] = False  # A command shows what the server sent, right or wrong.
         settings: dict[str, Any] = {**defaults, "version": version("mcpmint"), **self.resolve(target), **options}
         try:
             if self.allow_insecure_auth:

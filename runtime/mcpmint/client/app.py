@@ -15,6 +15,7 @@ from mcpmint.client.answers import Answers
 from mcpmint.client.cache import Cache
 from mcpmint.client.call import Call, max_timeout_of, wrap
 from mcpmint.client.connecting import negotiate
+from mcpmint.client.outputs import OutputCheck
 from mcpmint.client.paging import paginator
 from mcpmint.client.subscriptions import Subscription, Subscriptions
 from mcpmint.client.targets import transport_for
@@ -74,8 +75,8 @@ class Client(Calls):
     `capabilities` adds to them. `timeout` bounds a call's silence, and `max_timeout` a call that keeps reporting
     progress: by default ten minutes, or for a task, as long as the server lets it run. With
     `answer_questions=False`, `send` hands back `input_required` results as they are. With that or with
-    `tasks=False`, the client neither declares, asks for nor follows tasks. With `check_output=True`, a tool's result
-    that does not fit its `outputSchema` is a ProtocolError.
+    `tasks=False`, the client neither declares, asks for nor follows tasks. A tool's result that does not fit its
+    `outputSchema` is a ProtocolError, unless `check_output` is False.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Client(Calls):
         capabilities: ClientCapabilities | Mapping[str, Any] | None = None,
         extensions: Extensions = (),
         check_capabilities: bool = True,
-        check_output: bool = False,
+        check_output: bool = True,
         answer_questions: bool = True,
         tasks: bool = True,
         timeout: float | None = 60.0,
@@ -112,6 +113,7 @@ class Client(Calls):
         # A stateless server logs nothing unless it is given a level.
         self.log_level = log_level or ("info" if on_log else None)
         self.check_capabilities = check_capabilities
+        self.check_output = check_output
         self.answer_questions = answer_questions
         self.timeout = timeout
         self.max_timeout, self.task_timeout = (600.0, None) if max_timeout == "auto" else (max_timeout, max_timeout)
@@ -139,11 +141,8 @@ class Client(Calls):
         self._ending: asyncio.Task[None] | None = None
         self._chores: set[asyncio.Task[None]] = set()
         self._middlewares: list[ClientMiddleware] = []
-        self._serve: Send = requests.serve
-        if check_output:
-            from mcpmint.client.outputs import OutputCheck
-
-            self._serve = wrap([OutputCheck()], requests.serve)
+        self.outputs = OutputCheck(self)
+        self._serve: Send = wrap([self.outputs], requests.serve)
         self._send = self._serve
         self.exchange = wrap(self.transport.middleware, requests.exchange)
         """Sends one request as it is, and returns its result: no middleware of the user's, cache or further round."""
@@ -231,7 +230,7 @@ class Client(Calls):
             raise ProtocolError(f"The result of {method.name} is invalid: {explain(error)}") from None
 
     async def send(self, method: str, params: Json | None = None, **options: Unpack[CallOptions]) -> Json:
-        """Call any method by name, with JSON in and out. The params are checked; the result is not."""
+        """Call any method by name, with JSON in and out. The result is not checked against its method's type."""
         return await self._send(Call(self, method, params_to_wire(self.table.row(method, "request"), params), options))
 
     def _paginator(self, options: CallOptions) -> Paginator:

@@ -46,7 +46,8 @@ class ClientTasks:
         marked: Any = {**options, HAND_BACK: True}
         result = await self._client.send(CALL_TOOL, params, **marked)
         task_id = _task_id(result)
-        return TaskHandle(self._client, task_id, result if task_id is None else None)
+        call = Call(self._client, CALL_TOOL, {"name": params["name"], "_meta": meta_of(params)}, {})
+        return TaskHandle(self._client, task_id, result if task_id is None else None, call)
 
     def handle(self, task_id: str) -> TaskHandle:
         if not isinstance(task_id, str):
@@ -156,7 +157,7 @@ class ClientTasks:
     async def _list_tools(self, call: Call) -> dict[str, bool]:
         supported: dict[str, bool] = {}
         with contextlib.suppress(RemoteError, ProtocolError):  # a server may fail to list and still take the call
-            async for page in tool_pages(call, self._client.exchange):
+            async for page in tool_pages(call, partial(self._client.outputs, call_next=self._client.exchange)):
                 for tool in self._client.read(METHODS[LIST_TOOLS], page).tools:
                     support = tool.execution and tool.execution.task_support
                     supported[tool.name] = support in ("optional", "required")

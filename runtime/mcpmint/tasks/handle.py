@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from mcpmint.client.app import Client
+    from mcpmint.client.call import Call
     from mcpmint.wire import Json
     from mcpmint_types import CallToolResult, GetTaskResult, ProgressNotificationParams
 
@@ -24,10 +25,14 @@ class TaskHandle:
     Where the server answered at once instead of starting a task, `id` is None and `result()` has that answer.
     """
 
-    def __init__(self, client: Client, task_id: str | None, answer: Json | None = None) -> None:
+    def __init__(
+        self, client: Client, task_id: str | None, answer: Json | None = None, call: Call | None = None
+    ) -> None:
         self.id = task_id
         self._client = client
         self._answer = answer
+        self._call = call
+        """The call that started the task, if this client made it. It names the tool whose schema applies."""
         self._made = time.time()
 
     def __repr__(self) -> str:
@@ -52,6 +57,8 @@ class TaskHandle:
         if answer is None:
             assert self.id is not None
             answer = await Follower(client, self.id, client.send, rising(on_progress), on_status).run(None, timeout)
+            if self._call is not None and client.check_output:
+                await client.outputs.check(self._call, answer)
         return client.read(METHODS[CALL_TOOL], answer)
 
     async def cancel(self) -> None:
