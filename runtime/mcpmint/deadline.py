@@ -1,7 +1,8 @@
 """A limit on the processor time of one validation, which runs on the event loop and so holds up every other call."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ T = TypeVar("T")
 
 CHECK_INTERVAL = 0.01
 """Seconds between two looks at the processor's clock, which is slow to read."""
+_TOO_LONG = "checking takes too long (Limits.validation); send less at once"
 
 
 class TooCostly(Exception):
@@ -24,19 +26,42 @@ class _Deadline:
         self.end: float | None = None
 
 
+class _Account:
+    """The processor time that the validations of one message have used."""
+
+    used = 0.0
+
+
 # The seconds stand in for the deadline until the first tick, since most validations have none.
 _current: ContextVar[_Deadline | float | None] = ContextVar("deadline", default=None)
+_shared: ContextVar[_Account | None] = ContextVar("shared_deadline", default=None)
+
+
+@contextmanager
+def sharing_time() -> Iterator[None]:
+    """Calls whose context is copied in here share one limit. Each member of a batch would otherwise have its own."""
+    token = _shared.set(_Account())
+    try:
+        yield
+    finally:
+        _shared.reset(token)
 
 
 def within(seconds: float, validate: Callable[[Any], T], value: Any) -> T:
     """Calls `validate(value)`, in which `tick` raises TooCostly after `seconds`. Nested calls share the outer limit."""
     if _current.get() is not None:
         return validate(value)
+    if (account := _shared.get()) is not None:
+        if account.used >= seconds:
+            raise TooCostly(_TOO_LONG)
+        seconds, began = seconds - account.used, time.thread_time()
     token = _current.set(seconds)
     try:
         return validate(value)
     finally:
         _current.reset(token)
+        if account is not None:
+            account.used += time.thread_time() - began
 
 
 def tick(value: Any = None) -> Any:
@@ -56,5 +81,5 @@ def _check(deadline: _Deadline) -> None:
     if deadline.end is None:
         deadline.end = used + deadline.seconds
     if used >= deadline.end:
-        raise TooCostly(f"checking takes over {deadline.seconds:g} s (Limits.validation); send less at once")
+        raise TooCostly(_TOO_LONG)
     deadline.next_check = time.monotonic() + CHECK_INTERVAL

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.budget import Hold, no_room, parsed_size
+from mcpmint.deadline import sharing_time
 from mcpmint.errors import (
     ConnectionClosed,
     InvalidParams,
@@ -213,8 +214,9 @@ class Peer(ABC):
         if not 0 < len(messages) <= self.limits.queued:
             return self.refuse(InvalidRequest(f"A batch holds 1 to {self.limits.queued} messages"), channel)
         batch = Batch(channel, caller_of(channel.principal, channel.address, self))
-        for message in messages:
-            self.receive(message, batch, hold)
+        with sharing_time():
+            for message in messages:
+                self.receive(message, batch, hold)
         batch.count_off()
 
     def _receive_notification(self, method: str, params: Any, channel: Channel, hold: Hold | None) -> None:

@@ -80,6 +80,7 @@ async def call_within(limits, hint, value):
         (lambda item: list[item], list(range(100))),
         (lambda item: tuple[item, ...], list(range(100))),
         (lambda item: frozenset[item], list(range(100))),
+        (lambda item: TypedDict("Open", {}, extra_items=item), dict.fromkeys(map(str, range(100)), 1)),
         (lambda item: dict[str, list[item]], {str(key): [1, 2] for key in range(100)}),
     ],
 )
@@ -129,7 +130,7 @@ async def test_a_recursive_union_without_tags_takes_the_best_arm_or_runs_out_of_
     expected = Plain(child=Named(child=Plain(child=None), name="b"))
     assert text(await call(taking(Plain | Named), {"value": value})) == repr(expected)
     deep = nested(60, None, lambda inner: {"child": inner})
-    assert "0.05 s (Limits.validation)" in failure(await call_within(Limits(validation=0.05), Plain | Named, deep))
+    assert "Limits.validation" in failure(await call_within(Limits(validation=0.05), Plain | Named, deep))
 
 
 @pytest.mark.parametrize(

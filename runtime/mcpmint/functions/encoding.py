@@ -20,23 +20,23 @@ class Encoder:
         """The value as plain JSON data, and as JSON text."""
         try:
             data = self._serializer.to_python(value, mode="json", by_alias=True, warnings="error")
-            text = to_json(data).decode()
+            text = to_json(data)
         except (ValueError, TypeError) as error:
             raise BadResult("it holds a value that does not fit its type hint or has no JSON form") from error
         _refuse_non_finite(text)
-        if self._untyped and "null" in text and _differs(data, value):
+        if self._untyped and b"null" in text and _differs(data, value):
             # In an untyped field, a model writes NaN as null. Its Python form still has the float.
             kept = self._serializer.to_python(value, warnings=False)
-            _refuse_non_finite(to_json(kept, serialize_unknown=True, bytes_mode="hex").decode())
-        return data, text
+            _refuse_non_finite(to_json(kept, serialize_unknown=True, bytes_mode="hex"))
+        return data, text.decode()
 
 
 def _differs(data: Any, value: Any) -> bool:
     return type(data) is not type(value) or bool(data != value)
 
 
-def _refuse_non_finite(text: str) -> None:
-    if "NaN" in text or "Infinity" in text:  # Only parsing tells whether the word is inside a string.
+def _refuse_non_finite(text: bytes) -> None:
+    if b"NaN" in text or b"Infinity" in text:  # Only parsing tells whether the word is inside a string.
         try:
             from_json(text, allow_inf_nan=False)
         except ValueError:

@@ -6,6 +6,7 @@ the size of an invalid list, and time that is exponential in the depth of a recu
 
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
@@ -31,7 +32,11 @@ _NUMBERS = frozenset({"decimal", "fraction", "complex"})
 _CHEAP = frozenset({"any", "none", "bool", "int", "float", "str", "literal"})
 _LONG_EXPONENT = re.compile(r"[eE][+-]?[\d_]{5}")
 
+_ANY = core.any_schema()
+
 _before = core.no_info_before_validator_function
+_around = core.no_info_wrap_validator_function
+_has_bad_extra: ContextVar[bool] = ContextVar("has_bad_extra")
 
 
 def bound_errors(node: Node) -> Any:
@@ -40,7 +45,7 @@ def bound_errors(node: Node) -> Any:
     if kind in _MAPS or kind in ARRAYS - {"named-tuple"}:
         return {**node, "fail_fast": True}
     if kind == "definition-ref":
-        return core.no_info_wrap_validator_function(_summarize_errors, node)
+        return _around(_summarize_errors, node)
     if kind in ("model", "dataclass"):
         return {**node, "schema": _bound_fields(node["schema"], node.get("config", {}))}
     return _bound_fields(node, node.get("config", {})) if kind == "typed-dict" else node
@@ -53,10 +58,10 @@ def bound_time(limits: Limits, node: Node) -> Any:
         # Numbers can be chosen to have one hash, which makes filling a set or a dict with them quadratic.
         if isinstance(node[key], list):
             node[key] = [item if item["type"] in _CHEAP else _before(tick, item) for item in node[key]]
-        elif node[key]["type"] not in _CHEAP or kind in ("set", "frozenset") or key == "extras_schema":
+        elif node[key]["type"] not in _CHEAP or kind in ("set", "frozenset"):
             node[key] = _before(tick, node[key])
     if kind in ("set", "frozenset") and "items_schema" not in node:
-        node["items_schema"] = _before(tick, core.any_schema())
+        node["items_schema"] = _before(tick, _ANY)
     if "keys_schema" in node and node["keys_schema"]["type"] not in ("any", "str"):
         is_number = any(inner["type"] in _NUMBERS for inner in nodes(node["keys_schema"]))
         node["keys_schema"] = _before(_short_number if is_number else _short_text, node["keys_schema"])
@@ -87,8 +92,8 @@ def _bound_fields(node: Node, config: Node) -> Any:
         return {**node, "schema": _bound_fields(node["schema"], config)} if _is_wrapper(node) else node
     fields = node["fields"]
     bounded: Any = node
-    if "extras_schema" in node or "extras_keys_schema" in node:
-        bounded = core.no_info_wrap_validator_function(_summarize_errors, node)
+    if typed := [key for key in ("extras_schema", "extras_keys_schema") if node.get(key, _ANY)["type"] != "any"]:
+        bounded = _around(_track_extras, {**node, **{key: _around(_until_a_bad_extra, node[key]) for key in typed}})
     elif (node.get("extra_behavior") or config.get("extra_fields_behavior")) == "forbid":
         bounded = _before(_few_unknown_keys(len(fields)), node)
     if any(inner["type"] == "definition-ref" for inner in nodes(fields)):
@@ -127,6 +132,25 @@ def _few_unknown_keys(known: int) -> Callable[[Any], Any]:
         return value
 
     return check
+
+
+def _track_extras(value: Any, validate: Callable[[Any], Any]) -> Any:
+    token = _has_bad_extra.set(False)
+    try:
+        return validate(value)
+    finally:
+        _has_bad_extra.reset(token)
+
+
+def _until_a_bad_extra(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Skips an object's further keys once one has failed, as `fail_fast` does for a dict."""
+    if _has_bad_extra.get():
+        return value
+    try:
+        return validate(value)
+    except ValidationError:
+        _has_bad_extra.set(True)
+        raise
 
 
 def _summarize_errors(value: Any, validate: Callable[[Any], Any]) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from mcpmint.deadline import tick
 from mcpmint.functions.templates import MAX_URI_LENGTH, Slot, UriTemplate, to_ascii
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ class TemplateIndex(Generic[T]):
         keys = {word[start:end] for word in ("", *_WORD.findall(to_ascii(uri))) for start, end in self._cuts}
         candidates = [entry for key in keys if key in self._by_word for entry in self._by_word[key].values()]
         for entry in sorted(candidates, key=lambda entry: entry.rank):
-            if (variables := entry.template.match(uri)) is not None:
+            if (variables := entry.template.match(tick(uri))) is not None:
                 return entry.value, variables
         return None
 

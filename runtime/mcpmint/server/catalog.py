@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import itertools
 import logging
@@ -10,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
+from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound
 from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, TemplateIndex, as_async
 from mcpmint.names import (
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
     from mcpmint.wire import Json
 
 log = logging.getLogger("mcpmint")
+
+LONG_URI = 100
 
 F = TypeVar("F", FunctionTool, FunctionResource, FunctionPrompt)
 
@@ -128,6 +132,7 @@ class Catalog:
         if page_size is not None and page_size < 1:
             raise ValueError("page_size must be at least 1")
         self.page_size = page_size
+        self._limits = limits
         self.hint = cache.to_wire() if cache else {}
         self.tools = Shelf[FunctionTool]("tool", LIST_TOOLS, changed, limits)
         self.prompts = Shelf[FunctionPrompt]("prompt", LIST_PROMPTS, changed, limits)
@@ -174,10 +179,16 @@ class Catalog:
         self.completers[subject, argument] = lambda value, extras: run(value, **{key: extras[key] for key in wanted})
 
     def resolve(self, uri: str) -> tuple[Entry[FunctionResource], Json] | None:
-        entry = self.resources.entries.get(uri)
-        return self._index.match(uri) if entry is None else (entry, {})
+        if (entry := self.resources.entries.get(uri)) is not None:
+            return entry, {}
+        try:
+            return within(self._limits.validation, self._index.match, uri)
+        except TooCostly as error:
+            raise InvalidParams(f"Invalid URI: {error}") from None
 
     async def may_watch(self, ctx: Context, uri: str) -> bool:
+        if len(uri) > LONG_URI or not uri.isascii():
+            await asyncio.sleep(0)  # One request may name thousands, and other calls must not wait for them all.
         if (found := self.resolve(uri)) is not None:
             found[0].admit(ctx)
         return True

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, needed_extension
 from mcpmint.context import Context
-from mcpmint.errors import ConnectionClosed, InvalidAnswer, McpError, MethodNotFound, ProtocolError, RemoteError
+from mcpmint.errors import (
+    ConnectionClosed,
+    InvalidAnswer,
+    InvalidParams,
+    McpError,
+    MethodNotFound,
+    ProtocolError,
+    RemoteError,
+)
 from mcpmint.names import INITIALIZED
 from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
@@ -76,6 +84,9 @@ class ServerSession(Peer):
         incoming.revision = terms.revision
         offer = server.offers.get(terms.revision) or server.offer(terms.revision)
         route = offer.requests.get(name) or offer.route(name)
+        # Answers are the costliest params to read, since each is tried against a union of results.
+        if type(answers := params.get("inputResponses")) is dict and len(answers) > self.limits.queued:
+            raise InvalidParams(f"inputResponses has over {self.limits.queued} answers (Limits.queued)")
         ctx = Context(self, incoming, terms, route, decode(route.method, params))
         if params.get("requestState") is not None and await server.parking.resume(ctx):
             return None
