@@ -12,12 +12,18 @@ import mcpmint_types
 from mcpmint.capabilities import extension_settings, has, missing, needed_extension, owner_of, prepare
 from mcpmint.errors import ConnectionClosed, InvalidAnswer, MissingCapability, RemoteError, explain
 from mcpmint.functions.threads import in_worker
-from mcpmint.names import ELICIT, LOG, PROGRESS, ROOTS, SAMPLE
 from mcpmint.server.parking import ParkedCall
 from mcpmint.slips import never_true_unasked
 from mcpmint.tables import params_to_wire, to_wire
 from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import METHODS
+from mcpmint_types.names import (
+    ELICITATION_CREATE,
+    NOTIFICATIONS_MESSAGE,
+    NOTIFICATIONS_PROGRESS,
+    ROOTS_LIST,
+    SAMPLING_CREATE_MESSAGE,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -167,7 +173,7 @@ class Context:
                 step = {key: params[key] for key in ("progress", "total", "message") if params.get(key) is not None}
                 self.task.report(step.get("message"), step)
             if token is not None:
-                await self.notify(PROGRESS, {**params, "progressToken": token})
+                await self.notify(NOTIFICATIONS_PROGRESS, {**params, "progressToken": token})
 
     async def status(self, message: str) -> None:
         """Set the task's status message. In a call that is no task, nothing happens."""
@@ -177,9 +183,9 @@ class Context:
     async def log(self, level: LoggingLevel, data: Any, logger: str | None = None) -> None:
         """Send a log message, if the client wants that level."""
         rank, wanted = severity(level), self.terms.log_level
-        if wanted is not None and rank >= severity(wanted) and LOG in self.terms.revision.methods:
+        if wanted is not None and rank >= severity(wanted) and NOTIFICATIONS_MESSAGE in self.terms.revision.methods:
             data = to_jsonable_python(data, fallback=str)  # such as an exception
-            await self.notify(LOG, {"level": level, "data": data, "logger": logger})
+            await self.notify(NOTIFICATIONS_MESSAGE, {"level": level, "data": data, "logger": logger})
             await asyncio.sleep(0)
 
     async def debug(self, data: Any) -> None:
@@ -225,7 +231,7 @@ class Context:
         from mcpmint.functions import Form
 
         form = Form({"type": "object", "properties": {}} if schema is None else schema)
-        result = await self.ask(METHODS[ELICIT], {"message": message, "requestedSchema": form.schema})
+        result = await self.ask(METHODS[ELICITATION_CREATE], {"message": message, "requestedSchema": form.schema})
         seconds = self.session.limits.validation
         return Answer(result.action, form.read(result.content, seconds) if result.action == "accept" else None)
 
@@ -235,7 +241,7 @@ class Context:
         params = {"mode": "url", "message": message, "url": url}
         if elicitation_id is not None:
             params["elicitationId"] = elicitation_id
-        return Answer((await self.ask(METHODS[ELICIT], params)).action)
+        return Answer((await self.ask(METHODS[ELICITATION_CREATE], params)).action)
 
     async def sample(
         self, messages: str | Sequence[SamplingMessage | Json], *, max_tokens: int = 1024, **options: Any
@@ -244,11 +250,11 @@ class Context:
         turns: Any = [{"role": "user", "content": {"type": "text", "text": messages}}]
         turns = turns if isinstance(messages, str) else list(messages)
         params = mcpmint_types.CreateMessageRequestParams(messages=turns, max_tokens=max_tokens, **options)
-        result: CreateMessageResult = await self.ask(METHODS[SAMPLE], params)
+        result: CreateMessageResult = await self.ask(METHODS[SAMPLING_CREATE_MESSAGE], params)
         return result
 
     async def roots(self) -> list[Root]:
-        roots: list[Root] = (await self.ask(METHODS[ROOTS])).roots
+        roots: list[Root] = (await self.ask(METHODS[ROOTS_LIST])).roots
         return roots
 
     async def ask(self, method: Method[P, R], params: P | Mapping[str, Any] | None = None) -> R:
@@ -276,7 +282,7 @@ class Context:
             return await self.task.ask(question)
         if request.settled and self.parked is None:
             raise ConnectionClosed(f"{self.method} has ended, so it can ask nothing more")
-        if self.terms.revision.handshake:
+        if self.terms.revision.server_requests:
             return await self.session.ask(question, request.channel, self.server.limits.question)
         if not (self.route.method.asks and self._row(question["method"], "request").embedded):
             raise RuntimeError(

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 import mcpmint_types as types
-from mcpmint.names import CALL_TOOL, INITIALIZE, READ_RESOURCE
 from mcpmint_types import METHODS, Method, Model, Revision
+from mcpmint_types.names import INITIALIZE, RESOURCES_READ, TOOLS_CALL
 from mcpmint_types.shaping import table
 
 from .errors import explain
@@ -131,7 +131,7 @@ class _Conversion:
         place = (at, "params")
         shape = shaper(self.target, method, "params") if row else partial(shape_type, self.target, common.__name__)
         params = _without_emptied_meta(shape(before, place), before)
-        if is_request and not self.target.handshake and not _is_embedded(self.target, method):
+        if is_request and self.target.request_terms and not _is_embedded(self.target, method):
             params = {**params, "_meta": params.get("_meta", {}) | self.terms(params.get("_meta", {}), place)}
         params = to_wire_form(self.target, method, "params", self.with_target_version(method, params), place)
         return envelope if given is None and not params else {**envelope, "params": params}
@@ -171,7 +171,7 @@ class _Conversion:
         other = other_result_type(METHODS.get(method), given) if isinstance(given, dict) else None
         reader = row.read_result if row and not other else getattr(types, other or "Result").model_validate
         before = _read(reader, given, "result")
-        if method == CALL_TOOL and self.output_schema is not None:
+        if method == TOOLS_CALL and self.output_schema is not None:
             shape = tool_shaper(self.target, dict(self.output_schema))
         else:
             shape = shaper(self.target, method, "result")
@@ -187,7 +187,7 @@ class _Conversion:
 
     def error(self, error: Object, at: Place) -> Object:
         code = error["code"]
-        if code == self.source.resource_not_found and self.method == READ_RESOURCE:
+        if code == self.source.resource_not_found and self.method == RESOURCES_READ:
             return {**error, "code": self.target.resource_not_found}
         if code == types.INVALID_PARAMS != self.source.resource_not_found:
             return error

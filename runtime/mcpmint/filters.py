@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, TypeAlias
 
-from mcpmint.names import LISTEN
 from mcpmint_types import METHODS
+from mcpmint_types.names import SUBSCRIPTIONS_LISTEN
 
 Topic: TypeAlias = tuple[str, str | None]
 """A notification's method, and the thing it is about (a URI, say) if listeners choose by that."""
@@ -18,6 +18,6 @@ class Filter(NamedTuple):
 _ANNOUNCED = {row.capability: row.name for row in METHODS.values() if row.kind == "notification"}
 FILTERS = {
     gate.param.partition(".")[2]: Filter(_ANNOUNCED[gate.capability], gate.capability)
-    for gate in METHODS[LISTEN].gates
+    for gate in METHODS[SUBSCRIPTIONS_LISTEN].gates
     if gate.capability in _ANNOUNCED
 }

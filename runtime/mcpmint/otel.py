@@ -18,9 +18,9 @@ except ImportError as error:
 
 from mcpmint.client.call import Call
 from mcpmint.errors import McpError
-from mcpmint.names import CALL_TOOL, GET_PROMPT
 from mcpmint.wire import TRACE_KEYS, encode, with_meta
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
+from mcpmint_types.names import PROMPTS_GET, TOOLS_CALL
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # The spec fixes the format in `_meta`, whichever propagators the process uses for HTTP.
 W3C = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])
-TARGETS = {CALL_TOOL: "gen_ai.tool.name", GET_PROMPT: "gen_ai.prompt.name"}
+TARGETS = {TOOLS_CALL: "gen_ai.tool.name", PROMPTS_GET: "gen_ai.prompt.name"}
 BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 MAX_NAME, MAX_PAYLOAD = 256, 8192
 # The parts of a URI that are most likely to hold a secret.
@@ -106,7 +106,7 @@ class Tracing:
         if method in TARGETS:
             target = labels[TARGETS[method]] = str(params.get("name"))[:MAX_NAME]
             name = f"{name} {target}"
-        if method == CALL_TOOL:
+        if method == TOOLS_CALL:
             labels["gen_ai.operation.name"] = "execute_tool"
         if method.startswith("resources/") and isinstance(uri := params.get("uri"), str):
             uri = uri[:MAX_PAYLOAD]
@@ -122,7 +122,7 @@ class Tracing:
                 self._fail(span, labels, error)
                 raise
             else:
-                if method == CALL_TOOL and result.get("isError") is True:
+                if method == TOOLS_CALL and result.get("isError") is True:
                     labels["error.type"] = "tool_error"
                     span.set_attribute("error.type", "tool_error")
                     span.set_status(trace.StatusCode.ERROR)
@@ -133,7 +133,7 @@ class Tracing:
                 self._durations[kind].record(time.perf_counter() - began, labels)
 
     def _record(self, span: trace.Span, method: str, part: str, value: Any) -> None:
-        if self._payloads and method == CALL_TOOL and value is not None and span.is_recording():
+        if self._payloads and method == TOOLS_CALL and value is not None and span.is_recording():
             with contextlib.suppress(ValueError):  # what JSON cannot hold is the call's failure, not the span's
                 span.set_attribute(f"gen_ai.tool.call.{part}", encode(value).decode()[:MAX_PAYLOAD])
 

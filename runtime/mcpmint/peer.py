@@ -24,7 +24,6 @@ from mcpmint.errors import (
 )
 from mcpmint.inbound import Batch, Incoming, Jobs, public_error
 from mcpmint.intake import Intake
-from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS
 from mcpmint.notifications import Notifications
 from mcpmint.outbound import Pending
 from mcpmint.principal import caller_of
@@ -33,6 +32,7 @@ from mcpmint.unreadable import EDGE, is_grammatical, skim
 from mcpmint.waiting import at_most
 from mcpmint.wire import Json, RequestId, encode, is_request_id, notification, parse, with_meta
 from mcpmint_types import JSONRPC_VERSION
+from mcpmint_types.names import INITIALIZE, NOTIFICATIONS_CANCELLED, NOTIFICATIONS_PROGRESS
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -222,10 +222,10 @@ class Peer(ABC):
     def _receive_notification(self, method: str, params: Any, channel: Channel, hold: Hold | None) -> None:
         if type(params) is not dict:
             return log.warning("Ignored %r: its params are not an object", method)
-        if method == CANCELLED and is_request_id(params.get("requestId")):
+        if method == NOTIFICATIONS_CANCELLED and is_request_id(params.get("requestId")):
             log.debug("Request %r was cancelled: %r", params["requestId"], params.get("reason"))
             return self.cancelled(params["requestId"])
-        if method == PROGRESS and is_request_id(token := params.get("progressToken")):
+        if method == NOTIFICATIONS_PROGRESS and is_request_id(token := params.get("progressToken")):
             pending = self.pending.get(params["progressToken"])
             if pending is not None and pending.on_progress is not None:
                 pending.restart_clock()
@@ -333,7 +333,7 @@ class Peer(ABC):
                 if cancellable and self.closed is None and not pending.answered:
                     self.left_running = True
                     reason = "timed out" if isinstance(error, RequestTimeout) else "cancelled by the caller"
-                    self.notify(CANCELLED, {"requestId": request_id, "reason": reason}, channel)
+                    self.notify(NOTIFICATIONS_CANCELLED, {"requestId": request_id, "reason": reason}, channel)
                 elif pending.answered:
                     self.unclaimed(pending.future.result())
                 raise

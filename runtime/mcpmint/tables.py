@@ -13,8 +13,8 @@ import mcpmint_types
 from mcpmint.capabilities import EXTENSIONS, applies
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.shaping import other_result_type
-from mcpmint.wire import INPUT_REQUIRED
 from mcpmint_types import HELD_BACK, METHODS, REVISIONS, Gate, Method, revision
+from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -77,8 +77,8 @@ class Table:
                 self.result_outlines.update(dict.fromkeys(extension.results, outlines))
 
     def usable(self, capability: str | None, revision: Revision) -> bool:
-        """A handshake revision has no `resultType`, so an extension that adds one does not exist there."""
-        return not (revision.handshake and capability in self.result_needs.values())
+        """An extension that adds a `resultType` does not exist in a revision that has none."""
+        return revision.result_types or capability not in self.result_needs.values()
 
     def declare(self, declared: Json, revision: Revision) -> None:
         for name, settings in self.settings.items():
@@ -115,7 +115,7 @@ class Table:
 
     def other_result(self, method: Method[Any, Any], kind: Any) -> Any:
         """The class of the result with this `resultType` that may come in place of the method's own, or None."""
-        if kind == INPUT_REQUIRED:
+        if kind == RESULT_INPUT_REQUIRED:
             return mcpmint_types.InputRequiredResult
         if not isinstance(kind, str):
             return None

@@ -11,8 +11,6 @@ from mcpmint_types import JSONRPC_VERSION, PARSE_ERROR
 Json: TypeAlias = dict[str, Any]
 RequestId: TypeAlias = str | int
 
-COMPLETE, INPUT_REQUIRED = "complete", "input_required"
-"""Values of `resultType`."""
 RETRY_KEYS = ("inputResponses", "requestState")
 """The params that a call gains when it is made again with answers."""
 TRACE_KEYS = ("traceparent", "tracestate", "baggage")

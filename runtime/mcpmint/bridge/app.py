@@ -30,13 +30,20 @@ from mcpmint.errors import (
     TransportError,
 )
 from mcpmint.inbound import Incoming
-from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, LISTEN, PING, SET_LEVEL
 from mcpmint.server import lifecycle
 from mcpmint.server.app import Server
 from mcpmint.server.terms import Terms
 from mcpmint.tables import to_wire
 from mcpmint.wire import meta_of
 from mcpmint_types import INTERNAL_ERROR, LATEST, UNSUPPORTED_PROTOCOL_VERSION, revision
+from mcpmint_types.names import (
+    INITIALIZE,
+    LOGGING_SET_LEVEL,
+    NOTIFICATIONS_INITIALIZED,
+    PING,
+    SERVER_DISCOVER,
+    SUBSCRIPTIONS_LISTEN,
+)
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
@@ -96,7 +103,12 @@ class Bridge(Server):
         self._probed: Agreement | None = None
         """What the upstream last agreed to on a connection for stateless clients."""
         know_tasks(self.table)
-        steps = {INITIALIZE: self._initialize, DISCOVER: self._discover, LISTEN: self._listen, SET_LEVEL: self._level}
+        steps = {
+            INITIALIZE: self._initialize,
+            SERVER_DISCOVER: self._discover,
+            SUBSCRIPTIONS_LISTEN: self._listen,
+            LOGGING_SET_LEVEL: self._level,
+        }
         self.steps = {PING: lifecycle.ping, **{name: partial(_reporting, step) for name, step in steps.items()}}
         self.fallback = partial(_reporting, self._pass_on)
 
@@ -187,7 +199,10 @@ class Bridge(Server):
             upstream = revision(probed.revision)
             owner = self._stateless_owner(ctx, upstream)
             if owner.is_anyone:
-                wants_logs = ctx.terms.log_level is not None and ctx.method not in (DISCOVER, LISTEN)
+                wants_logs = ctx.terms.log_level is not None and ctx.method not in (
+                    SERVER_DISCOVER,
+                    SUBSCRIPTIONS_LISTEN,
+                )
                 exclusive = wants_logs and has(probed.capabilities, "logging", upstream)
                 return _holder(owner, ctx) or await self.pool.find(
                     owner, Terms(ctx.terms.revision, {}), exclusive
@@ -206,7 +221,9 @@ class Bridge(Server):
             if ctx.headers:
                 _refuse_if_protected(await link.client.connected())
             sent = True
-            link.used |= not (ctx.route.method.paginated or ctx.method in (INITIALIZE, DISCOVER, SET_LEVEL))
+            link.used |= not (
+                ctx.route.method.paginated or ctx.method in (INITIALIZE, SERVER_DISCOVER, LOGGING_SET_LEVEL)
+            )
             yield link
         except (asyncio.CancelledError, TransportError):
             given_up = sent
@@ -276,7 +293,7 @@ class Bridge(Server):
             self.pool.release(link)
 
     async def _pass_on(self, ctx: Context) -> Json:
-        if ctx.method == INITIALIZED and ctx.terms.revision.handshake:
+        if ctx.method == NOTIFICATIONS_INITIALIZED and ctx.terms.revision.handshake:
             self._session_owner(ctx).ready.set()
             return {}
         async with self._leased(ctx) as link:

@@ -26,7 +26,7 @@ OWN_KEYS = ("protocolVersion", "supportedVersions", "serverInfo", "capabilities"
 
 def carries_tasks(one: Revision, other: Revision) -> bool:
     """The tasks of the two eras are different things under one name, and the oldest revisions have none."""
-    return one.handshake == other.handshake and is_core(one) == is_core(other)
+    return one.result_types == other.result_types and is_core(one) == is_core(other)
 
 
 def client_capabilities(terms: Terms, upstream: Revision, own_extensions: Json) -> Json:

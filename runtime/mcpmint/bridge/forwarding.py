@@ -16,13 +16,12 @@ from mcpmint.capabilities import declare, extension_settings
 from mcpmint.client.call import Call
 from mcpmint.context import severity
 from mcpmint.errors import McpError, RemoteError, TaskCancelled, explain
-from mcpmint.names import CALL_TOOL, ELICIT, LIST_TOOLS, SET_LEVEL
 from mcpmint.outbound import gather_answers
 from mcpmint.shaping import tool_shaper
 from mcpmint.tables import params_to_wire, to_wire
-from mcpmint.tasks.dialects import CAPABILITY, CORE_CAPABILITY, ENDED, RESULT, is_core
+from mcpmint.tasks.dialects import CAPABILITY, CORE_CAPABILITY, ENDED, is_core
 from mcpmint.transports.headers import agrees, mirrored, mismatch
-from mcpmint.wire import INPUT_REQUIRED, encode, meta_of, parse, with_meta
+from mcpmint.wire import encode, meta_of, parse, with_meta
 from mcpmint_types import (
     INTERNAL_ERROR,
     META_CLIENT_CAPABILITIES,
@@ -33,6 +32,14 @@ from mcpmint_types import (
     URL_ELICITATION_REQUIRED,
 )
 from mcpmint_types.ext_tasks import EXTENSION as TASKS
+from mcpmint_types.names import (
+    ELICITATION_CREATE,
+    LOGGING_SET_LEVEL,
+    RESULT_INPUT_REQUIRED,
+    TASKS_RESULT,
+    TOOLS_CALL,
+    TOOLS_LIST,
+)
 
 if TYPE_CHECKING:
     from mcpmint.bridge.link import Link
@@ -64,7 +71,7 @@ class Forwarding:
         self._ctx = ctx
         self._link = link
         self._upstream, self._downstream = link.revision, ctx.terms.revision
-        self._calls_tool = ctx.method == CALL_TOOL
+        self._calls_tool = ctx.method == TOOLS_CALL
 
     async def run(self) -> Json:
         """The upstream's result, valid for the merged type."""
@@ -73,7 +80,7 @@ class Forwarding:
             raise McpError(METHOD_NOT_FOUND, f"Tasks do not cross from {self._upstream.name} to {ctx.revision}")
         if self._calls_tool and link.owner.is_stateless:
             await self._check_headers()
-        if self._upstream.handshake and not self._downstream.handshake:
+        if self._upstream.server_requests and not self._downstream.server_requests:
             await self._lower_log_level()
             await link.relay.ask_held(ctx)
             result = await self._send_with_pages(self._params())
@@ -84,7 +91,7 @@ class Forwarding:
         except ValidationError as error:
             problem = f"The upstream's result for {ctx.method} is invalid: {explain(error)}"
             raise McpError(INTERNAL_ERROR, problem) from None
-        if ctx.method == LIST_TOOLS:
+        if ctx.method == TOOLS_LIST:
             link.tools.learn(result.get("tools", []))
         else:
             await self._note(result)
@@ -93,13 +100,13 @@ class Forwarding:
     async def _note(self, result: Json) -> None:
         """Prepare for what follows a result."""
         ctx, link, kind = self._ctx, self._link, result.get("resultType")
-        ended = ctx.request_state is not None or result.get("status") in ENDED or ctx.method == RESULT
+        ended = ctx.request_state is not None or result.get("status") in ENDED or ctx.method == TASKS_RESULT
         if ended and (key := continued(ctx)) in link.held:
             link.hold(str(key), 0)
-        if self._upstream.handshake:
+        if not self._upstream.result_types:
             if self._calls_tool and type(task := result.get("task")) is dict:
                 self._hold_task(task.get("taskId"), task.get("ttl"))
-        elif kind == INPUT_REQUIRED:
+        elif kind == RESULT_INPUT_REQUIRED:
             key = ASKED + os.urandom(8).hex()
             link.hold(key, ctx.server.limits.question)
             result["requestState"] = STATE + encode([key, result.get("requestState")]).decode()
@@ -137,7 +144,7 @@ class Forwarding:
             params["requestState"] = _unwrapped(ctx)[1]
         if self._calls_tool and "task" in params and not (ctx.route.method.taskable and self._offers_tasks()):
             del params["task"]  # as a receiver without tasks would
-        if self._upstream.handshake:
+        if not self._upstream.request_terms:
             return params
         # Logs name no call, so one that shares its link with others must cause none.
         heard = not link.owner.is_anyone or link.audience() == [ctx]
@@ -168,17 +175,17 @@ class Forwarding:
         client = self._link.client
         if self._offers_tasks() and (await self._tool()).needs_task:
             return await client.tasks.call(
-                Call(client, CALL_TOOL, {**params, "task": {}}, options), await client.connected()
+                Call(client, TOOLS_CALL, {**params, "task": {}}, options), await client.connected()
             )
         try:
-            return await client.send(CALL_TOOL, params, **options)
+            return await client.send(TOOLS_CALL, params, **options)
         except RemoteError as error:
-            if self._upstream.handshake or not _wants_tasks(error):
+            if not self._upstream.result_types or not _wants_tasks(error):
                 raise
         declared = declare(copy.deepcopy(meta_of(params)[META_CLIENT_CAPABILITIES]), CAPABILITY, self._upstream)
-        params = params_to_wire(METHODS[CALL_TOOL], with_meta(params, {META_CLIENT_CAPABILITIES: declared}))
+        params = params_to_wire(METHODS[TOOLS_CALL], with_meta(params, {META_CLIENT_CAPABILITIES: declared}))
         return await client.tasks.follow(
-            Call(client, CALL_TOOL, params, options), await client.send(CALL_TOOL, params, **options)
+            Call(client, TOOLS_CALL, params, options), await client.send(TOOLS_CALL, params, **options)
         )
 
     # An old server and a stateless client
@@ -190,7 +197,7 @@ class Forwarding:
             return
         if client.log_level is None or severity(wanted) < severity(client.log_level):
             with contextlib.suppress(RemoteError):  # a log level is no reason to fail the call
-                await client.send(SET_LEVEL, {"level": wanted})
+                await client.send(LOGGING_SET_LEVEL, {"level": wanted})
 
     async def _send_with_pages(self, params: Json) -> Json:
         """The server may refuse a call until the user has been to a page. Now that is a question, and a retry."""
@@ -211,7 +218,10 @@ class Forwarding:
         ctx = self._ctx
         if ctx.route.method.asks:
             with contextlib.suppress(KeyError, TypeError, ValueError, McpError):
-                return [ctx.question(ELICIT, params_to_wire(METHODS[ELICIT], page)) for page in data["elicitations"]]
+                return [
+                    ctx.question(ELICITATION_CREATE, params_to_wire(METHODS[ELICITATION_CREATE], page))
+                    for page in data["elicitations"]
+                ]
         return []
 
 

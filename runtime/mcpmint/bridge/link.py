@@ -109,7 +109,7 @@ class Link:
 
     def terms_of(self, ctx: Context) -> Json:
         """For a stateless upstream, the `_meta` that puts the caller's terms in place of the link's."""
-        if self.revision.handshake:
+        if not self.revision.request_terms:
             return {}
         terms = ctx.terms
         meta = {META_CLIENT_CAPABILITIES: client_capabilities(terms, self.revision, self.client.table.settings)}

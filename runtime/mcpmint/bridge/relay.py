@@ -13,11 +13,16 @@ from mcpmint.client.answers import IGNORABLE, Answers
 from mcpmint.context import severity
 from mcpmint.errors import McpError, MethodNotFound, MissingCapability
 from mcpmint.filters import FILTERS
-from mcpmint.names import LOG, PROGRESS, ROOTS, TOOLS_CHANGED
 from mcpmint.tables import decode, to_wire
 from mcpmint.waiting import wait_for
 from mcpmint.wire import encode, parse
 from mcpmint_types import INTERNAL_ERROR
+from mcpmint_types.names import (
+    NOTIFICATIONS_MESSAGE,
+    NOTIFICATIONS_PROGRESS,
+    NOTIFICATIONS_TOOLS_LIST_CHANGED,
+    ROOTS_LIST,
+)
 
 if TYPE_CHECKING:
     from mcpmint.bridge.link import Link
@@ -57,7 +62,7 @@ class Relay(Answers):
 
     async def notified(self, name: str, params: Json, session: ClientSession) -> None:
         link = self._link
-        if name == TOOLS_CHANGED:
+        if name == NOTIFICATIONS_TOOLS_LIST_CHANGED:
             link.tools.forget()
         if (row := self.table.find(name, session.revision, "server", "notification")) is not None:
             await link.owner.ready.wait()
@@ -73,13 +78,17 @@ class Relay(Answers):
             if standing is not None and (listener := standing.session.listener) is not None:
                 listener.deliver((method, params.get("uri")), params)
             return
-        if method == PROGRESS:
+        if method == NOTIFICATIONS_PROGRESS:
             token = params["progressToken"]
             if not (standing and isinstance(token, str) and token.startswith(LASTING)):
                 return
             params["progressToken"] = parse(token.removeprefix(LASTING).encode(), link.client.limits.message_values)
         for ctx in (*link.audience(), standing):
-            if ctx is not None and not ctx.request.settled and (method != LOG or _wants(ctx, params["level"])):
+            if (
+                ctx is not None
+                and not ctx.request.settled
+                and (method != NOTIFICATIONS_MESSAGE or _wants(ctx, params["level"]))
+            ):
                 return await ctx.notify(method, params)
 
     async def _ask(self, method: str, decoded: Any) -> Json:
@@ -94,7 +103,7 @@ class Relay(Answers):
         link.questions += 1
         link.last_used = time.monotonic()
         try:
-            return await (ctx.put(question) if ctx.terms.revision.handshake else self._park(ctx, question))
+            return await (ctx.put(question) if ctx.terms.revision.server_requests else self._park(ctx, question))
         finally:
             link.questions -= 1
 
@@ -120,13 +129,13 @@ class Relay(Answers):
             # The client of a parked call may have left, and one user's clients differ in what they can answer.
             return bool(needed and not ctx.supports(needed)), ctx.request.settled, len(link.calls[ctx])
 
-        able = (ctx for ctx in link.audience() if ctx.terms.revision.handshake or ctx.route.method.asks)
+        able = (ctx for ctx in link.audience() if ctx.terms.revision.server_requests or ctx.route.method.asks)
         return min(able, key=rank, default=None)
 
     async def _hold(self, method: str) -> Context:
         """Old servers ask for the roots as they start, but a stateless client can be asked only during some calls."""
         link, task = self._link, asyncio.current_task()
-        if method == ROOTS and task is not None:
+        if method == ROOTS_LIST and task is not None:
             self._held.add(task)
             task.add_done_callback(self._held.discard)
             waiting: set[Context] = set()
@@ -134,13 +143,13 @@ class Relay(Answers):
                 waiting = set(link.calls)
                 self._arrived.clear()
                 await wait_for(self._arrived, HOLD)
-                if (ctx := self._carrier(ROOTS)) is not None:
+                if (ctx := self._carrier(ROOTS_LIST)) is not None:
                     return ctx
         raise McpError(INTERNAL_ERROR, f"The client is stateless, and has no call in flight that can carry {method}")
 
     async def ask_held(self, ctx: Context) -> None:
         """Have held questions answered before this call is sent, since it may depend on them."""
-        if self._held and self._carrier(ROOTS) is ctx:
+        if self._held and self._carrier(ROOTS_LIST) is ctx:
             self._arrived.set()
             await asyncio.wait(self._held)
 
@@ -148,12 +157,14 @@ class Relay(Answers):
 def _wants(ctx: Context, level: str) -> bool:
     """A session's level was passed upstream, and until it sets one, the upstream chooses."""
     wanted = ctx.terms.log_level
-    return ctx.terms.revision.handshake or (wanted is not None and severity(level) >= severity(wanted))
+    return not ctx.terms.revision.request_terms or (wanted is not None and severity(level) >= severity(wanted))
 
 
 def _question(ctx: Context, method: str, params: Json) -> Json:
     row = ctx.server.table.row(method, "request")
-    if not ctx.terms.revision.handshake and not getattr(ctx.terms.revision.methods.get(method), "embedded", False):
+    if not ctx.terms.revision.server_requests and not getattr(
+        ctx.terms.revision.methods.get(method), "embedded", False
+    ):
         raise MethodNotFound(f"A {ctx.revision} client cannot be asked for {method[:200]}")
     for gate in row.gates:
         if gate.param in IGNORABLE and applies(gate, params) and not ctx.supports(gate.capability):

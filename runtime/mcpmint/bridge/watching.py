@@ -26,7 +26,7 @@ class Watch:
         self._ctx = ctx
         self._home = home
         self._wanted: Json = to_wire(ctx.params.notifications)
-        if home.revision.handshake:
+        if not home.revision.listen_streams:
             declared = home.agreement.capabilities
             offered = {key for key, wanted in FILTERS.items() if has(declared, wanted.capability, home.revision)}
             self._wanted = {key: value for key, value in self._wanted.items() if value and key in offered}

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import applies, declare, declare_changes, has, owner_of
 from mcpmint.errors import InvalidParams, MethodNotFound
-from mcpmint.names import ELICIT, PING
 from mcpmint.outbound import call_back
 from mcpmint.shaping import shaper
 from mcpmint.tables import Table, decode
+from mcpmint_types.names import ELICITATION_CREATE, PING
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -42,7 +42,7 @@ class Answers:
             if row.capability is None:
                 continue
             if "server" in row.senders and owner_of(row, "server") == "client":
-                modes = [*self.modes] if name == ELICIT else []
+                modes = [*self.modes] if name == ELICITATION_CREATE else []
                 gated = [gate.capability for gate in row.gates for mode in modes if mode in (gate.values or ())]
                 # Before there were modes, there were only forms.
                 if name in self.handlers or gated or "form" in modes:
@@ -68,11 +68,11 @@ class Answers:
     def finish(self, method: Method[Any, Any], params: Json, returned: Any) -> Json:
         """What a callback returned, as JSON that is valid for the merged type."""
         result = self.table.result_to_wire(method, returned)
-        return _with_defaults(params, result) if method.name == ELICIT else result
+        return _with_defaults(params, result) if method.name == ELICITATION_CREATE else result
 
     async def _call(self, method: Method[Any, Any], decoded: Any, params: Json) -> Any:
         handler = self.handlers.get(method.name)
-        if method.name == ELICIT:
+        if method.name == ELICITATION_CREATE:
             handler = self.modes.get(params.get("mode") or "form", handler)
         if handler is not None:
             return await call_back(handler, decoded)

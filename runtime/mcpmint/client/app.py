@@ -21,13 +21,18 @@ from mcpmint.client.subscriptions import Subscription, Subscriptions
 from mcpmint.client.targets import transport_for
 from mcpmint.errors import ConnectionClosed, ProtocolError, explain
 from mcpmint.limits import Limits
-from mcpmint.names import LOG, ROOTS, ROOTS_CHANGED, SAMPLE
 from mcpmint.reading import read_result
 from mcpmint.slips import expect, expect_method
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
-from mcpmint.wire import COMPLETE
 from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls, Paginator
+from mcpmint_types.names import (
+    NOTIFICATIONS_MESSAGE,
+    NOTIFICATIONS_ROOTS_LIST_CHANGED,
+    RESULT_COMPLETE,
+    ROOTS_LIST,
+    SAMPLING_CREATE_MESSAGE,
+)
 
 if TYPE_CHECKING:
     import os
@@ -124,7 +129,7 @@ class Client(Calls):
         self.table.extend(extensions)
         self.answers = Answers(self.table, to_wire(capabilities or {}))
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
-        callbacks = {SAMPLE: on_sample, ROOTS: on_roots, LOG: on_log}
+        callbacks = {SAMPLING_CREATE_MESSAGE: on_sample, ROOTS_LIST: on_roots, NOTIFICATIONS_MESSAGE: on_log}
         self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
         self.expect_handshake = False
         """Whether to offer the handshake first, and probe only if it is refused."""
@@ -192,7 +197,7 @@ class Client(Calls):
             else:
                 self.answers.handlers[self.table.learn(method)] = function
             if self.session is not None and self.session.closed is None:
-                if not self.session.revision.handshake:
+                if self.session.revision.request_terms:
                     self.session.speak(self.session.revision)  # its capability is declared from the next request on
                 chore = asyncio.create_task(self.subscriptions.watch_lists(self.session))
                 self._chores.add(chore)
@@ -220,7 +225,7 @@ class Client(Calls):
         """The model of a result that `send` gave."""
         try:
             kind = result.get("resultType")
-            if kind is None or kind == COMPLETE:
+            if kind is None or kind == RESULT_COMPLETE:
                 return read_result(method, result)
             if (model := self.table.other_result(method, kind)) is None:
                 raise ProtocolError(f"The result of {method.name} has the unknown resultType {kind!r:.100}")
@@ -244,8 +249,8 @@ class Client(Calls):
 
     async def roots_changed(self) -> None:
         """Tell the server to ask for the roots again. A stateless one always asks afresh, so nothing is sent."""
-        if ROOTS_CHANGED in (await self.connected()).revision.methods:
-            await self.notify(ROOTS_CHANGED)
+        if NOTIFICATIONS_ROOTS_LIST_CHANGED in (await self.connected()).revision.methods:
+            await self.notify(NOTIFICATIONS_ROOTS_LIST_CHANGED)
 
     def listen(self, **wanted: bool | Sequence[str]) -> Subscription:
         """Changes, in either era, chosen by the fields of `SubscriptionFilter`: `tools_list_changed=True` and so on."""

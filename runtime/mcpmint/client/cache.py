@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from mcpmint.wire import encode, parse
+from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
     from mcpmint.wire import Json
@@ -43,14 +44,13 @@ class Cache:
                 self._drop(next(iter(self._entries)))
 
     def invalidate(self, notification: str) -> None:
-        """`notifications/tools/list_changed` makes all of `tools/...` stale, and so on."""
-        segments = notification.split("/")
-        if len(segments) > 2:
-            self.clear(f"{segments[1]}/")
+        if (row := METHODS.get(notification)) is not None and row.invalidates:
+            self.clear(*row.invalidates)
 
-    def clear(self, prefix: str = "") -> None:
+    def clear(self, *methods: str) -> None:
+        """Forget the results of these methods, or of all."""
         self.generation += 1
-        for key in [key for key in self._entries if key.method.startswith(prefix)]:
+        for key in [key for key in self._entries if key.method in methods or not methods]:
             self._drop(key)
 
     def _drop(self, key: Key) -> None:

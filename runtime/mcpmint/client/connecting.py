@@ -23,7 +23,6 @@ from mcpmint.errors import (
     explain,
     printable,
 )
-from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, SET_LEVEL
 from mcpmint.reading import read_result
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
@@ -35,6 +34,7 @@ from mcpmint_types import (
     UNSUPPORTED_PROTOCOL_VERSION,
     revision,
 )
+from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, NOTIFICATIONS_INITIALIZED, SERVER_DISCOVER
 
 if TYPE_CHECKING:
     from mcpmint.client.app import Client
@@ -65,9 +65,9 @@ async def negotiate(client: Client) -> ClientSession:
     assert session.agreement is not None
     logs = has(session.agreement.capabilities, "logging", session.revision)
     try:
-        if client.log_level is not None and logs and SET_LEVEL in session.revision.methods:
+        if client.log_level is not None and logs and LOGGING_SET_LEVEL in session.revision.methods:
             with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
-                await session.call(SET_LEVEL, {"level": client.log_level}, timeout=client.timeout)
+                await session.call(LOGGING_SET_LEVEL, {"level": client.log_level}, timeout=client.timeout)
     except BaseException:
         session.close()
         raise
@@ -170,9 +170,9 @@ class Negotiation:
             raise NotStateless
         session.speak(stateless)
         try:
-            params = session.outgoing(DISCOVER, {})
-            result = await session.call(DISCOVER, params, timeout=self.client.timeout, cancellable=False)
-            read_result(METHODS[DISCOVER], result)
+            params = session.outgoing(SERVER_DISCOVER, {})
+            result = await session.call(SERVER_DISCOVER, params, timeout=self.client.timeout, cancellable=False)
+            read_result(METHODS[SERVER_DISCOVER], result)
         except (RemoteError, Rejected, ProtocolError, ValidationError) as error:
             if isinstance(error, RemoteError) and error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY):
                 raise  # only a stateless server says these
@@ -220,7 +220,7 @@ class Negotiation:
         if not revision(answered).handshake:
             raise ProtocolError(f"The server answered initialize with {answered}, which has no handshake")
         session.speak(revision(answered))
-        session.notify(INITIALIZED)
+        session.notify(NOTIFICATIONS_INITIALIZED)
         log.debug("Handshake confirmed")
         log.debug("Handshake open")
         session.introduction = result

@@ -13,9 +13,8 @@ from mcpmint.client.paging import tool_pages
 from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import CALL_FAILURES, ProtocolError
 from mcpmint.json_schema import SchemaChecker, UnsupportedSchema, UnusableSchema
-from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.waiting import LockPerLoop
-from mcpmint.wire import COMPLETE
+from mcpmint_types.names import RESULT_COMPLETE, TOOLS_CALL, TOOLS_LIST
 
 if TYPE_CHECKING:
     from mcpmint.client.app import Client
@@ -46,13 +45,13 @@ class OutputCheck:
         self._retry_at = -math.inf
 
     async def __call__(self, call: Call, call_next: Send) -> Json:
-        if not self._client.check_output or call.method not in (CALL_TOOL, LIST_TOOLS):
+        if not self._client.check_output or call.method not in (TOOLS_CALL, TOOLS_LIST):
             return await call_next(call)
         version, began = self._current_version(), time.monotonic()
         result = await call_next(call)
         # If the tools changed meanwhile, a list may be out of date, and a result may follow an earlier schema.
         unchanged = version == self._current_version()
-        if call.method == CALL_TOOL:
+        if call.method == TOOLS_CALL:
             await self.check(call, result, time.monotonic() - began, may_list=unchanged or version is None)
         elif unchanged:
             self._learn(result)
@@ -61,7 +60,7 @@ class OutputCheck:
     async def check(self, call: Call, result: Json, spent: float = 0.0, *, may_list: bool = True) -> None:
         """Raises ProtocolError if the result does not fit. `spent` is the time that the call has taken."""
         is_task = "task" in result and not result.get("content")
-        if result.get("isError") is True or result.get("resultType") not in (None, COMPLETE) or is_task:
+        if result.get("isError") is True or result.get("resultType") not in (None, RESULT_COMPLETE) or is_task:
             return
         name = call.params["name"]
         if may_list:

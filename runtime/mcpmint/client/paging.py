@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.client.call import Call, max_timeout_of
 from mcpmint.errors import ProtocolError, RequestTimeout
-from mcpmint.names import LIST_TOOLS
 from mcpmint.wire import meta_of
 from mcpmint_types.calls import Paginator
+from mcpmint_types.names import TOOLS_LIST
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable
@@ -32,9 +32,9 @@ def tool_pages(call: Call, send: Send) -> AsyncIterator[Json]:
 
     def fetch(cursor: str | None) -> Awaitable[Json]:
         params = {key: value for key, value in (("cursor", cursor), ("_meta", meta or None)) if value is not None}
-        return send(Call(call.client, LIST_TOOLS, params, options))
+        return send(Call(call.client, TOOLS_LIST, params, options))
 
-    return paginator(call.client.limits).pages(LIST_TOOLS, fetch)
+    return paginator(call.client.limits).pages(TOOLS_LIST, fetch)
 
 
 @contextlib.asynccontextmanager

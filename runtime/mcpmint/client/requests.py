@@ -10,10 +10,18 @@ from mcpmint.client.cache import Key
 from mcpmint.client.call import Call, max_timeout_of
 from mcpmint.client.connecting import supported_by
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired
-from mcpmint.names import DISCOVER, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.outbound import gather_answers
 from mcpmint.tables import is_unasked
-from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, TRACE_KEYS, encode, meta_of
+from mcpmint.wire import RETRY_KEYS, TRACE_KEYS, encode, meta_of
+from mcpmint_types.names import (
+    LOGGING_SET_LEVEL,
+    PING,
+    RESOURCES_SUBSCRIBE,
+    RESOURCES_UNSUBSCRIBE,
+    RESULT_INPUT_REQUIRED,
+    RESULT_TASK,
+    SERVER_DISCOVER,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -46,10 +54,10 @@ async def serve(call: Call) -> Json:
             client.cache.clear(call.method)  # or the kept pages would lead to this cursor again
         raise
     kind = result.get("resultType")
-    if kind == INPUT_REQUIRED and client.answer_questions:
+    if kind == RESULT_INPUT_REQUIRED and client.answer_questions:
         result = await _further_rounds(call, result)
         kind, key = result.get("resultType"), None
-    if kind == "task" and client.follows_tasks:
+    if kind == RESULT_TASK and client.follows_tasks:
         return await client.tasks.follow(call, result)
     if method is not None and method.requested_results and is_unasked(method, call.params, kind):
         raise ProtocolError(f"The server answered {call.method} with {kind!r}, which the request did not ask for")
@@ -81,7 +89,11 @@ async def exchange(call: Call) -> Json:
                 raise
         except RemoteError as error:
             supported = supported_by(error) or ()
-            if not retry or session.revision.handshake or not any(name in supported for name in client.revisions):
+            if (
+                not retry
+                or not session.revision.request_terms
+                or not any(name in supported for name in client.revisions)
+            ):
                 raise
             if session.revision.name not in supported:
                 session.close(ConnectionClosed("The server no longer supports this connection's revision"))
@@ -117,7 +129,7 @@ async def _further_rounds(call: Call, result: Json) -> Json:
         elif not questions:
             raise ProtocolError("The server asked for input, but gave neither questions nor a requestState")
         result = await client.exchange(Call(client, call.method, params, call.options))
-        if result.get("resultType") != INPUT_REQUIRED:
+        if result.get("resultType") != RESULT_INPUT_REQUIRED:
             return result
     raise ProtocolError(f"{call.method} still asks for input after {client.limits.rounds} rounds (Limits.rounds)")
 
@@ -156,7 +168,7 @@ def _is_question(item: object) -> bool:
 async def _ping(call: Call, session: ClientSession) -> Json:
     if call.method in session.revision.methods:
         return await call.client.exchange(call)
-    await call.client.exchange(Call(call.client, DISCOVER, {}, call.options))
+    await call.client.exchange(Call(call.client, SERVER_DISCOVER, {}, call.options))
     return {}
 
 
@@ -170,7 +182,7 @@ async def _set_level(call: Call, session: ClientSession) -> Json:
 
 EITHER_ERA: dict[str, Callable[[Call, ClientSession], Awaitable[Json]]] = {
     PING: _ping,
-    SET_LEVEL: _set_level,
-    SUBSCRIBE: lambda call, _: call.client.subscriptions.subscribe(call),
-    UNSUBSCRIBE: lambda call, _: call.client.subscriptions.unsubscribe(call),
+    LOGGING_SET_LEVEL: _set_level,
+    RESOURCES_SUBSCRIBE: lambda call, _: call.client.subscriptions.subscribe(call),
+    RESOURCES_UNSUBSCRIBE: lambda call, _: call.client.subscriptions.unsubscribe(call),
 }

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import has, missing, needed_extension, owner_of, prepare, shape_capabilities
 from mcpmint.errors import McpError, MethodNotFound
-from mcpmint.names import CANCELLED, PING, TOOLS_CHANGED
 from mcpmint.peer import Peer
 from mcpmint.shaping import shape_type
 from mcpmint.wire import meta_of, with_meta
@@ -20,6 +19,7 @@ from mcpmint_types import (
     META_PROTOCOL_VERSION,
     META_RELATED_TASK,
 )
+from mcpmint_types.names import NOTIFICATIONS_CANCELLED, NOTIFICATIONS_TOOLS_LIST_CHANGED, PING
 
 if TYPE_CHECKING:
     from typing import Literal
@@ -91,10 +91,10 @@ class ClientSession(Peer):
             declared = agreement.capabilities if agreement and self.client.check_capabilities else None
         elif capability and agreement and not has(agreement.capabilities, capability, revision):
             raise missing(name, capability, "server", revision)
-        elif not revision.handshake:
+        elif revision.request_terms:
             declared = meta_of(params).get(META_CLIENT_CAPABILITIES, declared)
         params = prepare(method, params, "client", declared, revision)
-        if revision.handshake or kind == "notification":
+        if not revision.request_terms or kind == "notification":
             return params
         own = params.get("_meta")
         # A gateway may speak for others, with their capabilities or log level; but the version is this connection's.
@@ -102,7 +102,7 @@ class ClientSession(Peer):
 
     def _receive_notification(self, method: str, params: Any, channel: Channel, hold: Hold | None) -> None:
         self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
-        self.tool_changes += method == TOOLS_CHANGED
+        self.tool_changes += method == NOTIFICATIONS_TOOLS_LIST_CHANGED
         try:
             # Subscriptions hear at once too: a callback may itself be waiting for one's acknowledgement.
             if type(params) is dict and not self.client.subscriptions.notice(method, params):
@@ -116,7 +116,7 @@ class ClientSession(Peer):
         if incoming.id is None:
             await client.answers.notified(name, params, self)
             return None
-        if not self.revision.handshake:
+        if not self.revision.server_requests:
             raise MethodNotFound(f"A {self.revision.name} server may not send requests")
         if name == PING:
             return await client.answers.answer(name, params, self)
@@ -145,11 +145,15 @@ class ClientSession(Peer):
         if self.closed is None:
             for request_id in list(self.pending):
                 self.left_running = True
-                self.notify(CANCELLED, {"requestId": request_id, "reason": "the client is closing"})
+                self.notify(NOTIFICATIONS_CANCELLED, {"requestId": request_id, "reason": "the client is closing"})
 
     def cancelled(self, request_id: RequestId) -> None:
         # With no requests of its own to cancel, a stateless server says this of a listen stream that it ends.
-        if not self.revision.handshake and (pending := self.pending.get(request_id)) and not pending.future.done():
+        if (
+            not self.revision.server_requests
+            and (pending := self.pending.get(request_id))
+            and not pending.future.done()
+        ):
             if self.client.subscriptions.stream(request_id) is not None:
                 pending.future.set_result({})
         else:
@@ -159,7 +163,7 @@ class ClientSession(Peer):
         self, error: McpError, channel: Channel, request_id: RequestId | None, revision: Revision | None
     ) -> None:
         """Only a real request is answered: a server's stray output, such as a banner, is just noted."""
-        if request_id is None or not self.revision.handshake:
+        if request_id is None or not self.revision.server_requests:
             log.warning("Ignored output of the server: %s", error)
         else:
             super().send_error(error, channel, request_id, revision)

@@ -12,11 +12,17 @@ from mcpmint.capabilities import has, lacking, missing
 from mcpmint.client.call import Call
 from mcpmint.errors import ConnectionClosed, McpError, ProtocolError, RequestTimeout, TransportError
 from mcpmint.filters import FILTERS, Topic
-from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.tables import decode
 from mcpmint.waiting import wait_for
 from mcpmint.wire import is_request_id, meta_of
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
+from mcpmint_types.names import (
+    NOTIFICATIONS_RESOURCES_UPDATED,
+    NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED,
+    RESOURCES_SUBSCRIBE,
+    RESOURCES_UNSUBSCRIBE,
+    SUBSCRIPTIONS_LISTEN,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Container
@@ -27,7 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mcpmint")
 
-URIS = next(key for key, wanted in FILTERS.items() if wanted.method == RESOURCE_UPDATED)
+URIS = next(key for key, wanted in FILTERS.items() if wanted.method == NOTIFICATIONS_RESOURCES_UPDATED)
 FIRST_RETRY, LAST_RETRY = 0.25, 30.0
 
 
@@ -48,7 +54,7 @@ class Subscription:
         self._meta = meta or {}
         self.accepted: Json = {}
         """The part of the filter that the server honours."""
-        self.topics: set[Topic] = {(RESOURCE_UPDATED, uri) for uri in wanted.get(URIS, ())}
+        self.topics: set[Topic] = {(NOTIFICATIONS_RESOURCES_UPDATED, uri) for uri in wanted.get(URIS, ())}
         self.topics |= {(method, None) for key, (method, _) in FILTERS.items() if key != URIS and wanted.get(key)}
         self._client = client
         self.iterated = iterated
@@ -74,11 +80,11 @@ class Subscription:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
         client = self._client
-        if client.session is not None and client.session.closed is None and client.session.revision.handshake:
+        if client.session is not None and client.session.closed is None and not client.session.revision.listen_streams:
             for method, uri in self.topics:
                 if uri is not None and not client.subscriptions.is_watched((method, uri)):
                     with contextlib.suppress(TransportError):
-                        await client.exchange(Call(client, UNSUBSCRIBE, {"uri": uri}, {}))
+                        await client.exchange(Call(client, RESOURCES_UNSUBSCRIBE, {"uri": uri}, {}))
 
     def __aiter__(self) -> Self:
         return self
@@ -142,7 +148,7 @@ class Subscription:
             try:
                 session = await self._client.connected()
                 self._wake.clear()
-                await (self._subscribe(session) if session.revision.handshake else self._listen(session))
+                await (self._listen(session) if session.revision.listen_streams else self._subscribe(session))
                 if (self.iterated and session.closed is None) or not self._ready.done():
                     return self._end()
             except Exception as error:
@@ -152,12 +158,12 @@ class Subscription:
             self._delay = min(self._delay * 2, LAST_RETRY)
 
     async def _listen(self, session: ClientSession) -> None:
-        params = session.outgoing(LISTEN, {"notifications": self.wanted, "_meta": self._meta})
+        params = session.outgoing(SUBSCRIPTIONS_LISTEN, {"notifications": self.wanted, "_meta": self._meta})
         request_id = session.new_id()
         streams = self._client.subscriptions.streams
         streams[request_id] = self
         try:
-            await session.call(LISTEN, params, timeout=self._client.timeout, request_id=request_id)
+            await session.call(SUBSCRIPTIONS_LISTEN, params, timeout=self._client.timeout, request_id=request_id)
         except RequestTimeout:  # the acknowledgement stops the clock
             raise RequestTimeout("The server did not acknowledge the subscription") from None
         finally:
@@ -168,17 +174,19 @@ class Subscription:
         client = self._client
         assert session.agreement is not None
         params, declared = {"notifications": self.wanted}, session.agreement.capabilities
-        if client.check_capabilities and (capability := lacking(METHODS[LISTEN], params, declared, session.revision)):
+        if client.check_capabilities and (
+            capability := lacking(METHODS[SUBSCRIPTIONS_LISTEN], params, declared, session.revision)
+        ):
             raise missing("Listening", capability, "server", session.revision)
         for uri in self.wanted.get(URIS, ()):
-            await client.exchange(Call(client, SUBSCRIBE, {"uri": uri}, {}))
+            await client.exchange(Call(client, RESOURCES_SUBSCRIBE, {"uri": uri}, {}))
         self.acknowledge({key: value for key, value in self.wanted.items() if key in FILTERS})
         await session.ended.wait()
 
 
 def _topics(method: str, params: Json) -> list[Topic]:
     """Those that a notification is news for. An update may name something inside the resource that is watched."""
-    if method != RESOURCE_UPDATED:
+    if method != NOTIFICATIONS_RESOURCES_UPDATED:
         return [(method, None)]
     uri = str(params.get("uri"))
     ends = [end for separator in re.finditer("[/?#]", uri[:2048]) for end in separator.span()]
@@ -221,9 +229,9 @@ class Subscriptions:
         """Pass a notification to the subscriptions that it is for. False if it is no news for a callback."""
         session, stream_id = self._client.session, meta_of(params).get(META_SUBSCRIPTION_ID)
         stream = self.stream(stream_id)
-        if method == ACKNOWLEDGED:
+        if method == NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED:
             if stream is not None:
-                decode(METHODS[ACKNOWLEDGED], params)
+                decode(METHODS[NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED], params)
                 stream.acknowledge(params["notifications"])
                 if session is not None and stream_id in session.pending:
                     session.pending[stream_id].stop_clock()
@@ -232,7 +240,7 @@ class Subscriptions:
             stream.push(method, params)
             # Every stream that asked gets a copy; a callback that has a stream of its own hears only that one.
             return not stream.iterated or self._feeding.keys().isdisjoint(_topics(method, params))
-        if session is not None and session.revision.handshake:
+        if session is not None and not session.revision.listen_streams:
             for subscription in set().union(*(self._iterated.get(topic, ()) for topic in _topics(method, params))):
                 subscription.push(method, params)
         return True
@@ -251,7 +259,7 @@ class Subscriptions:
 
     async def watch_lists(self, session: ClientSession, methods: Container[str] = ()) -> None:
         """A session hears of list changes unasked. To match that, a callback for one opens a stream."""
-        if session.revision.handshake or session.agreement is None:
+        if not session.revision.listen_streams or session.agreement is None:
             return
         handlers, declared = methods or self._client.answers.handlers, session.agreement.capabilities
         wanted = {

@@ -12,6 +12,7 @@ import mcpmint_types
 from mcpmint.errors import explain
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.hints import protocol_name
+from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 Wire = dict[str, Any]
 
@@ -113,7 +114,7 @@ def to_wire(model: Any) -> Wire:
     wire: Wire = dump(model)[0]
     name = protocol_name(type(model))
     if name == "InputRequiredResult":
-        wire["resultType"] = "input_required"
+        wire["resultType"] = RESULT_INPUT_REQUIRED
     try:
         getattr(mcpmint_types, name).model_validate(wire)
     except ValidationError as error:

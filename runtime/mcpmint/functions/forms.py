@@ -18,21 +18,13 @@ from mcpmint.functions.validators import json_validator
 from mcpmint.json_schema import SchemaChecker
 from mcpmint.limits import Limits
 from mcpmint.subschemas import Schema
+from mcpmint_types.names import FORM_FORMATS, FORM_KEYWORDS
 
 T = TypeVar("T")
 
 _Reader = Callable[[dict[str, Any]], Any]
 
 _LIMITS = Limits()
-_FORMATS = ("email", "uri", "date", "date-time")
-_LABELS = {"type", "title", "description", "default"}
-_KEYWORDS = {
-    "string": {"minLength", "maxLength", "pattern", "format", "enum", "enumNames", "oneOf"},
-    "number": {"minimum", "maximum"},
-    "integer": {"minimum", "maximum"},
-    "boolean": set(),
-    "array": {"minItems", "maxItems", "items"},
-}
 _DEFAULTS: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "number": (int, float),
@@ -161,15 +153,15 @@ def _check(schema: Schema) -> None:
 
 def _fault(field: Any) -> str | None:
     kind = field.get("type") if isinstance(field, dict) else None
-    if not isinstance(kind, str) or kind not in _KEYWORDS:
+    if not isinstance(kind, str) or kind not in FORM_KEYWORDS:
         return "it must be a string, a number, a boolean, or a choice of one or several strings"
-    if "format" in field and field["format"] not in _FORMATS:
-        return f"its format {field['format']!r} is not one of {', '.join(_FORMATS)}"
+    if "format" in field and field["format"] not in FORM_FORMATS:
+        return f"its format {field['format']!r} is not one of {', '.join(FORM_FORMATS)}"
     if kind != "string" and "enum" in field:
         return "only strings can be choices"
-    if unknown := [key for key in field if key not in _LABELS | _KEYWORDS[kind] and not key.startswith("x-")]:
+    if unknown := [key for key in field if key not in FORM_KEYWORDS[kind] and not key.startswith("x-")]:
         return f"{unknown[0]!r} is not supported for the type {kind}"
-    if "default" in field and type(field["default"]) not in _DEFAULTS[kind]:
+    if "default" in field and type(field["default"]) not in _DEFAULTS.get(kind, ()):
         return f"its default is not of the type {kind}"
     if kind == "array":
         items = field.get("items")

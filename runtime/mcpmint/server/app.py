@@ -12,13 +12,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import mcpmint_types
-from mcpmint.capabilities import keys_of
 from mcpmint.errors import CannotServe
 from mcpmint.filters import FILTERS
 from mcpmint.functions.threads import SyncCalls
 from mcpmint.ids import IdIssuer
 from mcpmint.limits import Limits
-from mcpmint.names import RESOURCE_UPDATED
 from mcpmint.server import lifecycle
 from mcpmint.server.catalog import CacheHint, Catalog
 from mcpmint.server.changes import Changes
@@ -29,6 +27,7 @@ from mcpmint.server.routing import Offer
 from mcpmint.slips import Done, expect, expect_no_loop
 from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint_types import METHODS
+from mcpmint_types.names import NOTIFICATIONS_RESOURCES_UPDATED
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
@@ -98,7 +97,7 @@ class Server(Registry):
         self.recorder: Recorder | None = None
         self.ids = IdIssuer()
         self.changes = Changes(self.limits, self.table.methods)
-        self.changes.guards[RESOURCE_UPDATED] = self.catalog.may_watch
+        self.changes.guards[NOTIFICATIONS_RESOURCES_UPDATED] = self.catalog.may_watch
         self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
         self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}
         """What the server answers by itself, where it has the method's capability and no handler takes it."""
@@ -166,21 +165,20 @@ class Server(Registry):
     # Telling clients of changes, from any thread
 
     def resource_updated(self, uri: str) -> Done:
-        return self.announce(RESOURCE_UPDATED, {"uri": uri})
+        return self.announce(NOTIFICATIONS_RESOURCES_UPDATED, {"uri": uri})
 
     def announce(self, method: str, params: Any = None) -> Done:
         """Send a change notification to whoever listens for it. Registering and removing do so by themselves."""
         wire = params_to_wire(self.table.row(method, "notification"), params)
-        self.changes.announce((method, wire["uri"] if method == RESOURCE_UPDATED else None), wire)
+        self.changes.announce((method, wire["uri"] if method == NOTIFICATIONS_RESOURCES_UPDATED else None), wire)
         return Done()
 
     def _list_changed(self, list_method: str, first: bool) -> None:
         if first:
             self.forget_offers()
         if self.changes.loop is not None:
-            feature = METHODS[list_method].capability
-            for method, capability in FILTERS.values():
-                if keys_of(capability) == [feature, "listChanged"]:
+            for method, _ in FILTERS.values():
+                if list_method in METHODS[method].invalidates:
                     self.changes.announce((method, None), {})
 
     # Running

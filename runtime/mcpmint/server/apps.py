@@ -6,9 +6,9 @@ import logging
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.names import LIST_RESOURCES, LIST_TEMPLATES, LIST_TOOLS, READ_RESOURCE
 from mcpmint.shaping import shape_type
 from mcpmint.wire import meta_of
+from mcpmint_types.names import RESOURCES_LIST, RESOURCES_READ, RESOURCES_TEMPLATES_LIST, TOOLS_LIST
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Mapping
@@ -43,9 +43,9 @@ class Apps:
         self._catalog, steps = server.catalog, server.steps
         self._checked: set[str] = set()
         server.table.add(EXTENSION_ID, server.table.settings.get(EXTENSION_ID))
-        for method in (LIST_TOOLS, LIST_RESOURCES, LIST_TEMPLATES):
+        for method in (TOOLS_LIST, RESOURCES_LIST, RESOURCES_TEMPLATES_LIST):
             steps[method] = partial(self._list, steps[method])
-        steps[READ_RESOURCE] = partial(self._read, steps[READ_RESOURCE])
+        steps[RESOURCES_READ] = partial(self._read, steps[RESOURCES_READ])
         server.forget_offers()
 
     @staticmethod

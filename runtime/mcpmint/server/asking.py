@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from mcpmint.errors import McpError
 from mcpmint.outbound import gather_answers
 from mcpmint.tables import decode
-from mcpmint.wire import INPUT_REQUIRED
 from mcpmint_types import INTERNAL_ERROR
+from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from mcpmint.context import Context
@@ -38,7 +38,7 @@ async def ask_until_done(ctx: Context, result: Json) -> Json:
             ctx.route.method, {**params, "inputResponses": responses, "requestState": ctx.request_state}
         )
         result = await ctx.route.serve(ctx)
-        if result.get("resultType") != INPUT_REQUIRED:
+        if result.get("resultType") != RESULT_INPUT_REQUIRED:
             return result
     raise McpError(INTERNAL_ERROR, f"{ctx.method} still asks for input after {ctx.server.limits.rounds} rounds")
 

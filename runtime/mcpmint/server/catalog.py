@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound
 from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, TemplateIndex, as_async
-from mcpmint.names import (
-    CALL_TOOL,
-    COMPLETION,
-    GET_PROMPT,
-    LIST_PROMPTS,
-    LIST_RESOURCES,
-    LIST_TEMPLATES,
-    LIST_TOOLS,
-    READ_RESOURCE,
-)
 from mcpmint.shaping import tool_shaper
-from mcpmint.wire import INPUT_REQUIRED
+from mcpmint_types.names import (
+    COMPLETION_COMPLETE,
+    PROMPTS_GET,
+    PROMPTS_LIST,
+    RESOURCES_LIST,
+    RESOURCES_READ,
+    RESOURCES_TEMPLATES_LIST,
+    RESULT_INPUT_REQUIRED,
+    TOOLS_CALL,
+    TOOLS_LIST,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -134,26 +134,26 @@ class Catalog:
         self.page_size = page_size
         self._limits = limits
         self.hint = cache.to_wire() if cache else {}
-        self.tools = Shelf[FunctionTool]("tool", LIST_TOOLS, changed, limits)
-        self.prompts = Shelf[FunctionPrompt]("prompt", LIST_PROMPTS, changed, limits)
-        self.resources = Shelf[FunctionResource]("resource", LIST_RESOURCES, changed, limits)
-        self.templates = Shelf[FunctionResource]("resource template", LIST_TEMPLATES, changed, limits)
+        self.tools = Shelf[FunctionTool]("tool", TOOLS_LIST, changed, limits)
+        self.prompts = Shelf[FunctionPrompt]("prompt", PROMPTS_LIST, changed, limits)
+        self.resources = Shelf[FunctionResource]("resource", RESOURCES_LIST, changed, limits)
+        self.templates = Shelf[FunctionResource]("resource template", RESOURCES_TEMPLATES_LIST, changed, limits)
         self.completers: dict[tuple[str, str], Callable[[str, Json], Awaitable[Any]]] = {}
         self._index: TemplateIndex[Entry[FunctionResource]] = TemplateIndex()
         self._shelves: tuple[Shelf[Any], ...] = (self.tools, self.prompts, self.resources, self.templates)
         self.steps: dict[str, Step] = {
             **{shelf.method: partial(self._list, shelf) for shelf in self._shelves},
-            CALL_TOOL: self._call_tool,
-            GET_PROMPT: self._get_prompt,
-            READ_RESOURCE: self._read_resource,
-            COMPLETION: self._complete,
+            TOOLS_CALL: self._call_tool,
+            PROMPTS_GET: self._get_prompt,
+            RESOURCES_READ: self._read_resource,
+            COMPLETION_COMPLETE: self._complete,
         }
 
     def offered(self) -> Iterator[str]:
         """Methods that have something to serve."""
         yield from (shelf.method for shelf in self._shelves if shelf.used)
         if self.completers or self.prompts.used or self.templates.used:
-            yield COMPLETION
+            yield COMPLETION_COMPLETE
 
     @property
     def has_scopes(self) -> bool:
@@ -197,11 +197,11 @@ class Catalog:
         """Refuses a caller who lacks the scopes of what the request names, before middleware can answer for it."""
         params = ctx.params
         entry: Entry[Any] | None = None
-        if ctx.method == READ_RESOURCE:
+        if ctx.method == RESOURCES_READ:
             with suppress(InvalidParams):  # A URI that no template takes may be middleware's own.
                 entry, _ = self.resolve(params.uri) or (None, None)
-        elif ctx.method != COMPLETION:
-            entry = (self.tools if ctx.method == CALL_TOOL else self.prompts).entries.get(params.name)
+        elif ctx.method != COMPLETION_COMPLETE:
+            entry = (self.tools if ctx.method == TOOLS_CALL else self.prompts).entries.get(params.name)
         elif params.ref.type == "ref/prompt":
             entry = self.prompts.entries.get(params.ref.name)
         else:
@@ -236,7 +236,7 @@ class Catalog:
         entry, variables = found
         entry.admit(ctx)
         result = await entry.function.read(uri, variables, ctx)
-        return result if result.get("resultType") == INPUT_REQUIRED else {**entry.hint, **result}
+        return result if result.get("resultType") == RESULT_INPUT_REQUIRED else {**entry.hint, **result}
 
     async def _complete(self, ctx: Context) -> Json:
         reference, name, typed = ctx.params.ref, ctx.params.argument.name, ctx.params.argument.value

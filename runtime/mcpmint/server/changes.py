@@ -13,11 +13,17 @@ from mcpmint.budget import Hold, no_room
 from mcpmint.capabilities import has, lacking
 from mcpmint.errors import McpError
 from mcpmint.filters import FILTERS
-from mcpmint.names import ACKNOWLEDGED, LISTEN, RESOURCE_UPDATED, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.server.shares import Shares
 from mcpmint.shaping import shaper, to_wire_form
 from mcpmint.wire import Json, RequestId, encode, notification, with_meta
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
+from mcpmint_types.names import (
+    NOTIFICATIONS_RESOURCES_UPDATED,
+    NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED,
+    RESOURCES_SUBSCRIBE,
+    RESOURCES_UNSUBSCRIBE,
+    SUBSCRIPTIONS_LISTEN,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
@@ -153,9 +159,9 @@ class Changes:
         self._due: dict[Topic, Json] = {}
         self._due_lock = threading.Lock()
         self.steps: dict[str, Step] = {
-            LISTEN: self._listen,
-            SUBSCRIBE: self._subscribe,
-            UNSUBSCRIBE: self._unsubscribe,
+            SUBSCRIPTIONS_LISTEN: self._listen,
+            RESOURCES_SUBSCRIBE: self._subscribe,
+            RESOURCES_UNSUBSCRIBE: self._unsubscribe,
         }
 
     def announce(self, topic: Topic, params: Json) -> None:
@@ -238,7 +244,7 @@ class Changes:
             self._streams[ended] = request.peer
             self._shares.take(caller)
             attach(listener)
-            listener.send(ACKNOWLEDGED, {"notifications": accepted})
+            listener.send(NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED, {"notifications": accepted})
             request.peer.jobs.release(request)
             await ended.wait()
         finally:
@@ -269,11 +275,11 @@ class Changes:
     async def _subscribe(self, ctx: Context) -> Json:
         assert ctx.session.listener is not None
         await self.join()
-        if await self._allowed(ctx, RESOURCE_UPDATED, ctx.params.uri):
-            ctx.session.listener.watch((RESOURCE_UPDATED, ctx.params.uri))
+        if await self._allowed(ctx, NOTIFICATIONS_RESOURCES_UPDATED, ctx.params.uri):
+            ctx.session.listener.watch((NOTIFICATIONS_RESOURCES_UPDATED, ctx.params.uri))
         return {}
 
     async def _unsubscribe(self, ctx: Context) -> Json:
         assert ctx.session.listener is not None
-        ctx.session.listener.unwatch((RESOURCE_UPDATED, ctx.params.uri))
+        ctx.session.listener.unwatch((NOTIFICATIONS_RESOURCES_UPDATED, ctx.params.uri))
         return {}

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from mcpmint.capabilities import shape_capabilities
 from mcpmint.errors import InvalidRequest
-from mcpmint.names import DISCOVER, INITIALIZE, PING, SET_LEVEL
 from mcpmint.server.catalog import CacheHint
 from mcpmint.server.terms import Terms
 from mcpmint.wire import with_meta
+from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, PING, SERVER_DISCOVER
 
 if TYPE_CHECKING:
     from mcpmint.context import Context
@@ -69,7 +69,7 @@ async def set_level(ctx: Context) -> Json:
 
 STEPS: dict[str, Step] = {
     INITIALIZE: initialize,
-    DISCOVER: discover,
+    SERVER_DISCOVER: discover,
     PING: ping,
-    SET_LEVEL: set_level,
+    LOGGING_SET_LEVEL: set_level,
 }

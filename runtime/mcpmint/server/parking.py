@@ -14,8 +14,9 @@ from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.errors import ConnectionClosed, InvalidParams
 from mcpmint.server.shares import to_evict
 from mcpmint.tables import check_answer
-from mcpmint.wire import INPUT_REQUIRED, RETRY_KEYS, encode
+from mcpmint.wire import RETRY_KEYS, encode
 from mcpmint_types import METHODS
+from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -210,7 +211,7 @@ class ParkedCall:
         self._session.on_close.append(self.abandon)
         self._expiry = asyncio.get_running_loop().call_later(parking.limits.question, self.abandon)
         result = {
-            "resultType": INPUT_REQUIRED,
+            "resultType": RESULT_INPUT_REQUIRED,
             "inputRequests": {key: question for key, (question, _) in self._questions.items()},
             "requestState": parking.seal(ctx, {"ticket": self._ticket, "owner": self._owner, "key": self.key}),
         }

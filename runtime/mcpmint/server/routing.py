@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from mcpmint.capabilities import declare, declare_changes, has, needed_extension, owner_of, shape_capabilities
 from mcpmint.errors import MethodNotFound, ToolError
 from mcpmint.functions.tools import failure
-from mcpmint.names import CALL_TOOL, COMPLETION, GET_PROMPT, READ_RESOURCE
 from mcpmint.shaping import shape_type, shaper
 from mcpmint.tables import is_unasked
 from mcpmint.wire import encode, parse
 from mcpmint_types import META_SERVER_INFO
+from mcpmint_types.names import COMPLETION_COMPLETE, PROMPTS_GET, RESOURCES_READ, TOOLS_CALL
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     Handler: TypeAlias = Callable[[Any, Context], Awaitable[Any]]
 
 ANY_METHOD = "*"
-SCOPED = (CALL_TOOL, GET_PROMPT, READ_RESOURCE, COMPLETION)
+SCOPED = (TOOLS_CALL, PROMPTS_GET, RESOURCES_READ, COMPLETION_COMPLETE)
 """The requests that name something which may need scopes."""
 
 
@@ -105,7 +105,7 @@ class Offer:
         for middleware in reversed(server.middlewares):
             step = partial(self._run_middleware, middleware, step)
         if name in SCOPED and step is not server.steps.get(name):
-            step = partial(_with_scopes, partial(_as_tool, step) if name == CALL_TOOL else step)
+            step = partial(_with_scopes, partial(_as_tool, step) if name == TOOLS_CALL else step)
         route = Route(method, self, step)
         if known:  # names that a client makes up must not fill the cache
             self.requests[name] = route

@@ -18,7 +18,6 @@ from mcpmint.errors import (
     ProtocolError,
     RemoteError,
 )
-from mcpmint.names import INITIALIZED
 from mcpmint.peer import Peer
 from mcpmint.server.asking import conclude
 from mcpmint.server.changes import Listener
@@ -26,8 +25,8 @@ from mcpmint.server.terms import Terms, terms_for
 from mcpmint.shaping import to_merged_form
 from mcpmint.tables import decode, newest
 from mcpmint.waiting import at_most
-from mcpmint.wire import INPUT_REQUIRED
 from mcpmint_types import INTERNAL_ERROR
+from mcpmint_types.names import NOTIFICATIONS_INITIALIZED, RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -92,7 +91,7 @@ class ServerSession(Peer):
             return None
         try:
             result = await route.serve(ctx)
-            if result.get("resultType") == INPUT_REQUIRED:
+            if result.get("resultType") == RESULT_INPUT_REQUIRED:
                 result = await conclude(ctx, result)
             result = ctx.shaped(result)
         except BaseException as error:
@@ -107,7 +106,7 @@ class ServerSession(Peer):
 
     async def _notified(self, incoming: Incoming) -> None:
         server, terms = self.server, self.terms
-        if terms is not None and incoming.method == INITIALIZED:
+        if terms is not None and incoming.method == NOTIFICATIONS_INITIALIZED:
             self.confirm()
         if terms is None:
             # A stateless notification names no terms.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mcpmint.errors import InvalidParams, InvalidRequest, McpError, MethodNotFound
-from mcpmint.names import INITIALIZE, PING
 from mcpmint.tables import newest
 from mcpmint.wire import meta_of
 from mcpmint_types import (
@@ -16,6 +15,7 @@ from mcpmint_types import (
     UNSUPPORTED_PROTOCOL_VERSION,
     revision,
 )
+from mcpmint_types.names import INITIALIZE, PING
 
 if TYPE_CHECKING:
     from mcpmint.wire import Json
@@ -41,7 +41,7 @@ def terms_for(method: str, params: Json, session: Terms | None, served: list[str
         return session
     meta = meta_of(params)
     version = meta.get(META_PROTOCOL_VERSION)
-    if version in served and not (asked := revision(version)).handshake:
+    if version in served and (asked := revision(version)).request_terms:
         capabilities = meta.get(META_CLIENT_CAPABILITIES)
         if type(capabilities) is not dict:
             raise InvalidParams(f"_meta needs an object at {META_CLIENT_CAPABILITIES}")
@@ -52,7 +52,7 @@ def terms_for(method: str, params: Json, session: Terms | None, served: list[str
     stateless = newest(served, handshake=False)
     if stateless is not None and isinstance(version, str):
         # Listing a handshake revision in answer to a request for it would send the client round in circles.
-        usable = [name for name in served if not revision(name).handshake] if version in served else served
+        usable = [name for name in served if revision(name).request_terms] if version in served else served
         raise unsupported(version, usable)
     if session is not None:
         return session

@@ -10,9 +10,8 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any, Literal, Protocol
 
-from mcpmint.names import CALL_TOOL
-from mcpmint.wire import COMPLETE, INPUT_REQUIRED
 from mcpmint_types import INVALID_PARAMS, METHODS, Method, Revision
+from mcpmint_types.names import RESULT_COMPLETE, RESULT_INPUT_REQUIRED, TOOLS_CALL
 from mcpmint_types.shaping import Fields, table
 
 from .losses import Loss, Place, ShapeError, lose
@@ -59,9 +58,11 @@ def shaper(
         return common
 
     def shape(value: Object, losses: Place = None, /) -> Any:
-        kind = (part == "result" and value.get("resultType")) or COMPLETE
+        kind = (part == "result" and value.get("resultType")) or RESULT_COMPLETE
         value = common(value, losses)
-        outlines, place = (own, (part, name)) if kind == COMPLETE else (added and added.get(kind), ("resultType", kind))
+        outlines, place = (
+            (own, (part, name)) if kind == RESULT_COMPLETE else (added and added.get(kind), ("resultType", kind))
+        )
         return _outline_step(revision.name, outlines, *place)(value, losses) if outlines else value
 
     return shape
@@ -71,7 +72,7 @@ def tool_shaper(revision: Revision, output_schema: Object | None) -> Shaper:
     """Shapes the results of one tool. Where its schema is listed wrapped, so is every value, even an object."""
     if output_schema is not None and needs_wrapping(output_schema):
         return _wrapping_shaper(revision.name)
-    return _shaper(revision.name, CALL_TOOL, "result")
+    return _shaper(revision.name, TOOLS_CALL, "result")
 
 
 def shape_type(revision: Revision, type_name: str, value: Any, losses: Place = None) -> Any:
@@ -127,7 +128,7 @@ def _result_shaper(steps: Steps, method: str, complete: Step) -> Shaper:
     has_result_types = not (isinstance(base, Fields) and "resultType" in base.drop)
 
     def shape(value: Object, losses: Place = None, /) -> Any:
-        unusual = ("resultType" in value and value["resultType"] != COMPLETE) or (taskable and "task" in value)
+        unusual = ("resultType" in value and value["resultType"] != RESULT_COMPLETE) or (taskable and "task" in value)
         if not unusual or (name := other_result_type(row, value)) is None:
             return complete(value, losses)
         if name not in steps.table.rules or (name == "Result" and not has_result_types):
@@ -140,11 +141,11 @@ def _result_shaper(steps: Steps, method: str, complete: Step) -> Shaper:
 
 def other_result_type(method: Method[Any, Any] | None, result: Object) -> str | None:
     """The merged type of a result that comes in place of its method's own, if it is one."""
-    kind = result.get("resultType") or COMPLETE
+    kind = result.get("resultType") or RESULT_COMPLETE
     if method is not None and isinstance(kind, str) and kind in method.requested_results:
         return method.requested_results[kind].named.name
-    if kind != COMPLETE:
-        return "InputRequiredResult" if kind == INPUT_REQUIRED else "Result"
+    if kind != RESULT_COMPLETE:
+        return "InputRequiredResult" if kind == RESULT_INPUT_REQUIRED else "Result"
     if method is None or method.result is None or not method.taskable or "task" not in result:
         return None
     # Beside the required fields of the method's own result, `task` is a vendor's key.
@@ -154,7 +155,7 @@ def other_result_type(method: Method[Any, Any] | None, result: Object) -> str | 
 
 @cache
 def _wrapping_shaper(revision: str) -> Shaper:
-    shape, result = _shaper(revision, CALL_TOOL, "result"), table(revision).rules["CallToolResult"]
+    shape, result = _shaper(revision, TOOLS_CALL, "result"), table(revision).rules["CallToolResult"]
     if not (isinstance(result, Fields) and STRUCTURED in result.fields):
         return shape
     return lambda value, losses=None: shape(wrap(value, losses) if STRUCTURED in value else value, losses)

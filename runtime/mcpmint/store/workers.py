@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mcpmint.store.memory import MemoryBackend
 from mcpmint.tables import newest
+from mcpmint_types.names import TASKS_GET
 
 if TYPE_CHECKING:
     from mcpmint.server.app import Server
@@ -25,7 +26,7 @@ def _state(server: Server) -> list[str]:
     state = []
     if handshake := newest(server.revisions, handshake=True):
         state.append(f"sessions (revision {handshake.name} has them)")
-    if "tasks/get" in server.steps:
+    if TASKS_GET in server.steps:
         state.append("tasks")
     if server.catalog.resources.used or server.catalog.templates.used:
         state.append("resource updates")

@@ -11,15 +11,15 @@ from mcpmint.capabilities import declare
 from mcpmint.client.call import HAND_BACK, Call
 from mcpmint.client.paging import listing_for, tool_pages
 from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
-from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.outbound import Pending
 from mcpmint.shaping import other_result_type
-from mcpmint.tasks.dialects import CANCEL, CAPABILITY, ENDED, GET
+from mcpmint.tasks.dialects import CAPABILITY, ENDED
 from mcpmint.tasks.following import Follower, read_status, rising
 from mcpmint.tasks.handle import TaskHandle
 from mcpmint.waiting import LockPerLoop
 from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
+from mcpmint_types.names import RESULT_TASK, TASKS_CANCEL, TASKS_GET, TOOLS_CALL, TOOLS_LIST
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
@@ -44,9 +44,9 @@ class ClientTasks:
 
     async def start(self, params: Json, options: CallOptions) -> TaskHandle:
         marked: Any = {**options, HAND_BACK: True}
-        result = await self._client.send(CALL_TOOL, params, **marked)
+        result = await self._client.send(TOOLS_CALL, params, **marked)
         task_id = _task_id(result)
-        call = Call(self._client, CALL_TOOL, {"name": params["name"], "_meta": meta_of(params)}, {})
+        call = Call(self._client, TOOLS_CALL, {"name": params["name"], "_meta": meta_of(params)}, {})
         return TaskHandle(self._client, task_id, result if task_id is None else None, call)
 
     def handle(self, task_id: str) -> TaskHandle:
@@ -55,12 +55,14 @@ class ClientTasks:
         return TaskHandle(self._client, task_id)
 
     async def get(self, task_id: str, meta: Json | None, options: CallOptions) -> GetTaskResult:
-        return read_status(self._client, await self._client.send(GET, {"taskId": task_id, "_meta": meta}, **options))
+        return read_status(
+            self._client, await self._client.send(TASKS_GET, {"taskId": task_id, "_meta": meta}, **options)
+        )
 
     async def cancel(self, task_id: str, meta: Json | None, options: CallOptions) -> CancelTaskResult:
         refusal = None
         try:
-            await self._client.send(CANCEL, {"taskId": task_id, "_meta": meta}, **options)
+            await self._client.send(TASKS_CANCEL, {"taskId": task_id, "_meta": meta}, **options)
         except RemoteError as error:
             if error.code != INVALID_PARAMS:
                 raise
@@ -68,7 +70,7 @@ class ClientTasks:
         status = await self.get(task_id, meta, options)
         if refusal is not None and status.status not in ENDED:
             raise refusal
-        return METHODS[CANCEL].read_result(status.to_wire())
+        return METHODS[TASKS_CANCEL].read_result(status.to_wire())
 
     async def call(self, call: Call, session: ClientSession) -> Json:
         """A tool call where the client must ask for the task, and may only if the tool's listing allows it."""
@@ -80,7 +82,7 @@ class ClientTasks:
             options: Any = {key: value for key, value in call.options.items() if key != "on_progress"}
             on_progress = rising(call.options.get("on_progress"))
             async with _lasting_progress(session, {"task": {}, **call.params}, on_progress) as params:
-                result = await client.exchange(Call(client, CALL_TOOL, params, options, call.spent))
+                result = await client.exchange(Call(client, TOOLS_CALL, params, options, call.spent))
                 return await self._follow(call, result, on_progress)
         except RemoteError as error:
             if error.code == METHOD_NOT_FOUND:  # the listing may be out of date
@@ -89,10 +91,10 @@ class ClientTasks:
 
     async def follow(self, call: Call, result: Json) -> Json:
         """The outcome of a task that the server chose to answer with."""
-        if call.method != CALL_TOOL:
+        if call.method != TOOLS_CALL:
             raise ProtocolError(f"The server answered {call.method} with a task")
         session = await self._client.connected()
-        if result.get("resultType") == "task" and session.agreement is not None:
+        if result.get("resultType") == RESULT_TASK and session.agreement is not None:
             # The server may have gained its first task since it was discovered.
             declare(session.agreement.capabilities, CAPABILITY, session.revision)
         return await self._follow(call, result, rising(call.options.get("on_progress")))
@@ -140,7 +142,7 @@ class ClientTasks:
         if (request := self._followed.pop(task_id, None)) is not None:
             with contextlib.suppress(McpError, ProtocolError, TransportError, TimeoutError):
                 async with asyncio.timeout(self._client.limits.drain):
-                    await request(CANCEL, {"taskId": task_id})
+                    await request(TASKS_CANCEL, {"taskId": task_id})
 
     async def _abandon_all(self) -> None:
         await asyncio.gather(*map(self._abandon, list(self._followed)), *self._disowning)
@@ -158,7 +160,7 @@ class ClientTasks:
         supported: dict[str, bool] = {}
         with contextlib.suppress(RemoteError, ProtocolError):  # a server may fail to list and still take the call
             async for page in tool_pages(call, partial(self._client.outputs, call_next=self._client.exchange)):
-                for tool in self._client.read(METHODS[LIST_TOOLS], page).tools:
+                for tool in self._client.read(METHODS[TOOLS_LIST], page).tools:
                     support = tool.execution and tool.execution.task_support
                     supported[tool.name] = support in ("optional", "required")
         return supported
@@ -166,9 +168,9 @@ class ClientTasks:
 
 def _task_id(result: Json) -> str | None:
     """None for a result that is the tool's own."""
-    if result.get("resultType") == "task":
+    if result.get("resultType") == RESULT_TASK:
         task = result
-    elif other_result_type(METHODS[CALL_TOOL], result) == "CreateTaskResult":
+    elif other_result_type(METHODS[TOOLS_CALL], result) == "CreateTaskResult":
         task = result["task"]
     else:
         return None
@@ -187,7 +189,7 @@ async def _lasting_progress(
         yield params
         return
     token = session.new_id()
-    pending = session.pending[token] = Pending(session, CALL_TOOL, None, None, on_progress)
+    pending = session.pending[token] = Pending(session, TOOLS_CALL, None, None, on_progress)
     pending.future.cancel()  # no answer is awaited
     try:
         yield with_meta(params, {"progressToken": token})

@@ -9,19 +9,13 @@ from mcpmint.shaping import shape_error, shaper, tool_shaper
 from mcpmint.wire import with_meta
 from mcpmint_types import META_RELATED_TASK
 from mcpmint_types.ext_tasks import EXTENSION
+from mcpmint_types.names import RESULT_TASK, TASKS_GET, TASKS_RESULT, TASKS_UPDATE
 
 if TYPE_CHECKING:
     from mcpmint.wire import Json
     from mcpmint_types import Revision
 
 CAPABILITY: Final = f"extensions.{EXTENSION.id}"
-GET: Final = "tasks/get"
-CANCEL: Final = "tasks/cancel"
-UPDATE: Final = "tasks/update"
-RESULT: Final = "tasks/result"
-LIST: Final = "tasks/list"
-CHANGED: Final = "notifications/tasks"
-STATUS: Final = "notifications/tasks/status"
 FILTER: Final = "taskIds"
 CORE_CAPABILITY: Final = "tasks.requests.tools.call"
 
@@ -33,12 +27,14 @@ ENDED: Final = ("completed", "failed", "cancelled")
 RENAMED: Final = {"ttl": "ttlMs", "pollInterval": "pollIntervalMs"}
 
 _ROWS = EXTENSION.methods
-TOLERANT: Final = EXTENSION._replace(methods={**_ROWS, UPDATE: _ROWS[UPDATE].replace(params=_ROWS[GET].params)})
+TOLERANT: Final = EXTENSION._replace(
+    methods={**_ROWS, TASKS_UPDATE: _ROWS[TASKS_UPDATE].replace(params=_ROWS[TASKS_GET].params)}
+)
 """For a receiver. An answer is checked against its own question, and one to no open question is ignored."""
 
 
 def is_core(revision: Revision) -> bool:
-    return RESULT in revision.methods
+    return TASKS_RESULT in revision.methods
 
 
 def related(body: Json, task_id: str) -> Json:
@@ -65,7 +61,7 @@ def summary(record: Json, revision: Revision) -> Json:
 
 def creation(record: Json, revision: Revision) -> Json:
     task = summary(record, revision)
-    return {"task": task} if is_core(revision) else {"resultType": "task", **task}
+    return {"task": task} if is_core(revision) else {"resultType": RESULT_TASK, **task}
 
 
 def details(record: Json, revision: Revision) -> Json:

@@ -22,13 +22,13 @@ from mcpmint.errors import (
     TransportError,
     explain,
 )
-from mcpmint.names import PROGRESS
 from mcpmint.outbound import call_back
-from mcpmint.tasks.dialects import ENDED, FILTER, GET, META_PROGRESS, RENAMED, RESULT, UPDATE, is_core
+from mcpmint.tasks.dialects import ENDED, FILTER, META_PROGRESS, RENAMED, is_core
 from mcpmint.tasks.questions import Questions
 from mcpmint.waiting import wait_for
 from mcpmint.wire import meta_of
 from mcpmint_types import INTERNAL_ERROR, METHODS, ext_tasks, revision
+from mcpmint_types.names import NOTIFICATIONS_PROGRESS, TASKS_GET, TASKS_RESULT, TASKS_UPDATE
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -52,12 +52,12 @@ def read_status(client: Client, state: Json) -> GetTaskResult:
     """The answer to `tasks/get` as one model, whichever way tasks travel."""
     try:
         if not is_core(revision(client.revision)):
-            ext_tasks.METHODS[GET].read_result(state)
+            ext_tasks.METHODS[TASKS_GET].read_result(state)
             names = {new: old for old, new in RENAMED.items()}
             state = {names.get(key, key): value for key, value in state.items() if key not in PAYLOAD}
-        return METHODS[GET].read_result(state)
+        return METHODS[TASKS_GET].read_result(state)
     except ValidationError as error:
-        raise ProtocolError(f"The result of {GET} is invalid: {explain(error)}") from None
+        raise ProtocolError(f"The result of {TASKS_GET} is invalid: {explain(error)}") from None
 
 
 def rising(on_progress: Callable[[Any], object] | None) -> Callable[[Any], object] | None:
@@ -136,7 +136,7 @@ class Follower:
 
     async def _answer(self, key: str, question: Json) -> None:
         answers = await answer_all(await self._client.connected(), {key: question})
-        await self._insist(UPDATE, {"inputResponses": answers})
+        await self._insist(TASKS_UPDATE, {"inputResponses": answers})
 
     async def _listen(self) -> None:
         try:
@@ -170,7 +170,7 @@ class Follower:
             fetching.cancel()
 
     def _fetch(self) -> asyncio.Future[Json]:
-        fetching = asyncio.ensure_future(self._request(RESULT, {"taskId": self._id}, timeout=None))
+        fetching = asyncio.ensure_future(self._request(TASKS_RESULT, {"taskId": self._id}, timeout=None))
         fetching.add_done_callback(self._fetched)
         return fetching
 
@@ -181,7 +181,7 @@ class Follower:
 
     async def _poll(self) -> tuple[Json, GetTaskResult]:
         self._changed.clear()
-        state = await self._insist(GET, {})
+        state = await self._insist(TASKS_GET, {})
         status, progress = read_status(self._client, state), meta_of(state).get(META_PROGRESS)
         shown = status.status, status.status_message
         if (now := (*shown, status.last_updated_at)) != self._last and not self._silence.expired():
@@ -190,7 +190,7 @@ class Follower:
         before, self._last = self._last, now
         if self._on_progress is not None and type(progress) is dict:
             try:
-                step = METHODS[PROGRESS].read_params({**progress, "progressToken": self._id})
+                step = METHODS[NOTIFICATIONS_PROGRESS].read_params({**progress, "progressToken": self._id})
             except ValidationError as error:
                 log.warning("Ignored a task's progress: %s", explain(error))
             else:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from mcpmint.names import CALL_TOOL
-from mcpmint.tasks.dialects import GET, timestamp
+from mcpmint.tasks.dialects import timestamp
 from mcpmint.tasks.following import Follower, rising
 from mcpmint_types import METHODS
+from mcpmint_types.names import TASKS_GET, TOOLS_CALL
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -42,7 +42,7 @@ class TaskHandle:
         """The task's `status`, `status_message` and times. Its `ttl` and `poll_interval` are in milliseconds."""
         if self.id is None:
             times = {"createdAt": timestamp(self._made), "lastUpdatedAt": timestamp(self._made), "ttl": None}
-            return METHODS[GET].read_result({"taskId": "", "status": "completed", **times})
+            return METHODS[TASKS_GET].read_result({"taskId": "", "status": "completed", **times})
         return await self._client.get_task(self.id)
 
     async def result(
@@ -59,7 +59,7 @@ class TaskHandle:
             answer = await Follower(client, self.id, client.send, rising(on_progress), on_status).run(None, timeout)
             if self._call is not None and client.check_output:
                 await client.outputs.check(self._call, answer)
-        return client.read(METHODS[CALL_TOOL], answer)
+        return client.read(METHODS[TOOLS_CALL], answer)
 
     async def cancel(self) -> None:
         """Stop the task. One that has ended stays as it is."""

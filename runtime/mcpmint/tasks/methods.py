@@ -17,15 +17,23 @@ from mcpmint.errors import (
     RemoteError,
 )
 from mcpmint.filters import Filter
-from mcpmint.names import CALL_TOOL
 from mcpmint.store import StoreError
 from mcpmint.tables import check_answer
 from mcpmint.tasks import dialects
-from mcpmint.tasks.dialects import CANCEL, CHANGED, ENDED, GET, LIST, RESULT, UPDATE, is_core, related, summary
+from mcpmint.tasks.dialects import ENDED, is_core, related, summary
 from mcpmint.tasks.questions import Questions
 from mcpmint.tasks.records import audit, ending, not_found
 from mcpmint.tasks.tools import TaskTool
 from mcpmint_types.ext_tasks import EXTENSION
+from mcpmint_types.names import (
+    NOTIFICATIONS_TASKS,
+    TASKS_CANCEL,
+    TASKS_GET,
+    TASKS_LIST,
+    TASKS_RESULT,
+    TASKS_UPDATE,
+    TOOLS_CALL,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -57,11 +65,16 @@ class Methods:
     def install(self) -> None:
         server = self._server
         server.table.add(dialects.TOLERANT, server.table.settings.get(EXTENSION.id))
-        server.steps |= {GET: self._get, CANCEL: self._cancel, UPDATE: self._update, RESULT: self._result}
-        server.steps |= {LIST: self._list, CALL_TOOL: partial(self._call_tool, server.steps[CALL_TOOL])}
-        server.changes.filters[dialects.FILTER] = Filter(CHANGED, dialects.CAPABILITY)
-        server.changes.guards[CHANGED] = self._may_watch
-        server.changes.feeds[CHANGED] = self._feed
+        server.steps |= {
+            TASKS_GET: self._get,
+            TASKS_CANCEL: self._cancel,
+            TASKS_UPDATE: self._update,
+            TASKS_RESULT: self._result,
+        }
+        server.steps |= {TASKS_LIST: self._list, TOOLS_CALL: partial(self._call_tool, server.steps[TOOLS_CALL])}
+        server.changes.filters[dialects.FILTER] = Filter(NOTIFICATIONS_TASKS, dialects.CAPABILITY)
+        server.changes.guards[NOTIFICATIONS_TASKS] = self._may_watch
+        server.changes.feeds[NOTIFICATIONS_TASKS] = self._feed
 
     def _call_tool(self, call_next: Step, ctx: Context) -> Awaitable[Json]:
         if ctx.params.task is not None and is_core(ctx.terms.revision):
@@ -110,7 +123,7 @@ class Methods:
     async def _update(self, ctx: Context) -> Json:
         responses = ctx.request.params.get("inputResponses")
         if type(responses) is not dict:
-            raise InvalidParams(f"Invalid params for {UPDATE}: inputResponses must be an object")
+            raise InvalidParams(f"Invalid params for {TASKS_UPDATE}: inputResponses must be an object")
         record = await self._own(ctx, ctx.params.task_id)
         answers = {key: {"result": responses[key]} for key in record["questions"] if key in responses}
         for key in answers:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.errors import ConnectionClosed, McpError, RemoteError
 from mcpmint.inbound import public_error
-from mcpmint.names import CALL_TOOL
 from mcpmint.store import StoreError
-from mcpmint.tasks.dialects import ENDED, STATUS, is_core, related, summary
+from mcpmint.tasks.dialects import ENDED, is_core, related, summary
 from mcpmint.tasks.records import asking, ending, failure
 from mcpmint.wire import encode
 from mcpmint_types import INTERNAL_ERROR
+from mcpmint_types.names import NOTIFICATIONS_TASKS_STATUS, TOOLS_CALL
 
 if TYPE_CHECKING:
     from mcpmint.context import Context
@@ -89,7 +89,7 @@ class RunningTask:
         if self._ending is not None:
             return
         if isinstance(outcome, BaseException):
-            result, fields = None, failure(public_error(outcome, CALL_TOOL).to_wire())
+            result, fields = None, failure(public_error(outcome, TOOLS_CALL).to_wire())
         else:
             result, failed = {"result": outcome, "schema": self._schema}, bool(outcome.get("isError"))
             fields = ending("completed", isError=failed, message=_complaint(outcome) if failed else None)
@@ -154,7 +154,7 @@ class RunningTask:
                     answer.set_result(reply["result"])
         before, self._record = self._record, record
         if is_core(self._revision) and any(record.get(key) != before.get(key) for key in ("status", "message")):
-            self._session.notify(STATUS, summary(record, self._revision))
+            self._session.notify(NOTIFICATIONS_TASKS_STATUS, summary(record, self._revision))
         return record["status"] in ENDED
 
     def _report_due(self) -> None:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from mcpmint.capabilities import declare
 from mcpmint.errors import InvalidParams, McpError
 from mcpmint.server.parking import ParkedCall
-from mcpmint.tasks.dialects import CANCEL, CORE_CAPABILITY, LIST, creation, is_core
+from mcpmint.tasks.dialects import CORE_CAPABILITY, creation, is_core
 from mcpmint.tasks.methods import Methods, lister
 from mcpmint.tasks.records import Records
 from mcpmint.tasks.room import Room
 from mcpmint.tasks.running import RunningTask
 from mcpmint.tasks.tools import TaskTool
 from mcpmint_types import INTERNAL_ERROR, LATEST, METHODS, revision
+from mcpmint_types.names import TASKS_CANCEL, TASKS_LIST
 
 if TYPE_CHECKING:
     from mcpmint.context import Context
@@ -41,7 +42,7 @@ class Tasks:
         self._keepers: dict[asyncio.Task[None], RunningTask] = {}
         Methods(server, self).install()
         server.extra_capabilities = copy.deepcopy(server.extra_capabilities)
-        for capability in (CORE_CAPABILITY, METHODS[CANCEL].capability, METHODS[LIST].capability):
+        for capability in (CORE_CAPABILITY, METHODS[TASKS_CANCEL].capability, METHODS[TASKS_LIST].capability):
             assert capability is not None
             declare(server.extra_capabilities, capability, revision(LATEST))
         server.forget_offers()

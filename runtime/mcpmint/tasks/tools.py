@@ -61,7 +61,7 @@ class TaskTool(FunctionTool):
     def _wanted(self, ctx: Context) -> bool:
         """Whether this call is to be a task. Raises if it must be and cannot."""
         revision = ctx.terms.revision
-        if not revision.handshake:
+        if revision.result_types:
             if self.required:
                 ctx.require(CAPABILITY)
             return ctx.supports(CAPABILITY)

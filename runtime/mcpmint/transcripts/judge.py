@@ -6,7 +6,6 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from mcpmint.capabilities import OTHER_ROLE
-from mcpmint.names import DISCOVER, INITIALIZE, LISTEN, PING
 from mcpmint.shaping import to_merged_form
 from mcpmint.tables import chosen_revisions
 from mcpmint.transcripts import permissions
@@ -24,6 +23,7 @@ from mcpmint.transcripts.streams import Stream, parent_of, sender_from, stream_p
 from mcpmint.wire import RETRY_KEYS, is_request_id, meta_of
 from mcpmint_types import META_LOG_LEVEL, METHODS, REVISIONS
 from mcpmint_types import revision as revision_named
+from mcpmint_types.names import INITIALIZE, PING, SERVER_DISCOVER, SUBSCRIPTIONS_LISTEN
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -107,7 +107,7 @@ class Judge:
     def _just_named(self, entry: Entry) -> Connection | None:
         """Over HTTP a session gets its id only with the answer to its handshake, so its first records have none."""
         unnamed, message = self._connections.get(None), entry.message
-        is_opening = type(message) is dict and message.get("method") in (INITIALIZE, DISCOVER)
+        is_opening = type(message) is dict and message.get("method") in (INITIALIZE, SERVER_DISCOVER)
         if unnamed is None or unnamed.is_confirmed or not (unnamed.session or unnamed.offer) or is_opening:
             return None
         unnamed.name = entry.connection
@@ -131,7 +131,7 @@ class Judge:
         self._lifecycle.end(connection)
         for request in list(connection.pending.values()):
             origin = request.origin
-            is_due = not request.cancelled and origin.method not in (DISCOVER, LISTEN)
+            is_due = not request.cancelled and origin.method not in (SERVER_DISCOVER, SUBSCRIPTIONS_LISTEN)
             if is_due and OTHER_ROLE.get(origin.sender or "client") in connection.heard:
                 self.report.add("unanswered", origin, "the transcript ends without its answer")
             self._release(request)
@@ -205,7 +205,7 @@ class Judge:
             problems = self._call_problems(connection, message, params, sender, parent, terms)
         if is_request and is_request_id(message["id"]):
             problems += self._remember(connection, message["id"], Request(origin, terms), params)
-        if name != DISCOVER:
+        if name != SERVER_DISCOVER:
             self._use(origin, "params", message.get("params"), is_spoken=name not in (INITIALIZE, PING))
         return origin, problems
 
@@ -213,7 +213,7 @@ class Judge:
         """Where connections have no names, a handshake that counts its ids anew starts another."""
         connection, request_id = self._connection(entry), message.get("id")
         if (
-            message["method"] not in (INITIALIZE, DISCOVER)
+            message["method"] not in (INITIALIZE, SERVER_DISCOVER)
             or entry.connection is not None
             or not is_request_id(request_id)
         ):
@@ -231,7 +231,7 @@ class Judge:
             return min(row.senders)
         if parent is not None:
             return sender_from(parent, name)
-        return "client" if "id" in message and not (terms and terms.revision.handshake) else connection.lone_side
+        return "client" if "id" in message and not (terms and terms.revision.server_requests) else connection.lone_side
 
     def _call_problems(
         self, connection: Connection, message: Json, params: Json, sender: Side, parent: Request | None, terms: Terms
@@ -243,7 +243,7 @@ class Judge:
         )
         if wrong:
             return [wrong]
-        if "id" in message and sender == "server" and not revision.handshake:
+        if "id" in message and sender == "server" and not revision.server_requests:
             return [Problem("wrong-sender", (), f"a {revision.name} server may not send requests")]
         problems = self._schemas.of_request(message, name, revision)
         if "id" not in message:
@@ -252,7 +252,7 @@ class Judge:
             return problems + permissions.misspelt_method(name)
         if "inputRequests" in params:
             self._responses.rounds.asked(subject_of(row, params), params, revision)
-        if not revision.handshake and ("inputResponses" in params or "requestState" in params):
+        if revision.result_types and ("inputResponses" in params or "requestState" in params):
             call = connection.name, message.get("id")
             # The answers are held to the revision's own types, so they must be as they came.
             retry = params | {key: value for key, value in message["params"].items() if key in RETRY_KEYS}
@@ -265,7 +265,7 @@ class Judge:
         earlier = connection.pending.get((origin.sender, request_id))
         # With no sender to go by, the two may well be from different sides.
         if origin.sender is not None and request_id in ids:
-            if earlier is not None and not earlier.cancelled and earlier.origin.method != DISCOVER:
+            if earlier is not None and not earlier.cancelled and earlier.origin.method != SERVER_DISCOVER:
                 problems.append(Problem("id-reused", ("id",), f"{quoted(request_id)} belongs to a request in flight"))
                 request.repeats = earlier.repeats + 1
                 if earlier.origin.method != origin.method:
@@ -283,7 +283,9 @@ class Judge:
             request.token = token
             connection.tokens[origin.sender, token] = request  # type: ignore[index]
         request.logs = META_LOG_LEVEL in meta
-        request.extra = Stream(params) if origin.method == LISTEN else self._responses.expectation(request, params)
+        request.extra = (
+            Stream(params) if origin.method == SUBSCRIPTIONS_LISTEN else self._responses.expectation(request, params)
+        )
         connection.listeners += request.logs
         connection.pending[origin.sender, request_id] = request
         self._pending[request] = connection, request_id
@@ -337,7 +339,7 @@ class Judge:
                 self._release(request, goes_on=self._responses.starts_task(request, message))
         if "result" in message:
             self._use(origin, "result", message["result"], is_spoken=origin.method != PING)
-        elif origin.method != DISCOVER:
+        elif origin.method != SERVER_DISCOVER:
             self._use(origin, "error", message["error"], is_spoken=False)
         return origin, problems
 

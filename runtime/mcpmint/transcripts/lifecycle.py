@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.names import DISCOVER, INITIALIZE, INITIALIZED, LOG, PING
 from mcpmint.shaping import to_merged_form
 from mcpmint.tables import KNOWN_REVISIONS, newest
 from mcpmint.transcripts.connection import Connection, Terms
 from mcpmint.transcripts.nodes import quoted
 from mcpmint.wire import meta_of
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
+from mcpmint_types.names import INITIALIZE, NOTIFICATIONS_INITIALIZED, NOTIFICATIONS_MESSAGE, PING, SERVER_DISCOVER
 
 if TYPE_CHECKING:
     from mcpmint.transcripts.report import Origin, Report
     from mcpmint.wire import Json
     from mcpmint_types import Revision
 
-ANY_TIME = (PING, LOG)
+ANY_TIME = (PING, NOTIFICATIONS_MESSAGE)
 
 
 def _declared(value: Any) -> Json | None:
@@ -49,16 +49,16 @@ class Lifecycle:
         session = connection.session or connection.offer
         if is_request and origin.sender != "server":
             version = meta.get(META_PROTOCOL_VERSION)
-            if session is not None and version in (None, session.revision.name) and name != DISCOVER:
+            if session is not None and version in (None, session.revision.name) and name != SERVER_DISCOVER:
                 connection.latest = None
-            elif version is not None or name == DISCOVER or META_CLIENT_CAPABILITIES in meta:
+            elif version is not None or name == SERVER_DISCOVER or META_CLIENT_CAPABILITIES in meta:
                 return self._stateless(connection, origin, meta)
         if connection.latest is not None:
             return Terms(connection.latest.revision, None, connection.discovered) if is_request else connection.latest
         if session is not None:
             self._check_order(connection, origin, is_request)
             return session
-        if self.fallback is not None and not self.fallback.handshake:
+        if self.fallback is not None and self.fallback.request_terms:
             return Terms(self.fallback)
         if name in ANY_TIME:
             return Terms(self.likeliest(handshake=True))
@@ -72,15 +72,15 @@ class Lifecycle:
     def _stateless(self, connection: Connection, origin: Origin, meta: Json) -> Terms:
         version, last = meta.get(META_PROTOCOL_VERSION), connection.latest
         spoken = self.likeliest(version, handshake=False)
-        meta = meta_of(to_merged_form(spoken, DISCOVER, "params", {"_meta": meta}))
+        meta = meta_of(to_merged_form(spoken, SERVER_DISCOVER, "params", {"_meta": meta}))
         client = _declared(meta.get(META_CLIENT_CAPABILITIES))
-        if type(version) is str and version != spoken.name and origin.method != DISCOVER:
+        if type(version) is str and version != spoken.name and origin.method != SERVER_DISCOVER:
             reason = f"{quoted(version)} is no stateless revision known here, so it is judged as {spoken.name}"
             self._report.add("unchecked", origin, reason)
         if last is not None and (last.revision, last.client, last.server) == (spoken, client, connection.discovered):
             return last
         terms = Terms(spoken, client, connection.discovered)
-        if origin.method != DISCOVER:  # a probe says nothing until it is answered
+        if origin.method != SERVER_DISCOVER:  # a probe says nothing until it is answered
             connection.latest = terms
         return terms
 
@@ -96,7 +96,7 @@ class Lifecycle:
         return terms
 
     def _check_order(self, connection: Connection, origin: Origin, is_request: bool) -> None:
-        if origin.method == INITIALIZED:
+        if origin.method == NOTIFICATIONS_INITIALIZED:
             if connection.is_confirmed:
                 self._report.add("too-early", origin, "the handshake was already confirmed, or used without it")
             elif connection.session is None and "server" in connection.heard:
@@ -105,7 +105,7 @@ class Lifecycle:
         elif not is_request or connection.is_confirmed or origin.method in ANY_TIME or connection.lone_side:
             return
         elif origin.sender == "client" and connection.session is not None:
-            self._report.add("lifecycle", origin, f"the client has not sent {INITIALIZED}")
+            self._report.add("lifecycle", origin, f"the client has not sent {NOTIFICATIONS_INITIALIZED}")
             connection.is_confirmed = True  # said once
         else:
             self._report.add("too-early", origin, "only ping should be sent before the handshake is complete")

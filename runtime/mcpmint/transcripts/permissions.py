@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import has, lacking, needed_extension, owner_of
 from mcpmint.client.answers import IGNORABLE
-from mcpmint.names import LISTEN
 from mcpmint.transcripts.models import life_of, span
 from mcpmint.transcripts.nodes import Path, Problem, quoted
 from mcpmint_types import lifecycles
+from mcpmint_types.names import SUBSCRIPTIONS_LISTEN
 
 if TYPE_CHECKING:
     from mcpmint.transcripts.connection import Side, Terms
@@ -48,7 +48,7 @@ def misuse(row: Method[Any, Any], message: Json, sender: Side, revision: Revisio
 
 def undeclared(row: Method[Any, Any], params: Json, sender: Side, terms: Terms, path: Path = ()) -> list[Problem]:
     """Where the sender is not known, the message passes if it would from either side."""
-    if row.capability is None and (not row.gates or row.name == LISTEN):
+    if row.capability is None and (not row.gates or row.name == SUBSCRIPTIONS_LISTEN):
         return []  # a listener may ask for more than the server has: the acknowledgement then leaves it out
     if sender is None:
         return min((undeclared(row, params, side, terms, path) for side in sorted(row.senders)), key=len)

@@ -7,17 +7,16 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.capabilities import OTHER_ROLE
-from mcpmint.names import DISCOVER, INITIALIZE, PING
 from mcpmint.shaping import shape_error, to_merged_form
-from mcpmint.tasks.dialects import RESULT as TASK_RESULT
 from mcpmint.transcripts import permissions
 from mcpmint.transcripts.connection import Connection, Request, Side, Terms
 from mcpmint.transcripts.models import models_of
 from mcpmint.transcripts.nodes import Problem, quoted
 from mcpmint.transcripts.rounds import Rounds, questions_in, subject_of
 from mcpmint.transcripts.schemas import CORE_TASK
-from mcpmint.wire import COMPLETE, INPUT_REQUIRED, is_request_id
+from mcpmint.wire import is_request_id
 from mcpmint_types import METHOD_NOT_FOUND
+from mcpmint_types.names import INITIALIZE, PING, RESULT_COMPLETE, RESULT_INPUT_REQUIRED, SERVER_DISCOVER, TASKS_RESULT
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -70,7 +69,7 @@ class Responses:
             if request.terms is None or "result" not in message:
                 return 0, -request.origin.line
             name, revision = request.origin.method, request.terms.revision
-            kind = CORE_TASK if self.starts_task(request, message) else COMPLETE
+            kind = CORE_TASK if self.starts_task(request, message) else RESULT_COMPLETE
             problems = self._schemas.of_result(message, name, kind, revision)
             # A ping's result allows any key, but has none.
             return len(problems) + (name == PING and bool(message["result"])), -request.origin.line
@@ -86,12 +85,12 @@ class Responses:
         if "error" in message:
             if name == INITIALIZE:
                 self._lifecycle.refused(connection, terms)
-            return origin, self._error(message, terms, is_agreed=name not in (INITIALIZE, DISCOVER))
+            return origin, self._error(message, terms, is_agreed=name not in (INITIALIZE, SERVER_DISCOVER))
         if type(result) is not dict:
             return origin, self._schemas.of_result(message, name, None, terms.revision)
         if name == INITIALIZE and terms.revision.handshake:
             terms = self._lifecycle.initialized(connection, origin, terms, result)
-        elif name == DISCOVER:
+        elif name == SERVER_DISCOVER:
             self._lifecycle.discovered(connection, terms, to_merged_form(terms.revision, name, "result", result))
         elif terms.revision.handshake and connection.session is not None:
             terms = connection.session  # it may have been sent before the server chose the revision
@@ -103,33 +102,37 @@ class Responses:
         name, revision, row = request.origin.method, terms.revision, self._row(request)
         result = to_merged_form(revision, name or "", "result", message["result"])
         subject = request.extra.subject if isinstance(request.extra, Expectation) else None
-        kind = result.get("resultType", COMPLETE)
-        if revision.handshake:
-            kind = CORE_TASK if self.starts_task(request, message) and "task" in result else COMPLETE
+        kind = result.get("resultType", RESULT_COMPLETE)
+        if not revision.result_types:
+            kind = CORE_TASK if self.starts_task(request, message) and "task" in result else RESULT_COMPLETE
             if kind == CORE_TASK and name and type(result["task"]) is dict:
                 self._tasks[hash(str(result["task"].get("taskId")))] = name
                 if len(self._tasks) > MAX_TASKS:
                     self._tasks.popitem(last=False)
-            elif name == TASK_RESULT and subject is not None:
+            elif name == TASKS_RESULT and subject is not None:
                 name = self._tasks.get(subject, name)
             elif name == PING and (key := next((key for key in result if key not in ("_meta", "resultType")), None)):
                 yield Problem("stray-key", ("result", key), "does not belong there: the answer to a ping is empty")
-        elif kind == INPUT_REQUIRED:
+        elif kind == RESULT_INPUT_REQUIRED:
             yield from self._asking(row, result, terms)
         elif type(kind) is str and (capability := self._schemas.table.result_needs.get(kind)):
             yield from permissions.client_lacks(capability, terms, RESULT_TYPE)
-        elif kind != COMPLETE and not (row and str(kind) in row.requested_results):
+        elif kind != RESULT_COMPLETE and not (row and str(kind) in row.requested_results):
             if type(kind) is str:
                 reason = f"{quoted(kind)} is defined neither by {revision.name} nor by a known extension"
                 yield Problem("result-type", RESULT_TYPE, reason)
             kind = None
-        if subject is not None and not revision.handshake and (kind == INPUT_REQUIRED or "inputRequests" in result):
+        if (
+            subject is not None
+            and revision.result_types
+            and (kind == RESULT_INPUT_REQUIRED or "inputRequests" in result)
+        ):
             self.rounds.asked(subject, result, revision, (request.origin.connection, message["id"]))
-        yield from self._schemas.of_result(message, name, kind if row or kind != COMPLETE else None, revision)
+        yield from self._schemas.of_result(message, name, kind if row or kind != RESULT_COMPLETE else None, revision)
 
     def _asking(self, row: Method[Any, Any] | None, result: Json, terms: Terms) -> Iterator[Problem]:
         if row is not None and not row.asks:
-            yield Problem("result-type", RESULT_TYPE, f'may not be "{INPUT_REQUIRED}" for this method')
+            yield Problem("result-type", RESULT_TYPE, f'may not be "{RESULT_INPUT_REQUIRED}" for this method')
         if "inputRequests" not in result and "requestState" not in result:
             yield Problem("input-round", ("result",), "asks for input, so it needs inputRequests or requestState")
         for key, question, params in questions_in(result, terms.revision):
@@ -147,7 +150,7 @@ class Responses:
             own = shape_error(revision, {"code": code})["code"]
             if own != code:
                 # The older revisions leave these codes to implementations; the later ones forbid them.
-                rule = "foreign-code" if revision.handshake else "other-revision"
+                rule = "other-revision" if revision.reserved_codes else "foreign-code"
                 reason = f"{code} is a code of another revision; {revision.name} has {own} for it"
                 problems.append(Problem(rule, ("error", "code"), reason))
             elif _is_reserved(code, revision):
@@ -186,7 +189,7 @@ class Responses:
         names = [row.name for row in rows if (required := _required_keys(row)) and required <= keys]
         if len(names) < 2:
             return names[0] if names else None
-        return min(names, key=lambda name: len(self._schemas.of_result(message, name, COMPLETE, revision)))
+        return min(names, key=lambda name: len(self._schemas.of_result(message, name, RESULT_COMPLETE, revision)))
 
 
 def _is_reserved(code: int, revision: Revision) -> bool:
@@ -200,7 +203,7 @@ def _opening(result: Json) -> str | None:
     if "protocolVersion" in result:
         return INITIALIZE
     is_discovery = "capabilities" in result and any(key.startswith("supported") for key in result)
-    return DISCOVER if is_discovery or "supportedVersions" in result else None
+    return SERVER_DISCOVER if is_discovery or "supportedVersions" in result else None
 
 
 @cache

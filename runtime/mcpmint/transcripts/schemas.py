@@ -11,8 +11,8 @@ import mcpmint_types
 from mcpmint.tables import Table
 from mcpmint.transcripts.models import Models, models_of, span
 from mcpmint.transcripts.nodes import Node, Object, Path, Problem
-from mcpmint.wire import COMPLETE, INPUT_REQUIRED
 from mcpmint_types import METHODS, REVISIONS
+from mcpmint_types.names import RESULT_COMPLETE, RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -40,7 +40,9 @@ class Schemas:
     def row(self, name: str, revision: Revision) -> Method[Any, Any] | None:
         """An extension may take over the name of a method that the core has dropped, but not of one yet to come."""
         row = revision.methods.get(name)
-        return row if row is not None or (revision.handshake and name in METHODS) else self.table.methods.get(name)
+        return (
+            row if row is not None or (not revision.result_types and name in METHODS) else self.table.methods.get(name)
+        )
 
     def of_request(self, message: Json, name: str, revision: Revision) -> list[Problem]:
         """A request or a notification."""
@@ -84,12 +86,12 @@ class Schemas:
 
     def _result(self, models: Models, message: Json, name: str | None, kind: str | None) -> list[Problem] | None:
         row, is_core = models.package.METHODS.get(name), True
-        if kind in (INPUT_REQUIRED, CORE_TASK):
+        if kind in (RESULT_INPUT_REQUIRED, CORE_TASK):
             model = getattr(models.package, CORE_TASK if kind == CORE_TASK else "InputRequiredResult", None)
-        elif row is not None and (kind == COMPLETE or kind in row.requested_results):
-            model = row.result if kind == COMPLETE else row.requested_results[kind].model
+        elif row is not None and (kind == RESULT_COMPLETE or kind in row.requested_results):
+            model = row.result if kind == RESULT_COMPLETE else row.requested_results[kind].model
         else:
-            row, is_core = self.table.methods.get(name or "") if kind == COMPLETE else None, False
+            row, is_core = self.table.methods.get(name or "") if kind == RESULT_COMPLETE else None, False
             model = self.table.results.get(kind or "") or (row and row.result)
         if model is None and kind is not None and name in METHODS:
             return None

@@ -6,11 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.capabilities import OTHER_ROLE
 from mcpmint.filters import FILTERS
-from mcpmint.names import ACKNOWLEDGED, CANCELLED, INITIALIZE, LISTEN, LOG, PROGRESS
 from mcpmint.transcripts.connection import Connection, Request, Side, find
 from mcpmint.transcripts.nodes import Problem, quoted
 from mcpmint.wire import is_request_id, meta_of
 from mcpmint_types import META_SUBSCRIPTION_ID
+from mcpmint_types.names import (
+    INITIALIZE,
+    NOTIFICATIONS_CANCELLED,
+    NOTIFICATIONS_MESSAGE,
+    NOTIFICATIONS_PROGRESS,
+    NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED,
+    SUBSCRIPTIONS_LISTEN,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -33,9 +40,9 @@ class Stream:
 def parent_of(connection: Connection, name: str, params: Json, sender: Side) -> Request | None:
     """The pending request that a notification is about."""
     table, side, key = connection.pending, "client", meta_of(params).get(META_SUBSCRIPTION_ID)
-    if name == PROGRESS:
+    if name == NOTIFICATIONS_PROGRESS:
         table, side, key = connection.tokens, OTHER_ROLE.get(sender or ""), params.get("progressToken")  # type: ignore[assignment]
-    elif name == CANCELLED:
+    elif name == NOTIFICATIONS_CANCELLED:
         # A stateless server has no requests of its own: it ends the client's streams this way.
         side, key = sender if connection.latest is None else "client", params.get("requestId")  # type: ignore[assignment]
     found = find(table, side, key) if is_request_id(key) else []  # type: ignore[arg-type]
@@ -44,24 +51,26 @@ def parent_of(connection: Connection, name: str, params: Json, sender: Side) -> 
 
 def sender_from(parent: Request, name: str) -> Side:
     """Who sent a notification about this request, if the transcript does not say."""
-    if name != CANCELLED:
+    if name != NOTIFICATIONS_CANCELLED:
         return OTHER_ROLE.get(parent.origin.sender or "")
-    return None if parent.origin.method == LISTEN else parent.origin.sender
+    return None if parent.origin.method == SUBSCRIPTIONS_LISTEN else parent.origin.sender
 
 
 def stream_problems(
     connection: Connection, name: str, params: Json, sender: Side, parent: Request | None, revision: Revision
 ) -> Iterator[Problem]:
-    if name == PROGRESS:
+    if name == NOTIFICATIONS_PROGRESS:
         yield from _progress(connection, params, sender, parent)
-    elif name == CANCELLED:
+    elif name == NOTIFICATIONS_CANCELLED:
         yield from _cancellation(connection, params.get("requestId"), sender, parent, revision)
-    elif revision.handshake or not connection.shows("client", meta_of(params).get(META_SUBSCRIPTION_ID)):
+    elif not revision.listen_streams or not connection.shows("client", meta_of(params).get(META_SUBSCRIPTION_ID)):
         return
-    elif name == LOG:
+    elif name == NOTIFICATIONS_MESSAGE:
         if not connection.listeners:
             yield Problem("log-unasked", (), "no request in flight has set a log level")
-    elif name in FILTER_OF or name == ACKNOWLEDGED or META_SUBSCRIPTION_ID in meta_of(params):
+    elif (
+        name in FILTER_OF or name == NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED or META_SUBSCRIPTION_ID in meta_of(params)
+    ):
         yield from _subscription(name, params, parent)
 
 
@@ -83,15 +92,15 @@ def _cancellation(
 ) -> Iterator[Problem]:
     if parent is None:
         # One that was answered already is no fault: the two may have crossed.
-        side = sender if revision.handshake else "client"
+        side = sender if revision.server_requests else "client"
         is_shown = is_request_id(request_id) and connection.shows(side, request_id)
         if is_shown and not connection.has_used(side, request_id):
             reason = f"{quoted(request_id)} names no request of its sender"
             yield Problem("cancellation", ("params", "requestId"), reason)
     elif parent.origin.method == INITIALIZE:
         yield Problem("cancellation", (), f"{INITIALIZE} may not be cancelled")
-    elif sender == "server" and not revision.handshake and parent.origin.method != LISTEN:
-        yield Problem("cancellation", (), f"a {revision.name} server may cancel only a {LISTEN} stream")
+    elif sender == "server" and not revision.server_requests and parent.origin.method != SUBSCRIPTIONS_LISTEN:
+        yield Problem("cancellation", (), f"a {revision.name} server may cancel only a {SUBSCRIPTIONS_LISTEN} stream")
     else:
         parent.cancelled = True
 
@@ -99,9 +108,9 @@ def _cancellation(
 def _subscription(name: str, params: Json, parent: Request | None) -> Iterator[Problem]:
     path, stream = ("params", "_meta", META_SUBSCRIPTION_ID), parent and parent.extra
     if not isinstance(stream, Stream):
-        reason = f"names no open {LISTEN}" if META_SUBSCRIPTION_ID in meta_of(params) else "is missing"
+        reason = f"names no open {SUBSCRIPTIONS_LISTEN}" if META_SUBSCRIPTION_ID in meta_of(params) else "is missing"
         yield Problem("subscription", path, reason)
-    elif name == ACKNOWLEDGED:
+    elif name == NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED:
         stream.is_acknowledged = True
     elif not stream.is_acknowledged:
         yield Problem("subscription", (), "it comes before its stream is acknowledged")

@@ -16,7 +16,6 @@ from mcpmint.errors import (
     SessionExpired,
     TransportError,
 )
-from mcpmint.names import CANCELLED, DISCOVER, INITIALIZE, INITIALIZED, PING
 from mcpmint.transports import headers as names
 from mcpmint.transports.http_client.failures import REJECTIONS
 from mcpmint.transports.http_client.settings import http_url
@@ -26,6 +25,7 @@ from mcpmint.urls import same_origin
 from mcpmint.waiting import at_most, wait_for
 from mcpmint.wire import encode, parse
 from mcpmint_types import INVALID_PARAMS, INVALID_REQUEST, JSONRPC_VERSION, METHOD_NOT_FOUND
+from mcpmint_types.names import INITIALIZE, NOTIFICATIONS_CANCELLED, NOTIFICATIONS_INITIALIZED, PING, SERVER_DISCOVER
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -95,16 +95,16 @@ class Link(Channel):
         if method is not None and "id" in message:
             self._calls[message["id"]] = self._start(self._call(message, frame))
             return
-        if method == INITIALIZED and self.peer.agreement is None:
+        if method == NOTIFICATIONS_INITIALIZED and self.peer.agreement is None:
             self._confirmation = message, frame
             return
-        if method == CANCELLED:
+        if method == NOTIFICATIONS_CANCELLED:
             if call := self._calls.pop(message.get("params", {}).get("requestId"), None):
                 call.cancel()
-            if not self.peer.revision.handshake:
+            if not self.peer.revision.http_sessions:
                 return  # closing the stream says it
-        if method in (None, CANCELLED):
-            task = self._start(self._insist(message, frame, method == CANCELLED))
+        if method in (None, NOTIFICATIONS_CANCELLED):
+            task = self._start(self._insist(message, frame, method == NOTIFICATIONS_CANCELLED))
         else:
             task = self._last_notification = self._start(self._notify(message, frame))
         self._one_way.add(task)
@@ -116,15 +116,15 @@ class Link(Channel):
 
     def request(self, method: str, headers: dict[str, str], body: bytes | None = None) -> Request:
         revision, session_headers = self.peer.revision, {}
-        if revision.version_header and (self.peer.agreement is not None or not revision.handshake):
+        if revision.version_header and (self.peer.agreement is not None or revision.request_terms):
             headers[names.VERSION] = revision.name
-        if self.session_id is not None and revision.handshake:
+        if self.session_id is not None and revision.http_sessions:
             session_headers[names.SESSION] = self.session_id
         return Request(method, self.endpoint or self.settings.url, headers, session_headers, self.issuer, body)
 
     def _post(self, message: Json, frame: bytes) -> Request:
         headers = dict(POST_HEADERS)
-        if not self.peer.revision.handshake:
+        if self.peer.revision.routing_headers:
             self._mirroring.add_headers(headers, self.peer.client.table, message)
         return self.request("POST", headers, frame)
 
@@ -142,7 +142,9 @@ class Link(Channel):
                 return await self._hand_over(message, frame)
             except (TransportError, McpError) as error:
                 if tries == MAX_REPEATS or not is_passing(error) or self.peer.closed is not None:
-                    level, what = (logging.DEBUG, CANCELLED) if cancels else (logging.WARNING, "an answer")
+                    level, what = (
+                        (logging.DEBUG, NOTIFICATIONS_CANCELLED) if cancels else (logging.WARNING, "an answer")
+                    )
                     return log.log(level, "Could not send %s: %s", what, error)
             await wait_for(self.peer.ended, backoff(tries))
 
@@ -261,7 +263,7 @@ class Link(Channel):
 
     async def ready(self) -> None:
         """The stream opens before the handshake is confirmed, since a server may speak as soon as it is."""
-        if self.peer.revision.handshake and self.endpoint is None and self._listen:
+        if self.peer.revision.http_sessions and self.endpoint is None and self._listen:
             self._start(self.listener.run())
             await wait_for(self.listener.tried, LISTEN_WAIT)
         if self._confirmation is not None:
@@ -270,7 +272,7 @@ class Link(Channel):
             raise SessionExpired(self._why_expired)
 
     def _is_session_gone(self, response: ClientResponse, answer: Json | None) -> bool:
-        has_session = self.peer.revision.handshake and (self.session_id is not None or self.endpoint is not None)
+        has_session = self.peer.revision.http_sessions and (self.session_id is not None or self.endpoint is not None)
         return response.status == 404 and has_session and not (answer and answer["error"]["code"] == METHOD_NOT_FOUND)
 
     def _is_turned_away(self, response: ClientResponse, answer: Json | None, request_id: RequestId) -> bool:
@@ -290,7 +292,7 @@ class Link(Channel):
         A harmless request tells that from a fault in one message.
         """
         peer, request_id = self.peer, self.peer.new_id()
-        method = PING if peer.revision.handshake else DISCOVER
+        method = PING if PING in peer.revision.methods else SERVER_DISCOVER
         message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method, "params": peer.outgoing(method, {})}
         async with await self.web.send(self._post(message, encode(message)), call=call) as response:
             if response.status < 400:

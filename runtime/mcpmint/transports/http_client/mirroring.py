@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.client.paging import listing_for, tool_pages
 from mcpmint.errors import McpError, ProtocolError, RemoteError
 from mcpmint.mirrors import header_params
-from mcpmint.names import CALL_TOOL, LIST_TOOLS
 from mcpmint.transports.headers import encode_value, mirrored
 from mcpmint.waiting import LockPerLoop
 from mcpmint_types import HEADER_MISMATCH
+from mcpmint_types.names import TOOLS_CALL, TOOLS_LIST
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable
@@ -34,19 +34,19 @@ class Mirroring:
 
     def add_headers(self, headers: dict[str, str], table: Table, message: Json) -> None:
         method, params = message["method"], message.get("params", {})
-        of_tool = self._tools.get(params.get("name"), {}) if method == CALL_TOOL else {}
+        of_tool = self._tools.get(params.get("name"), {}) if method == TOOLS_CALL else {}
         for name, value in mirrored(table, method, params, of_tool):
             if value is not None:
                 headers[name] = encode_value(value)
 
     def middleware(self, call: Call, call_next: Send) -> Awaitable[Json]:
-        if call.method == CALL_TOOL:
+        if call.method == TOOLS_CALL:
             return self._call_tool(call, call_next)
-        return self._list_tools(call, call_next) if call.method == LIST_TOOLS else call_next(call)
+        return self._list_tools(call, call_next) if call.method == TOOLS_LIST else call_next(call)
 
     async def _list_tools(self, call: Call, call_next: Send) -> Json:
         result, session = await call_next(call), call.client.session
-        if session is None or session.revision.handshake or type(result.get("tools")) is not list:
+        if session is None or not session.revision.routing_headers or type(result.get("tools")) is not list:
             return result
         return {**result, "tools": [tool for tool in result["tools"] if self._learn(tool)]}
 
@@ -70,7 +70,7 @@ class Mirroring:
         except RemoteError as error:
             session = call.client.session
             # Only in the stateless era does this code say that the tool did not run.
-            if error.code != HEADER_MISMATCH or session is None or session.revision.handshake:
+            if error.code != HEADER_MISMATCH or session is None or not session.revision.routing_headers:
                 raise
             try:
                 await self._list_again(call, call_next, listings)
@@ -83,7 +83,7 @@ class Mirroring:
         async with listing_for(call), self._listing.here():
             if listings != self._listings:
                 return
-            call.client.cache.clear("tools/")
+            call.client.cache.clear(TOOLS_LIST)
             with contextlib.suppress(ProtocolError):  # the tool may be on one of the pages that came
                 async for _ in tool_pages(call, partial(self._list_tools, call_next=call_next)):
                     pass

@@ -91,7 +91,7 @@ class Reply(Stream):
         with contextlib.suppress(TransportError):
             await self._read_to_answer(response, request_id, call)
         while not call.future.done():
-            if not self.parser.last_id or not self.link.peer.revision.handshake or self.fruitless >= MAX_FRUITLESS:
+            if not self.parser.last_id or not self.link.peer.revision.http_sessions or self.fruitless >= MAX_FRUITLESS:
                 raise ConnectionClosed("The server's stream ended before the answer came; the call may have run")
             await self.pause()
             position = self.parser.last_id

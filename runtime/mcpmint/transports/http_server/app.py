@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from mcpmint.errors import InvalidParams, McpError
-from mcpmint.names import INITIALIZE
 from mcpmint.principal import Principal
 from mcpmint.store import StoreError
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
@@ -20,6 +19,7 @@ from mcpmint.transports.http_server.origins import Origins, preflight
 from mcpmint.transports.http_server.request import RETRY_SOON, Refused, Request, is_request, params_of
 from mcpmint.wire import meta_of
 from mcpmint_types import INTERNAL_ERROR, META_PROTOCOL_VERSION, revision
+from mcpmint_types.names import INITIALIZE
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Iterable
@@ -59,7 +59,7 @@ class HttpApp:
             if self._guard.resource is not None:
                 hosts.append(urlsplit(self._guard.resource).netloc)
         self._origins = Origins(hosts, _names(allowed_origins))
-        self._handshakes = {name for name in server.revisions if revision(name).handshake}
+        self._handshakes = {name for name in server.revisions if revision(name).http_sessions}
         self._stateless = set(server.revisions) - self._handshakes
         self._methods = b"GET, POST, DELETE, OPTIONS" if self._handshakes else b"POST, OPTIONS"
         self._life: Life | None = None

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
 from mcpmint.errors import McpError
-from mcpmint.names import CANCELLED
 from mcpmint.store import StoreError
 from mcpmint.transports import sse
 from mcpmint.transports.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
@@ -20,6 +19,7 @@ from mcpmint.transports.http_server.streams import Call, Opening, Resumed, Sidew
 from mcpmint.waiting import at_most
 from mcpmint.wire import is_request_id
 from mcpmint_types import INTERNAL_ERROR, revision
+from mcpmint_types.names import NOTIFICATIONS_CANCELLED
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -104,7 +104,7 @@ class Handshake:
         session_id, version = request.headers.get(SESSION), request.headers.get(VERSION)
         if session_id is None:
             raise Refused(400, f"The {SESSION} header is missing; send initialize to get one")
-        if version is not None and (version not in self.server.revisions or not revision(version).handshake):
+        if version is not None and (version not in self.server.revisions or not revision(version).http_sessions):
             raise Refused(400, f"Unsupported {VERSION} for a session: {version[:100]!r}")
         return await self.sessions.find(session_id, request)
 
@@ -203,7 +203,7 @@ class Handshake:
 async def _wait_for_room(session: HttpSession, message: Any) -> None:
     """Hold a POST of notifications back while their handlers are behind. A cancellation needs no handler."""
     methods = (item.get("method") for item in _items(message) if type(item) is dict and "id" not in item)
-    if session.notifications.full and any(method != CANCELLED for method in methods):
+    if session.notifications.full and any(method != NOTIFICATIONS_CANCELLED for method in methods):
         async with at_most(session.limits.transfer):
             return await session.notifications.room()
         raise Refused(503, "Too many notifications wait to be handled; this one was not", RETRY_SOON)

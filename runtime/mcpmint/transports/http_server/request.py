@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.budget import BUDGET, SMALL, Hold, no_room, parsed_size, poll
 from mcpmint.errors import InvalidRequest, McpError
-from mcpmint.names import CANCELLED
 from mcpmint.principal import caller_of
 from mcpmint.transports.headers import EVENT_STREAM, JSON, media_type
 from mcpmint.waiting import at_most
 from mcpmint.wire import encode, is_request_id, parse
 from mcpmint_types import JSONRPC_VERSION
+from mcpmint_types.names import NOTIFICATIONS_CANCELLED
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, MutableMapping, Sequence
@@ -205,7 +205,9 @@ def is_request(message: Any) -> bool:
 
 def ends_a_wait(message: Any) -> bool:
     """Whether it is an answer or a cancellation. To refuse one would keep a call, and all that it holds, waiting."""
-    return type(message) is dict and message.get("method") in (None, CANCELLED) and not is_request(message)
+    return (
+        type(message) is dict and message.get("method") in (None, NOTIFICATIONS_CANCELLED) and not is_request(message)
+    )
 
 
 def params_of(message: Any) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams
-from mcpmint.names import CANCELLED, INITIALIZE, PROGRESS, RESOURCE_UPDATED, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE
 from mcpmint.server.changes import Listener
 from mcpmint.server.session import ServerSession
 from mcpmint.server.terms import Terms
@@ -19,6 +18,15 @@ from mcpmint.transports.http_server.request import params_of
 from mcpmint.transports.http_server.streams import Standalone
 from mcpmint.wire import encode, is_request_id
 from mcpmint_types import revision
+from mcpmint_types.names import (
+    INITIALIZE,
+    LOGGING_SET_LEVEL,
+    NOTIFICATIONS_CANCELLED,
+    NOTIFICATIONS_PROGRESS,
+    NOTIFICATIONS_RESOURCES_UPDATED,
+    RESOURCES_SUBSCRIBE,
+    RESOURCES_UNSUBSCRIBE,
+)
 
 if TYPE_CHECKING:
     import asyncio
@@ -157,11 +165,11 @@ class HttpSession(ServerSession):
         result = await super().handle(incoming)
         if result is None or self.terms is None:
             return result
-        if method in (INITIALIZE, SET_LEVEL):
+        if method in (INITIALIZE, LOGGING_SET_LEVEL):
             terms = self.stored_terms()
             await self.server.store.update(record_key(self.id), lambda record: {**record, "terms": terms})
             await self.share("terms", terms=terms, ready=False)
-        elif method in (SUBSCRIBE, UNSUBSCRIBE) and self.server.store.shared:
+        elif method in (RESOURCES_SUBSCRIBE, RESOURCES_UNSUBSCRIBE) and self.server.store.shared:
             uri = incoming.params["uri"]
             await self.share("watch", uri=uri, on=await self.store_watch(uri))
         return result
@@ -169,16 +177,16 @@ class HttpSession(ServerSession):
     async def store_watch(self, uri: str) -> bool:
         """Make the store say whether the session watches a URI, and return that."""
         assert self.listener is not None
-        store, watched = self.server.store, (RESOURCE_UPDATED, uri) in self.listener.topics
+        store, watched = self.server.store, (NOTIFICATIONS_RESOURCES_UPDATED, uri) in self.listener.topics
         key = watched_key(self.id)
         await (store.enlist(key, uri, 2 * self.limits.idle) if watched else store.delist(key, uri))
         return watched
 
     def watch(self, uri: str, on: bool = True) -> None:
         if self.listener is not None and on:
-            self.listener.watch((RESOURCE_UPDATED, uri), promised=True)
+            self.listener.watch((NOTIFICATIONS_RESOURCES_UPDATED, uri), promised=True)
         elif self.listener is not None:
-            self.listener.unwatch((RESOURCE_UPDATED, uri))
+            self.listener.unwatch((NOTIFICATIONS_RESOURCES_UPDATED, uri))
 
     # Messages between replicas
 
@@ -230,9 +238,9 @@ class HttpSession(ServerSession):
         method, params = message.get("method"), params_of(message)
         if method is None:
             subject, calls = message.get("id"), self.pending.keys()
-        elif method == PROGRESS:
+        elif method == NOTIFICATIONS_PROGRESS:
             subject, calls = params.get("progressToken"), self.pending.keys()
-        elif method == CANCELLED:
+        elif method == NOTIFICATIONS_CANCELLED:
             return params["requestId"] in self.running if is_request_id(params.get("requestId")) else None
         else:
             return None

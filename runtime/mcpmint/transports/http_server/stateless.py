@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams, McpError
 from mcpmint.inbound import Jobs
-from mcpmint.names import CALL_TOOL, LISTEN, PING
 from mcpmint.server.session import ServerSession
 from mcpmint.server.shares import Shares
 from mcpmint.transports.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
@@ -24,6 +23,7 @@ from mcpmint_types import (
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     UNSUPPORTED_PROTOCOL_VERSION,
 )
+from mcpmint_types.names import PING, SUBSCRIPTIONS_LISTEN, TOOLS_CALL
 
 if TYPE_CHECKING:
     from mcpmint.inbound import Incoming
@@ -85,9 +85,9 @@ class Stateless:
         self.check_headers(request)
         if type(message) is dict and "method" not in message:
             raise Refused(400, "Without a session, a POST holds one request or notification")
-        listens = asks and message["method"] == LISTEN
+        listens = asks and message["method"] == SUBSCRIPTIONS_LISTEN
         if listens and not request.accepts(EVENT_STREAM):
-            raise Refused(406, f"{LISTEN} needs Accept to allow {EVENT_STREAM}")
+            raise Refused(406, f"{SUBSCRIPTIONS_LISTEN} needs Accept to allow {EVENT_STREAM}")
         if not asks and not self._jobs.shares.has_room(request.caller):
             raise Refused(503, "Too many requests in flight; this notification was not handled", RETRY_SOON)
 
@@ -119,7 +119,7 @@ class Stateless:
         if headers.get(VERSION, "").strip() != version:
             raise Refused(400, mismatch(VERSION, headers))
         if version in self.server.revisions:
-            tool = params.get("name") if method == CALL_TOOL else None
+            tool = params.get("name") if method == TOOLS_CALL else None
             header_params = self.server.header_params(tool) if type(tool) is str else {}
             for name, value in mirrored(self.server.table, method, params, header_params):
                 # The method has no base64 form, behind which it could pass a gateway unseen.
