@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.budget import BUDGET, Hold, no_room
 from mcpmint.channel import Channel
-from mcpmint.errors import McpError
+from mcpmint.errors import InvalidRequest, McpError
 from mcpmint.principal import Caller, caller_of
 from mcpmint.shaping import to_wire_form
 from mcpmint.wire import Json, RequestId, encode
@@ -107,6 +107,8 @@ class Incoming:
             assert task is not None
             task.remove_done_callback(self._never_ran)
             if not self.settled:
+                if type(self.channel) is Batch and self.id is not None:
+                    await self.channel.take_turn(self.peer.limits.message_bytes)
                 if self.channel.congested and self.id is not None:
                     await self.channel.drain()  # or the answers to all that was already read would pile up
                 result = await self.handle(self)
@@ -186,6 +188,15 @@ class Batch(Channel):
         self._caller = caller
         self._holds: list[Hold] = []
         self._owed = 1  # held until the whole batch has been read
+        self._bytes = 0
+        self._turn = asyncio.Lock()
+
+    async def take_turn(self, max_bytes: int) -> None:
+        """Lets one request start in each turn of the loop, so that other callers do not wait for the whole batch."""
+        async with self._turn:
+            await asyncio.sleep(0)
+        if self._bytes > max_bytes:
+            raise InvalidRequest(f"The batch's replies are over {max_bytes} bytes (Limits.message_bytes); not run")
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
@@ -202,6 +213,7 @@ class Batch(Channel):
             return self._channel.send(message, frame)
         self._messages.append(message)
         self._frames.append(frame)
+        self._bytes += len(frame)
         self._holds.append(Hold("output", self._caller, len(frame)))
         self.count_off()
 

@@ -186,3 +186,21 @@ async def test_too_many_answers_are_not_read():
         answers = dict.fromkeys("abcd", 1)
         reply = await wire.ask(request(1, "prompts/get", name="p", inputResponses=answers, _meta=terms()))
         assert "over 3 answers" in reply["error"]["message"]
+
+
+async def test_a_batch_lets_other_calls_run_and_ends_at_the_size_of_a_message():
+    server, order = Server("pages", limits=Limits(message_bytes=10_000)), []
+
+    @server.tool
+    async def page(number: int) -> str:
+        order.append(number)
+        return "x" * 1000
+
+    async with raw(server) as wire:
+        await wire.handshake("2025-03-26")
+        batch = [session_call(n, "page", number=n) for n in range(1, 51)]
+        assert (await wire.ask(batch, session_call(99, "page", number=99)))["id"] == 99
+        replies = await wire.read()
+    assert order.index(99) < 3
+    assert [reply["id"] for reply in replies if "result" in reply] == [n for n in order if n != 99] == [*range(1, 11)]
+    assert "Limits.message_bytes" in replies[-1]["error"]["message"]
