@@ -26,7 +26,7 @@ def parse(frame: bytes | bytearray, max_values: int | None = None) -> Any:
     # A value takes at least a byte, so a small frame needs no counting.
     if max_values is None or len(frame) <= max_values:
         return _from_json(frame)
-    if _has_more_values(frame, max_values) or _weight(value := _from_json(frame)) > max_values:
+    if _has_more_values(frame, max_values) or count_values(value := _from_json(frame)) > max_values:
         raise TooManyValues(max_values)
     return value
 
@@ -50,7 +50,7 @@ def _has_more_values(frame: bytes | bytearray, limit: int) -> bool:
     return len(bare.translate(None, _NOT_BEFORE_A_VALUE)) - bare.count(b"[]") - bare.count(b"{}") >= limit
 
 
-def _weight(value: Any) -> int:
+def count_values(value: Any) -> int:
     """The number of values, plus the characters of each very long key or integer.
 
     A validator copies a key into every error below it, and arithmetic on an integer is quadratic in its digits.

@@ -28,6 +28,8 @@ MAX_WAIT = 5.0
 RETRY_AFTER = 60.0
 """Seconds after a failed listing in which there is no other."""
 MAX_TOOLS = 100_000
+MAX_WORK = 100_000_000
+"""The most that a schema's subschemas times a result's values may be. A server can make each apply to each."""
 
 
 class OutputCheck:
@@ -121,8 +123,12 @@ class OutputCheck:
             return None
         if "structuredContent" not in result:
             return "its result lacks the structuredContent that its outputSchema promises"
+        value, limits = result["structuredContent"], self._client.limits
         try:
-            problems = within(self._client.limits.validation, checker.problems, result["structuredContent"])
+            most_values = MAX_WORK // checker.subschemas
+            if most_values < limits.message_values and count_values(value) > most_values:
+                raise TooCostly("both are too large")
+            problems = within(limits.validation, checker.problems, value)
         except UnsupportedSchema as error:  # The spec wants these refused.
             return f"its outputSchema cannot be used: {error}"
         except (UnusableSchema, TooCostly) as error:

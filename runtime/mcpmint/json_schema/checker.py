@@ -41,6 +41,14 @@ class SchemaChecker:
             return None
         return Reasons(self.schema, self._fits_part, self._fits_keyword, self._keywords, quote).explain(value)
 
+    @property
+    def subschemas(self) -> int:
+        return self._size["subschemas"]
+
+    @cached_property
+    def _size(self) -> Counter[str]:
+        return _measure(self.schema)
+
     def _fits_part(self, pointer: str, value: Any) -> bool:
         validator = self._parts.get(pointer)
         return validator is None or _fits(validator, value)
@@ -65,7 +73,9 @@ class SchemaChecker:
     def _validator(self) -> Validator:
         import jsonschema_rs as rs
 
-        _check_size(self.schema)
+        for name, most in MAX_SIZE.items():
+            if self._size[name] > most:
+                raise UnusableSchema(f"it has over {most} {name}")
         try:
             rs.validator_cls_for(self.schema)
         except rs.ReferencingError:
@@ -96,7 +106,7 @@ def _fits(validator: Validator, value: Any) -> bool:
     return valid
 
 
-def _check_size(schema: Schema) -> None:
+def _measure(schema: Schema) -> Counter[str]:
     """Takes every object for a subschema, since a `$ref` can make one of it."""
     found: Counter[str] = Counter()
     pending: list[Any] = [schema]
@@ -110,6 +120,4 @@ def _check_size(schema: Schema) -> None:
             found["$dynamicAnchor"] += "$dynamicAnchor" in node
             if isinstance(patterns := node.get("patternProperties"), dict):
                 found["patternProperties"] += len(patterns)
-    for name, most in MAX_SIZE.items():
-        if found[name] > most:
-            raise UnusableSchema(f"it has over {most} {name}")
+    return found
