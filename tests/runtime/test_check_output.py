@@ -163,3 +163,12 @@ async def test_a_tasks_result_is_checked(era):
 async def test_a_bridge_passes_a_misfit_on(era):
     async with Client(Bridge(lambda: Client(Liar().server)), revision=era, check_output=False) as client:
         assert (await client.call_tool("echo", BAD)).structured_content == {"count": "3"}
+
+
+async def test_a_large_result_is_not_checked_against_a_large_schema(caplog):
+    schema = {"items": {"allOf": [{"minimum": -n} for n in range(5000)]}}
+    async with Client(Liar(schema).server) as client:
+        assert not (await client.call_tool("echo", {"structuredContent": [-1] * 20_000})).is_error
+        assert "too large" in caplog.text
+        with pytest.raises(ProtocolError, match="less than the minimum"):
+            await client.call_tool("echo", {"structuredContent": [-1]})

@@ -14,6 +14,7 @@ from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import CALL_FAILURES, ProtocolError
 from mcpmint.json_schema import SchemaChecker, UnsupportedSchema, UnusableSchema
 from mcpmint.waiting import LockPerLoop
+from mcpmint.wire import count_values
 from mcpmint_types.names import RESULT_COMPLETE, TOOLS_CALL, TOOLS_LIST
 
 if TYPE_CHECKING:
