@@ -4,6 +4,7 @@ The committed files need only the standard library. The reader, and git, are loa
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -88,7 +89,7 @@ def _draft(commit: str | None) -> Spec:
 
     pin, files = Puller().take(revision_pin("draft"), commit)
     origin = f"{pin.folder}/schema.ts" + (f"@{commit}" if commit else "")
-    return distil_unpinned(files["schema.ts"], origin, "draft", pin.source, pinned())
+    return replace(distil_unpinned(files["schema.ts"], origin, "draft", pin.source, pinned()), name="draft")
 
 
 def _file(path: Path, options: "Options") -> Spec:

@@ -103,8 +103,9 @@ def hold_to_schema(messages):
                 conform(NEXT, tags.get(kind, row["result"]), message["result"])
 
 
-def last_result(client):
-    return [message["result"] for message in client.wire() if "result" in message][-1]
+def last_result(client, method="tools/call"):
+    requests = [message for message in client.wire() if message.get("method") == method]
+    return next(each["result"] for each in client.wire() if "result" in each and each["id"] == requests[-1]["id"])
 
 
 async def everyday(client, oldest):
@@ -299,7 +300,8 @@ async def bounds():
 async def moves():
     async with connected(shop()) as client:
         page = await client.list_tools()
-        assert (last_result(client)["cache"], last_result(client)["after"]) == ({"ttlMs": 60_000, "shared": True}, "4")
+        sent = last_result(client, "tools/list")
+        assert (sent["cache"], sent["after"]) == ({"ttlMs": 60_000, "shared": True}, "4")
         assert (page.ttl_ms, page.cache_scope, page.model_extra) == (60_000, "public", {})
         assert (await client.list_prompts()).prompts[0].audience == "user"
 
