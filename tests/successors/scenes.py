@@ -181,7 +181,7 @@ def converted(result, source, target, method="tools/call"):
 
 async def answered_with(result):
     """What a client makes of a tool result that another implementation wrote in the next revision."""
-    async with scripted(NEXT, check_output=False) as (client, script):
+    async with scripted(NEXT) as (client, script):
         call = asyncio.create_task(client.call_tool("any"))
         await script.answer("tools/call", resultType="complete", **result)
         return await call
