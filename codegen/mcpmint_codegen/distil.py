@@ -12,6 +12,7 @@ from .module import Module
 from .pins import Pin
 from .reader import ENVELOPE, read
 from .rules import apply_rules
+from .serving import decide_pinned
 from .spec import Extension, Schema, Sides, Source, Spec, Traits, is_dated, ref_name, walk
 
 UNNAMED = "unnamed"
@@ -78,7 +79,9 @@ def _unpinned(
             module.report("EXTENSION_ID", f"{extension_id!r} is not an extension id such as com.example/widgets")
         named = [spec for spec in revisions if any(spec.name in path for path in module.import_paths)]
         if module.imports and not named:
-            module.assumptions.append(f"the imported types are those of the latest revision, {revisions[-1].name}")
+            held_back = decide_pinned(revisions).held_back
+            named = [spec for spec in revisions if spec.name not in held_back]
+            module.assumptions.append(f"the imported types are those of the latest revision, {named[-1].name}")
         slug = re.sub(r"[^a-z0-9]+", "-", extension_id.rpartition("/")[2].lower())
         spec = _extension(module, flat, f"ext-{slug}", source, extension_id, (named or revisions)[-1])
         rows = {key: replace(row, declared_by=options.declared_by or "both") for key, row in spec.methods.items()}

@@ -74,7 +74,7 @@ def merge(specs: Sequence[Spec]) -> Merged:
 
     widener = Widener(versions, {(entry.definition, entry.property) for entry in overlay.load().free_form})
     for history in rows.values():
-        widener.absorb_older([(revision, ref(row.result)) for revision, row in history if row.result])
+        widener.absorb([(revision, ref(row.result)) for revision, row in history if row.result])
     definitions = {name: _without_fills(name, schema) for name, schema in widener.definitions().items()}
 
     def of_schemas(history: list[Version]) -> Lifecycle:

@@ -103,13 +103,14 @@ def build(puller: Puller, *, discover: bool = False, move: Collection[str] = ())
             notices.setdefault(puller.why_missing(pin), []).append(name)
     if not any(map(is_dated, specs)):
         raise CodegenError(f"{pins.PATH} pins no revision, and the source has none")
-    _check_overlay(specs.values())
     check_summaries(specs.values())
     parts = [
         f"{why}, so {', '.join(names)} came from the committed schemas" if names else why
         for why, names in notices.items()
     ]
-    return Build(wanted, specs, "Note: " + "; ".join(parts) + "." if parts else "")
+    result = Build(wanted, specs, "Note: " + "; ".join(parts) + "." if parts else "")
+    _check_overlay(result)
+    return result
 
 
 def _discover(puller: Puller, known: dict[str, Pin]) -> tuple[dict[str, Pin], dict[str, list[str]]]:
@@ -137,9 +138,11 @@ def _from_committed(pin: Pin, core: Spec | None, puller: Puller) -> Spec:
     return apply_rules(replace(spec, traits=core.traits) if core else spec, overlay.load(), pin.name)
 
 
-def _check_overlay(specs: Collection[Spec]) -> None:
+def _check_overlay(result: Build) -> None:
     for section, entry in overlay.load().entries():
-        if not any(entry.fits(spec) for spec in specs):
+        fits = any(entry.fits(spec) for spec in result.specs.values())
+        # An entry may be about a type that only another entry brings back, as a split does.
+        if not fits and not any(entry in view.applied for view in result.serving.views):
             raise CodegenError(f"overlay.toml: an entry in [[{section}]] matches nothing in any revision: {entry}")
 
 

@@ -27,7 +27,7 @@ def bare(schema: Schema) -> Schema:
 class Widener:
     def __init__(self, versions: dict[str, list[Version]], free_form: set[Path]) -> None:
         self.fields: dict[Path, list[Version]] = {}
-        """Every version of every field of the result."""
+        """Every version of every field of the result. An object's fields are in the order of their arrival."""
         self._versions = versions
         self._free_form = free_form
         self._absorbed: dict[str, list[Version]] = {name: [] for name in versions}
@@ -42,8 +42,8 @@ class Widener:
             if self._knowledge() == known:
                 return found
 
-    def absorb_older(self, versions: list[Version]) -> str | None:
-        """If every version is an object and one names a class, makes them all versions of the newest such class."""
+    def absorb(self, versions: list[Version]) -> str | None:
+        """If every version is an object and one names a class, makes them all versions of the first such class."""
         if not all(self._resolve(version).get("type") == "object" for version in versions):
             return None
         name = next(filter(None, map(self._class_name, versions)), None)
@@ -98,7 +98,9 @@ class Widener:
         newest = bare(versions[0][1])
         if ref_name(newest) and all(bare(schema) == newest for _, schema in versions):
             return newest
-        if len(path) > 1 and newest != OPEN_MAP and (name := self.absorb_older(versions)):
+        # A field keeps its first class, which is what code passes for it. A message follows its method's newest row.
+        preferred = versions if path[1:] in (("params",), ("result",)) else versions[::-1]
+        if len(path) > 1 and newest != OPEN_MAP and (name := self.absorb(preferred)):
             return ref(name)
         resolved = [(version[0], self._resolve(version)) for version in versions]
         merged = OPEN_MAP.copy() if len(path) > 1 and newest == OPEN_MAP else self._fields(resolved, path)
@@ -113,7 +115,10 @@ class Widener:
             keys = required
             merged["x-free-form"] = True
         if any("properties" in schema for schema in schemas):
-            merged["properties"] = {key: self._field(versions, (*path, key)) for key in keys}
+            oldest_first = sorted(versions, key=lambda version: version[0])
+            arrivals = dict.fromkeys(key for _, schema in oldest_first for key in schema.get("properties", {}))
+            fields = {key: self._field(versions, (*path, key)) for key in arrivals if key in keys}
+            merged["properties"] = {key: fields[key] for key in keys}
         if required:
             merged["required"] = required
         others = [schema.get("additionalProperties") for schema in schemas]

@@ -390,9 +390,9 @@ class Calls(ABC):
         name: str,
         arguments: dict[str, Any] | None = None,
         *,
+        task: TaskMetadata | dict[str, Any] | None = None,
         input_responses: InputResponses | dict[str, Any] | None = None,
         request_state: str | None = None,
-        task: TaskMetadata | dict[str, Any] | None = None,
         meta: RequestMetaObject | dict[str, Any] | None = None,
         **options: Unpack[CallOptions],
     ) -> CallToolResult:
@@ -400,9 +400,9 @@ class Calls(ABC):
         params: dict[str, Any] = {
             "name": name,
             "arguments": arguments,
+            "task": _plain(task),
             "inputResponses": _plain(input_responses),
             "requestState": request_state,
-            "task": _plain(task),
             "_meta": _plain(meta),
         }
         return await self.request(METHODS["tools/call"], _given(params), **options)

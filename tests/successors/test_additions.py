@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -16,16 +17,24 @@ EDITS = {
     "type ContentBlock = ": "type ContentBlock = ScentContent | ",
     "type LoggingLevel = ": 'type LoggingLevel = "whisper" | ',
     "interface SubscriptionFilter {": "interface SubscriptionFilter { widgetsListChanged?: boolean;",
+    # Each of these would change what existing code means, if the newest revision had the last word.
+    "RequestMetaObject extends MetaObject {": "RequestMetaObject extends MetaObject { hop?: string;",
+    "InputResponseRequestParams { name: string;": 'InputResponseRequestParams { kind: "named"; name: string;',
+    "interface Root {": 'interface Root { "com.example/name"?: string;',
+    "annotations?: Annotations; size?": "annotations?: ResourceAnnotations; size?",
+    "ref: PromptReference | ResourceTemplateReference; ": "",
+    " context?: { arguments": " ref: PromptReference | ResourceTemplateReference; context?: { arguments",
 }
 ADDED = """
 export interface ScentContent { type: "scent"; notes: string[] }
 export interface CloseRequest extends JSONRPCRequest { method: "widgets/close"; params: RequestParams }
+export interface ResourceAnnotations extends Annotations { etag?: string }
 export interface R { name: string }
 export interface ListRequest extends JSONRPCRequest { method: "parts/list"; params: { cursor: string; of?: R[] } }
 export interface ListResult extends PaginatedResult { parts: R[] }
 """
 PROGRAM = """
-import asyncio, json
+import asyncio, inspect, json
 import mcpmint_types as types
 from mcpmint import Client, Server
 from mcpmint.context import severity
@@ -35,6 +44,7 @@ server.tool(lambda: types.ScentContent(notes=["oil"]), name="smell")
 server.on("parts/list")(lambda params, ctx: {"parts": params.of})
 server.on("widgets/list")(lambda params, ctx: {"warnings": ["worn"], "widgets": [{"name": "cog"}]})
 server.on("widgets/close")(lambda params, ctx: {"closed": True})
+server.on("prompts/list")(lambda params, ctx: {"prompts": [{"name": params.meta.hop or "dropped"}]})
 
 async def main():
     async with Client(server, log_level="debug") as client, Client(server, revision=types.REVISIONS[-2]) as older:
@@ -50,6 +60,10 @@ async def main():
             "widgets": [widget.name async for widget in client.iter_widgets()],
             "closed": (await client.widgets_close()).closed,
             "accepted": accepted,
+            "hop": (await older.list_prompts(meta={"hop": "one"})).prompts[0].name,
+            "order": list(inspect.signature(client.complete).parameters)[:2],
+            "name": types.Root(uri="file:///", name="top").name,
+            "class": types.Resource(name="r", uri="a:", annotations=types.Annotations(priority=1)).annotations.priority,
             "parts": (await client.parts_list("start", of=[types.R_(name="pin")])).parts[0].name,
         }))
 
@@ -100,6 +114,20 @@ def test_a_cursor_may_be_required_and_names_give_way_to_pythons(seen):
 
 def test_a_new_list_can_be_listened_to(seen):
     assert seen["accepted"] == {"widgetsListChanged": True}
+
+
+def test_a_meta_key_that_gains_a_meaning_still_reaches_older_peers(seen):
+    assert seen["hop"] == "one"
+
+
+def test_arguments_keep_their_order_and_fields_their_names_and_classes(seen):
+    assert (seen["order"], seen["name"], seen["class"]) == (["ref", "argument"], "top", 1)
+
+
+def test_the_generated_code_passes_ruff(project):
+    for command in (["check"], ["format", "--check"]):
+        done = project.run(sys.executable, "-m", "ruff", *command, "generated")
+        assert done.returncode == 0, done.stdout
 
 
 def test_the_report_says_that_it_is_served(project):

@@ -1,11 +1,11 @@
 """The rule for holding a revision back, and the entries that it proposes, with no package generated."""
 
 import tomllib
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
-from mcpmint_codegen import overlay, prose, sources
+from mcpmint_codegen import overlay, prose, regen, sources
 from mcpmint_codegen.errors import CodegenError
 from mcpmint_codegen.pins import revision_pin
 from mcpmint_codegen.serving import decide
@@ -83,10 +83,11 @@ def test_a_real_revision_with_no_entries_is_held_back_for_its_breaking_changes(r
     [
         revisions.DATE_ONLY,
         revisions.ADDITIONS,
+        edited({"idempotentHint?": "/** @deprecated */ idempotentHint?"}),
         edited({"interface Root {": 'interface Root { kind: "folder"; owner?: string;'}),
         edited({"@maximum 1 @TJS-type number */ priority": "@maximum 10 @TJS-type number */ priority"}),
     ],
-    ids=["date", "methods", "constant and optional field", "looser bound"],
+    ids=["date", "methods", "deprecation", "constant and optional field", "looser bound"],
 )
 def test_what_only_adds_is_settled(unsettled, text):
     assert unsettled(text) == set()
@@ -106,6 +107,13 @@ def test_what_only_adds_is_settled(unsettled, text):
         ({'"input_required" |': '"input_required" | "partial" |'}, "result-type-added", "resultType partial"),
         ({'"gadgets/nudge"': '"initialize"'}, "trait-changed", "handshake"),
         ({"inputSchema: {": "execution?: string; inputSchema: {"}, "union-arm-added", "Tool.execution"),
+        ({"size?": "bytes?: number; /** @deprecated */ size?"}, "field-deprecated", "Resource.size"),
+        ({"experimental?: {": "experimental?: { all?: 1;"}, "capability-added", "ClientCapabilities.experimental.all"),
+        (
+            {"PromptArgument": "Slot", "interface Root {": "interface Root { of?: PromptArgument;",
+             "interface Widget ": "interface PromptArgument { size: number }\nexport interface Widget "},
+            "field-now-optional", "PromptArgument.name",
+        ),
     ],
 )  # fmt: skip
 def test_each_kind_of_breaking_change_is_unsettled(unsettled, edits, rule, subject):
@@ -131,6 +139,12 @@ def test_an_extension_that_changes_on_its_way_into_core_needs_more_than_absorbin
     assert (
         unsettled(text, absorbed + entry("moves", definition="Task", property="pollIntervalMs", to="pollMs")) == set()
     )
+
+
+def test_an_extension_that_no_client_can_opt_out_of_needs_more_than_absorbing(unsettled):
+    text = edited({"ClientCapabilities { tasks?: JSONObject;": "ClientCapabilities {"}, text=revisions.TASKS_IN_CORE)
+    absorbed = entry("absorbed", extension="io.modelcontextprotocol/tasks", capability="tasks")
+    assert unsettled(text, absorbed) == {("extension-required", "ClientCapabilities")}
 
 
 @pytest.mark.parametrize(
@@ -180,6 +194,60 @@ def test_the_proposals_are_toml_that_settles_everything(load):
     with pytest.raises(CodegenError, match="empty reason"):
         overlay_with(proposed)
     assert assessment.unsettled(overlay_with(proposed.replace('reason = ""', 'reason = "Read."'))) == []
+
+
+RESULT = "export interface " + revisions.TOOL_RESULT
+TEXT_ARM, DATA_ARM = "{ content: ContentBlock[]; isError?: boolean }", "{ structuredContent: unknown }"
+CONTENT = {"definition": "CallToolResult", "property": "content", "value": []}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            edited({"isError?: boolean;": "error?: { detail: string; retryable: boolean };"}),
+            [{"property": "isError", "to": "error", "text": "detail", "fill": {"retryable": False}}] * 2,
+        ),
+        (
+            edited({"ifNoneMatch?": "limit?: number; ifNoneMatch?"}, text=revisions.ETAGS),
+            [{"param": "ifNoneMatch"}],
+        ),
+        (
+            edited(
+                {"ServerCapabilities { tasks?: JSONObject;": "ServerCapabilities { background?: JSONObject;"},
+                text=revisions.TASKS_IN_CORE,
+            ),
+            [{"capability": "tasks"}, {"definition": "ServerCapabilities", "property": "tasks", "to": "background"}],
+        ),
+        (
+            without(revisions.DATE_ONLY.replace(RESULT, "export interface Gone {"), "Gone")
+            + f"export type CallToolResult = Result & ({TEXT_ARM} | {DATA_ARM});",
+            [{"arms": ["CallToolResult<2>", "CallToolResult<1>"]}, CONTENT],
+        ),
+    ],
+    ids=["an error with a boolean in it", "two new params", "another capability", "arms with no name"],
+)
+def test_other_spellings_get_the_right_proposals(load, text, expected):
+    entries = [asdict(each.entry) for each in propose(Assessment(load(text), EARLIER, EXTENSIONS), overlay.load())]
+    assert [{key: entry.get(key) for key in keys} for entry, keys in zip(entries, expected, strict=True)] == expected
+
+
+def test_an_entry_may_be_about_a_type_that_only_a_split_brings_back(load, monkeypatch):
+    text = without(edited({"result: CallToolResult |": "result: TextToolResult | StructuredToolResult |"},
+                          text=revisions.SPLIT_RESULT), "CallToolResult")  # fmt: skip
+    arms = ["StructuredToolResult", "TextToolResult"]
+    entries = overlay_with(entry("splits", definition="CallToolResult", arms=arms) + entry("defaults", **CONTENT))
+    monkeypatch.setattr(overlay, "load", lambda: entries)
+    build = regen.Build({}, {spec.name: spec for spec in (*PINNED, load(text), *EXTENSIONS)}, "")
+    regen._check_overlay(build)
+    assert build.serving.held_back == {}
+
+
+def test_an_extension_with_no_date_imports_from_the_latest_revision_that_is_served(load, monkeypatch, tmp_path):
+    held = load(revisions.ERROR_OBJECT)
+    monkeypatch.setattr(sources, "pinned", lambda: [*PINNED, held])
+    (path := tmp_path / "own.ts").write_text('import type { Tool } from "./types.js"; export type Own = Tool[];')
+    assert sources.load(str(path), extension_id="com.example/own").extension.core == PINNED[-1].name
 
 
 def test_a_revision_behind_a_held_back_one_waits_for_it(load):

@@ -22,6 +22,12 @@ def find(spec: Spec, holder: Schema, keys: Keys) -> Schema | None:
     return found
 
 
+def inline_arms(spec: Spec, union: str) -> dict[str, Schema]:
+    """The objects among a union's arms that have no name, under the one that the diff gives them."""
+    arms = spec.definitions.get(union, {}).get("anyOf", ())
+    return {f"{union}<{number}>": arm for number, arm in enumerate(arms, 1) if "properties" in arm}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Accepted(Entry):
     """Changes that need no translation, or that the runtime has code for. With no `changes`, all of the revision's."""
@@ -67,7 +73,7 @@ class Split(Settlement):
     arms: list[str]
 
     def fits(self, spec: Spec) -> bool:
-        return super().fits(spec) and set(self.arms) <= spec.definitions.keys()
+        return super().fits(spec) and set(self.arms) <= {*spec.definitions, *inline_arms(spec, self.definition)}
 
 
 @dataclass(frozen=True, kw_only=True)

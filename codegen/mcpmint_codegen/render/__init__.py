@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .. import keywords, overlay, pins, sources
+from .. import keywords, overlay
 from ..merge import Merged, merge, relaxed
-from ..serving import Serving, View, decide
+from ..serving import Serving, View, decide_pinned
 from ..shaping import render_shaping
 from ..spec import Spec, ref
 from .borrow import extension_package
@@ -53,7 +53,7 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec], *, copy_core: bool = F
     An extension takes its core types from `mcpmint_types`, or with `copy_core` declares them again.
     """
     if spec.extension:
-        merged, core = _merged_package(decide(pinned, sources.pinned_extensions(), pins.load()))
+        merged, core = _merged_package(decide_pinned(pinned))
         package = Package(relaxed(spec, merged.spec)) if copy_core else extension_package(spec, core, pinned, root=".")
     else:
         package = Package(spec)

@@ -96,9 +96,11 @@ class _Builder:
         params = self._class_behind(row.params)
         arguments = []
         if params:
-            fields = self.package.definitions[params].schema.get("properties", {})
-            attributes = self.package.declaration(params).attributes
-            arguments = [self._argument(attribute, fields[attribute.key]) for attribute in attributes]
+            schema = self.package.definitions[params].schema
+            fields, required = schema.get("properties", {}), schema.get("required", ())
+            attributes = {each.key: each for each in self.package.declaration(params).attributes}
+            keys = self.package.facts.oldest_first((params,), attributes)
+            arguments = [self._argument(attributes[key], fields[key], key in required) for key in keys]
         positional = [argument for argument in arguments if argument.is_required]
         positional += [argument for argument in arguments if argument.key == "arguments" and not argument.is_required]
         keywords = sorted((a for a in arguments if a not in positional), key=lambda argument: argument.key == "_meta")
@@ -124,14 +126,14 @@ class _Builder:
             name = target
         return name if is_class(self.package.definitions[name].schema) else None
 
-    def _argument(self, attribute: Attribute, schema: Schema) -> Argument:
+    def _argument(self, attribute: Attribute, schema: Schema, is_required: bool) -> Argument:
         self.used.update(references(schema))
         self.helpers |= attribute.hint.helpers()
         holds_models = self._holds_models(schema, set())
         is_object = all(arm.get("type") == "object" for arm in self.package.resolver.arms(schema))
         hint = f"{attribute.hint} | dict[str, Any]" if holds_models and is_object else str(attribute.hint)
         name = identifier(attribute.name, TAKEN_ARGUMENTS, "argument_")
-        return Argument(name, attribute.key, hint, attribute.default is None or "const" in schema, holds_models)
+        return Argument(name, attribute.key, hint, is_required, holds_models)
 
     def _holds_models(self, schema: Schema, seen: set[str]) -> bool:
         fresh = [name for name in references(schema) if name not in seen]

@@ -42,20 +42,8 @@ RESERVED_NAMES = {
     *("load", "models", "methods", "calls", "lifecycles", "names", "revision", "revisions", "shaping"),
     *("Extension", "Gate", "Method", "Revision", "Named", "Models", "Mapping", "Calls", "CallOptions"),
     *("EXTENSION", "HELD_BACK", "LATEST", "METHODS", "REVISION", "REVISIONS"),
-    *(
-        "ABC",
-        "AsyncIterator",
-        "Callable",
-        "P",
-        "R",
-        "TypedDict",
-        "TypeVar",
-        "Unpack",
-        "overload",
-        "abstractmethod",
-        "set",
-    ),
-    *("ClassVar", "Final", "MappingProxyType", "partial", "cast", "overload"),
+    *("ABC", "AsyncIterator", "Awaitable", "Callable", "ClassVar", "Final", "MappingProxyType", "NamedTuple", "P", "R"),
+    *("Paginator", "TypedDict", "TypeVar", "Unpack", "abstractmethod", "cast", "overload", "partial", "set"),
 }
 
 # The public attributes of a model, which no field may hide. Listed here so that the output does not vary with pydantic.
@@ -174,6 +162,8 @@ class Declarer:
             arms = str(hint) if len(str(hint)) < WIDTH - 4 else "\n| ".join(hint.arms)
             if checks:
                 declaration.alias = listing([arms, *checks], f"{start}{self.annotated}[", "]")
+            elif len(hint.arms) == 1 and "enum" in schema and arms.startswith("Literal["):
+                declaration.alias = listing(map(literal, schema["enum"]), f"{start}Literal[", "]")
             else:
                 declaration.alias = f"{start}(\n    " + arms.replace("\n", "\n    ") + "\n)"
 
@@ -185,7 +175,7 @@ class Declarer:
         if "x-catch-all" in schema:
             declaration.is_catch_all = True
             declaration.uses |= {"TYPE_CHECKING", "Any", "Literal"}
-        bases, names = self._bases_and_names(schema)
+        bases, names = self._bases_and_names(definition)
         declaration.bases = [self.names[base] for base in bases] or ["Model"]
         declaration.needs.update(bases)
         for key in fields:
@@ -260,14 +250,15 @@ class Declarer:
         docs = self.facts.of_field((*owner.path, key), schema)
         return Attribute(name, key, hint, self._quoted(annotation, schema), default, docs, overrides=overrides)
 
-    def _bases_and_names(self, schema: Schema) -> tuple[list[str], dict[str, str]]:
-        """The bases that agree on the names of their fields, and the name of each key."""
+    def _bases_and_names(self, definition: Definition) -> tuple[list[str], dict[str, str]]:
+        """The bases that agree on the names of their fields, and the name of each key. An older key chooses first."""
+        schema = definition.schema
         if id(schema) in self._named:
             return self._named[id(schema)]
         bases: list[str] = []
         names: dict[str, str] = {}
         for base in schema.get("x-bases", ()):
-            theirs = self._bases_and_names(self.definitions[base].schema)[1]
+            theirs = self._bases_and_names(self.definitions[base])[1]
             both = names | theirs
             if both == theirs | names and len(set(both.values())) == len(both):
                 bases, names = [*bases, base], both
@@ -275,7 +266,7 @@ class Declarer:
         taken = MODEL_ATTRIBUTES | {"optional", "keep_nulls", "satisfies", "typing"}
         taken.update(word for part in _typed_parts(schema) for word in self.hints[id(part)].words())
         taken.update(names.values())
-        for key in schema.get("properties", {}):
+        for key in self.facts.oldest_first(definition.path, schema.get("properties", {})):
             if key not in names:
                 # A reserved `_meta` key is known by what follows its prefix.
                 names[key] = identifier(snake(key.rpartition("/")[2]), taken, "field_")

@@ -1,5 +1,7 @@
 """The paragraphs of docstrings: our summary, facts from the schema, and the spec's own words if they were asked for."""
 
+from collections.abc import Iterable
+
 from ..merge import Lifecycle, Merged
 from ..spec import MethodRow, Schema, Spec, is_dated
 from ..widen import Path
@@ -15,6 +17,7 @@ class Facts:
         self.spec = spec
         self.merged = merged
         self.summaries = Summaries(spec)
+        self._arrivals = {path: index for index, path in enumerate(merged.fields if merged else ())}
 
     def of_type(self, path: Path, schema: Schema) -> list[str]:
         roles = self._roles(path[0]) if len(path) == 1 else f"The `{'.'.join(path[1:])}` of `{path[0]}`."
@@ -46,6 +49,10 @@ class Facts:
             return None
         lifecycle = self._lifecycle(path)
         return f"Deprecated in MCP {lifecycle.deprecated if lifecycle else self.spec.name}."
+
+    def oldest_first(self, path: Path, keys: Iterable[str]) -> list[str]:
+        """A type's keys in the order of their arrival, which no later revision changes."""
+        return sorted(keys, key=lambda key: self._arrivals.get((*path, key), len(self._arrivals)))
 
     def _lifecycle(self, path: Path) -> Lifecycle | None:
         if self.merged is None:

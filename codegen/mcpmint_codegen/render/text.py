@@ -68,7 +68,13 @@ def tuple_of(items: Iterable[str], start: str, indent: int = 0) -> str:
     return f"{start}({items[0]},)" if len(items) == 1 else listing(items, f"{start}(", ")", indent)
 
 
+def capitals_first(names: Iterable[str]) -> list[str]:
+    """Ruff wants a name that is all capitals before the others, which keep their order."""
+    return sorted(names, key=lambda name: not (len(name) > 1 and name.isupper()))
+
+
 def imported_from(names: list[str], module: str, indent: int = 0) -> str:
+    names = capitals_first(names)
     line = f"from {module} import {', '.join(names)}"
     return line if indent + len(line) <= WIDTH else listing(names, f"from {module} import (", ")", indent)
 

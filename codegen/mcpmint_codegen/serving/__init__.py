@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .. import overlay
+from .. import overlay, pins, sources
 from ..pins import Pin
 from ..renames import under_known_names
 from ..spec import Spec
@@ -11,7 +11,7 @@ from .proposals import Proposal, propose
 from .unsettled import Assessment
 from .views import View, view_of
 
-__all__ = ["Proposal", "Serving", "View", "decide"]
+__all__ = ["Proposal", "Serving", "View", "decide", "decide_pinned"]
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,18 @@ class Serving:
         return [view.spec for view in self.views if view.spec.name not in self.held_back]
 
 
-def decide(revisions: Sequence[Spec], extensions: Sequence[Spec] = (), pins: Mapping[str, Pin] = {}) -> Serving:
+def decide_pinned(revisions: Sequence[Spec]) -> Serving:
+    return decide(revisions, sources.pinned_extensions(), pins.load())
+
+
+def decide(revisions: Sequence[Spec], extensions: Sequence[Spec] = (), pinned: Mapping[str, Pin] = {}) -> Serving:
     """Each revision is compared with the one before it, so all that follow a held-back one are held back too."""
     entries = overlay.load()
     serving = Serving(revisions, extensions, [], {}, {})
     for spec in revisions:
         earlier = [view.spec for view in serving.views]
-        assessment = Assessment(spec, earlier, extensions, pins[spec.name].changed_pages if spec.name in pins else ())
+        pages = pinned[spec.name].changed_pages if spec.name in pinned else ()
+        assessment = Assessment(spec, earlier, extensions, pages)
         view = view_of(spec, extensions, earlier, entries)
         steady, aliases = under_known_names(view.spec, earlier)
         serving.views.append(replace(view, spec=steady))

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import CodegenError
 from ..overlay import Entry, Overlay
 from ..overlay.facts import Fill, OtherResult
-from ..overlay.settlements import Absorbed, Accepted, Block, Bound, Default, Flag, Move, Split
+from ..overlay.settlements import Absorbed, Accepted, Block, Bound, Default, Flag, Move, Split, inline_arms
 from ..rules import result_type
 from ..spec import Schema, Spec, ref_name
 from ..widen import bare
@@ -20,19 +20,21 @@ SECTIONS: dict[type[Entry], str] = {
     Absorbed: "absorbed",
     Split: "splits",
     OtherResult: "other_results",
+    Flag: "flags",
     Move: "moves",
     Block: "blocks",
-    Flag: "flags",
     Default: "defaults",
     Fill: "fills",
     Bound: "bounds",
     Accepted: "accepted",
 }
 """In the order of trying: an entry that explains much comes before one that explains a single field."""
-REMOVALS = ("field-removed", "required-field-removed", "capability-removed")
+REMOVALS = ("field-removed", "required-field-removed", "capability-removed", "field-deprecated")
 ADVICE = {
-    "changes": "  # Nothing translates these. Accept only what costs nothing, or what runtime/ has code for.",
-    "beyond": '  # Or "cut" a value to fit, or "drop" the item or optional field that holds it.',
+    "accepted.changes": "  # Nothing translates these. Accept only what costs nothing, or what runtime/ has code for.",
+    "moves.to": "  # A guess: it must mean the same. If it means the opposite, give `values`.",
+    "other_results.param": "  # A guess: name the param that asks for this result.",
+    "bounds.beyond": '  # Or "cut" a value to fit, or "drop" the item or optional field that holds it.',
 }
 BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 
@@ -47,8 +49,9 @@ class Proposal:
         given = [each for each in fields(self.entry) if each.name != "reason"]
         blank = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in given}
         values = {name: value for name in blank if (value := getattr(self.entry, name)) != blank[name]}
-        lines = [f"{name} = {_toml(value)}{ADVICE.get(name, '')}" for name, value in values.items()]
-        return "\n".join([f"[[{SECTIONS[type(self.entry)]}]]", *lines, 'reason = ""'])
+        section = SECTIONS[type(self.entry)]
+        lines = [f"{name} = {_toml(value)}" + ADVICE.get(f"{section}.{name}", "") for name, value in values.items()]
+        return "\n".join([f"[[{section}]]", *lines, 'reason = ""'])
 
 
 def propose(assessment: Assessment, overlay: Overlay) -> list[Proposal]:
@@ -57,7 +60,7 @@ def propose(assessment: Assessment, overlay: Overlay) -> list[Proposal]:
     tried: list[Entry] = []
     remaining = assessment.unsettled(overlay)
     while remaining:
-        candidates = _Candidates(assessment.earlier[-1], assessment.view(overlay).spec).of(remaining)
+        candidates = _Candidates(assessment.earlier[-1], assessment.view(overlay).spec, overlay).of(remaining)
         for entry in sorted(candidates, key=lambda entry: list(SECTIONS).index(type(entry))):
             if entry in tried:
                 continue
@@ -82,8 +85,8 @@ def propose(assessment: Assessment, overlay: Overlay) -> list[Proposal]:
 class _Candidates:
     """Guesses from the shapes alone. Whether a guess means the same is for the revision's prose to say."""
 
-    def __init__(self, old: Spec, new: Spec) -> None:
-        self.old, self.new = old, new
+    def __init__(self, old: Spec, new: Spec, overlay: Overlay) -> None:
+        self.old, self.new, self.overlay = old, new, overlay
         self.common: dict[str, Any] = {"since": new.name, "reason": ""}
 
     def of(self, changes: list[Unsettled]) -> Iterator[Entry]:
@@ -95,6 +98,9 @@ class _Candidates:
             field = field_of(self.new, change.subject)
             if change.rule == "extension-arrived":
                 yield Absorbed(extension=change.subject, capability=change.subject.rpartition("/")[2], **self.common)
+            elif change.rule == "capability-added":
+                for entry in self.overlay.absorbed:
+                    yield Move(definition=definition, property=entry.capability, to=_keys(path), **self.common)
             elif change.rule == "result-type-added":
                 yield from self._requested(change.value)
             elif change.rule in REMOVALS and path:
@@ -108,18 +114,23 @@ class _Candidates:
     def _splits(self) -> Iterator[Entry]:
         for name, was in self.old.definitions.items():
             now = self.new.definitions.get(name) or self.new.field_at(f"{name}Response", "result") or {}
-            arms = [arm for each in now.get("anyOf", ()) if (arm := ref_name(each)) and arm not in self.old.definitions]
+            named = {arm: self.new.definitions[arm] for each in now.get("anyOf", ()) if (arm := ref_name(each))}
+            schemas = named | inline_arms(self.new, name)
+            arms = [arm for arm in schemas if arm not in self.old.definitions]
             if "properties" in was and len(arms) > 1:
                 # The arm for what was optional goes first: a value that has it says more than one that does not.
                 plain = set(was.get("required", ())) - {"resultType"}
-                arms.sort(key=lambda arm: plain <= set(self.new.definitions[arm].get("required", ())))
+                arms.sort(key=lambda arm: plain <= set(schemas[arm].get("required", ())))
                 yield Split(definition=name, arms=arms, **self.common)
 
     def _requested(self, tag: str | None) -> Iterator[Entry]:
         for row in self.new.methods.values():
             for result in row.other_results:
                 if result_type(self.new, result) == tag and row.name in self.old.methods:
-                    for path in self._added(row.params):
+                    # A param that hands back what a result gave, such as its ETag, has the type of that field.
+                    given = [self._kind(each, self.new) for each in self._added(row.result or "").values()]
+                    added = self._added(row.params)
+                    for path in sorted(added, key=lambda path: self._kind(added[path], self.new) not in given):
                         yield OtherResult(param=".".join(path), result=result, reason="")
 
     def _moves(self, definition: str, path: list[str]) -> Iterator[Entry]:
@@ -138,7 +149,10 @@ class _Candidates:
             return
         for to, now in added.items():
             inner = self.new.resolve(now)
-            if len(to) == 1 and was.get("type") == "boolean" and "properties" in inner:
+            is_optional = to[0] not in self.new.definitions[definition].get("required", ())
+            if len(to) == 1 and was.get("type") == "boolean" and "properties" in inner and is_optional:
+                if path[0] in inner["properties"]:
+                    continue  # The boolean has only moved into the object.
                 needed = {key: inner["properties"][key] for key in inner.get("required", ())}
                 texts = [key for key, each in inner["properties"].items() if bare(each) == {"type": "string"}]
                 text = "message" if "message" in texts else next(iter(texts), None)

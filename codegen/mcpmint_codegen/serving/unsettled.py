@@ -1,7 +1,7 @@
 """The rule: each breaking change is unsettled, unless shaping absorbs its kind or the overlay speaks of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from ..diff import RULES, Change, diff
@@ -32,6 +32,12 @@ class Unsettled:
     value: str | None = None
 
 
+# A bridge passes an extension's results on only to a client that declared it, and counts on getting no others.
+UNDECLARED = Unsettled(
+    "extension-required", "ClientCapabilities", "A client can no longer opt out of an extension that is now in core."
+)
+
+
 @dataclass(frozen=True)
 class Assessment:
     """One revision against the `earlier` ones, which are views, oldest first."""
@@ -59,9 +65,10 @@ class Assessment:
             *(
                 Unsettled(change.rule, change.subject, f"{change.statement.removesuffix('.')}.", change.value)
                 for change in self._changes(spec, view)
-                if change.source == "schema" and RULES[change.rule].severity == "breaking"
+                if change.source == "schema"
                 if not _is_settled(change, spec, overlay)
             ),
+            *([UNDECLARED] if "ClientCapabilities" in view.undeclared else ()),
             *self._result_types(spec),
             *self._traits(spec, overlay),
             *(Unsettled("page-changed", page, f"The page {code(page)} has changed.") for page in self.changed_pages),
@@ -72,14 +79,20 @@ class Assessment:
 
     def _changes(self, spec: Spec, view: View) -> Iterator[Change]:
         previous = self.earlier[-1]
-        yield from diff(previous, spec).changes
+        changes = list(diff(previous, spec).changes)
         for extension, part in view.absorbed:
-            yield from (c for c in diff(extension, part).changes if c.subject.split(".")[0] not in spec.definitions)
+            changes += (c for c in diff(extension, part).changes if c.subject.split(".")[0] not in spec.definitions)
+        breaking = list(filter(_is_breaking, changes))
+        yield from breaking
+        yield from _replaced(changes, spec)
+        # A capability that arrives with an extension may be the extension's own, which nobody would then declare.
+        yield from (c for c in changes if c.rule == "capability-added" and c.subject.split(".")[0] in view.undeclared)
         if any(self._arrivals(spec)):
             return  # The clashes of its names with older ones go away when it is settled.
-        # A name that comes back from a still older revision must not change what the merged types say of it.
-        for change in diff(self.merged, merge([*self.earlier, spec]).spec).changes:
-            if field_of(previous, change.subject) is None and field_of(self.merged, change.subject) is not None:
+        # A name that is used again, for something else, must not change what the merged types say of it.
+        told = {name for change in breaking for name in (change.subject, *change.names)}
+        for change in filter(_is_breaking, diff(self.merged, merge([*self.earlier, spec]).spec).changes):
+            if told.isdisjoint((change.subject, *change.names)) and field_of(self.merged, change.subject) is not None:
                 yield change
 
     def _arrivals(self, spec: Spec) -> Iterator[Unsettled]:
@@ -110,6 +123,21 @@ def field_of(spec: Spec, subject: str) -> Schema | None:
     return next((schema for path, schema in places if path == subject), None)
 
 
+def _is_breaking(change: Change) -> bool:
+    """By its rule, whoever sends the subject, or by its own circumstances."""
+    return "breaking" in (RULES[change.rule].severity, change.severity)
+
+
+def _replaced(changes: list[Change], spec: Spec) -> Iterator[Change]:
+    """Optional fields that are deprecated as their type gains another. A peer may then send only the new one."""
+    gaining = {name.rpartition(".")[0] for c in changes if c.rule == "field-added" for name in (c.subject, *c.names)}
+    for change in changes:
+        holder, _, key = change.subject.rpartition(".")
+        is_required = key in (field_of(spec, holder) or {}).get("required", ())
+        if change.rule == "field-deprecated" and holder in gaining and not is_required:
+            yield replace(change, statement=f"{change.statement.removesuffix('.')}, and a new field may replace it")
+
+
 def _is_settled(change: Change, spec: Spec, overlay: Overlay) -> bool:
     holder, _, key = change.subject.rpartition(".")
     field = field_of(spec, change.subject) or {}
@@ -120,6 +148,8 @@ def _is_settled(change: Change, spec: Spec, overlay: Overlay) -> bool:
         return is_shaped and "x-beyond" in field
     if change.rule in NOW_REQUIRED:
         return "const" in field or any(entry.covers(holder, key, field) for entry in overlay.fills)
+    if change.rule == "known-value-added":
+        return True  # Only a new `resultType` breaks a reader, and that is unsettled under a rule of its own.
     if change.rule == "union-arm-added":
         return change.subject in (*MESSAGE_UNIONS, *(entry.definition for entry in overlay.open_unions))
     if change.rule == "result-added" and change.subject in spec.methods:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from ..errors import CodegenError
 from ..overlay import Overlay
-from ..overlay.settlements import Block, Bound, Default, Flag, Move, PropertyEntry, Split, find, path_of
+from ..overlay.settlements import Block, Bound, Default, Flag, Move, PropertyEntry, Split, find, inline_arms, path_of
 from ..rules import apply_rules
 from ..shaping.rules import Node, flag_node, node
 from ..spec import Schema, Spec, ref, ref_name, walk
 from ..widen import bare
-from .absorption import absorb
+from .absorption import SIDES, absorb
 from .rewrites import Edits, rewrite_table
 
 
@@ -20,17 +20,22 @@ class View:
     """`rewrites` lead from a value of `spec` to the wire and back.
 
     `absorbed` pairs each extension that the revision has taken in with what the revision has made of it.
+    `undeclared` has the capabilities of each side that does not declare a newly absorbed extension, but always has it.
+    `applied` has the entries that found their property.
     """
 
     spec: Spec
     rewrites: dict[str, Node]
     absorbed: list[tuple[Spec, Spec]]
+    undeclared: set[str]
+    applied: list[PropertyEntry]
 
 
 def view_of(spec: Spec, extensions: Sequence[Spec], earlier: Sequence[Spec], overlay: Overlay) -> View:
     undoer = _Undoer(spec, overlay)
     whole = view = apply_rules(undoer.undo_all(), overlay, spec.name)
     absorbed = []
+    undeclared: set[str] = set()
     for entry in overlay.absorbed:
         if entry.fits(spec):
             extension = next(
@@ -38,10 +43,12 @@ def view_of(spec: Spec, extensions: Sequence[Spec], earlier: Sequence[Spec], ove
             )
             if extension is None:
                 raise CodegenError(f"overlay.toml: [[absorbed]] names {entry.extension}, which is not pinned")
+            if not (earlier and entry.fits(earlier[-1])):
+                undeclared.update(side for side in SIDES if view.field_at(side, entry.capability) is None)
             view, part = absorb(view, extension, entry, earlier, undoer.edits)
             view = apply_rules(view, overlay, spec.name)
             absorbed.append((extension, part))
-    return View(view, rewrite_table(whole, extensions, undoer.edits, overlay), absorbed)
+    return View(view, rewrite_table(whole, extensions, undoer.edits, overlay), absorbed, undeclared, undoer.applied)
 
 
 class _Undoer:
@@ -51,6 +58,7 @@ class _Undoer:
         self.exact, self.overlay = spec, overlay
         self.spec = replace(spec, definitions=copy.deepcopy(spec.definitions))
         self.edits: Edits = {}
+        self.applied: list[PropertyEntry] = []
 
     def undo_all(self) -> Spec:
         overlay = self.overlay
@@ -66,6 +74,7 @@ class _Undoer:
         for entry in entries:
             for name, holder in self._holders(entry):
                 self.edits.setdefault(name, []).append(self._undo(entry, name, holder))
+                self.applied.append(entry)
         for bound in overlay.bounds:
             if bound.fits(self.exact):
                 self._mark(bound)
@@ -167,7 +176,8 @@ class _Undoer:
     def _join(self, entry: Split) -> None:
         """Puts one object with the properties of all arms in place of the union."""
         definitions = self.spec.definitions
-        arms = [definitions.pop(name) for name in entry.arms]
+        inline = inline_arms(self.spec, entry.definition)
+        arms = [inline.get(name) or definitions.pop(name) for name in entry.arms]
         fields = [{k: v for k, v in arm.get("properties", {}).items() if bare(v) != {"not": {}}} for arm in arms]
         bases = list(dict.fromkeys(base for arm in arms for base in arm.get("x-extends", ())))
         properties: dict[str, Schema] = {}

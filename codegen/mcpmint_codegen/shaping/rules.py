@@ -13,6 +13,7 @@ JSON_TYPES = ("object", "array", "string", "number", "boolean", "null")
 PATTERN_DEPTH = 4
 # What may stand beside a reference or a union, and then holds for each value behind it.
 BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", "x-beyond")
+RESERVED_PREFIX = "io.modelcontextprotocol/"
 
 
 @dataclass
@@ -167,6 +168,9 @@ class Comparison:
 
         drop = [key for key in mine if key not in theirs]
         if place.endswith("MetaObject") and mine:
+            # Any peer could always send a key outside the reserved prefix, before a revision gave it a meaning.
+            known = self.target.definitions.get(place, {}).get("properties", {})
+            drop = [key for key in drop if key.startswith(RESERVED_PREFIX) or key in known]
             drop += [entry.key for entry in self.overlay.meta_keys if not entry.fits(self.target)]
 
         # The sender adds a request's terms after shaping.
