@@ -155,7 +155,9 @@ def _report(name: str, result: Build, before: dict[str, Pin]) -> str:
     lines = [f"{'Moved' if moved else 'Added'} {name}, from {origin}."]
     if not new.extension and name not in result.serving.held_back:
         lines[0] += " It is served."
-    if findings := [*new.assumptions, *review(old, new, overlay.load())]:
+    # What had to be assumed of the revision before it has had its look.
+    assumed = [line for line in new.assumptions if not earlier or line not in earlier[-1].assumptions]
+    if findings := [*assumed, *review(old, new, overlay.load())]:
         lines += ["Worth a look:", *(f"  - {finding}" for finding in findings)]
     return "\n".join([*lines, summarise(old, new).rstrip()] if old else lines)
 

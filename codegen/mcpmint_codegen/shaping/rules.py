@@ -6,14 +6,13 @@ from typing import Any
 
 from .. import overlay
 from ..overlay.settlements import Flag
-from ..spec import Schema, Spec, ref, ref_name
+from ..spec import META_PREFIX, Schema, Spec, ref, ref_name
 
 JSON_TYPES = ("object", "array", "string", "number", "boolean", "null")
 # Deep enough to tell apart the arms of any union that a person would write.
 PATTERN_DEPTH = 4
 # What may stand beside a reference or a union, and then holds for each value behind it.
 BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", "x-beyond")
-RESERVED_PREFIX = "io.modelcontextprotocol/"
 
 
 @dataclass
@@ -170,7 +169,7 @@ class Comparison:
         if place.endswith("MetaObject") and mine:
             # Any peer could always send a key outside the reserved prefix, before a revision gave it a meaning.
             known = self.target.definitions.get(place, {}).get("properties", {})
-            drop = [key for key in drop if key.startswith(RESERVED_PREFIX) or key in known]
+            drop = [key for key in drop if key.startswith(META_PREFIX) or key in known]
             drop += [entry.key for entry in self.overlay.meta_keys if not entry.fits(self.target)]
 
         # The sender adds a request's terms after shaping.
