@@ -20,7 +20,7 @@ from benchmarks.peers import ENVIRONMENT, ROOT
 from benchmarks.servers.soaked import EXPIRY
 from benchmarks.vitals import vitals
 from mcpmint import Client, RemoteError, Stdio
-from mcpmint.server.app import new_loop
+from mcpmint.transports.process import new_loop
 from mcpmint_types import LATEST, REVISIONS, ElicitResult, revision
 
 SERVER = [sys.executable, "-m", "benchmarks.servers.soaked"]

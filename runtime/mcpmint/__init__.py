@@ -4,14 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mcpmint.bridge.app import Bridge as Bridge
-    from mcpmint.budget import set_memory_budget as set_memory_budget
+    from mcpmint.checker.conversation import check as check
+    from mcpmint.checker.recorder import Recorder as Recorder
     from mcpmint.client.app import Client as Client
     from mcpmint.client.call import Call as Call
-    from mcpmint.context import Answer as Answer
-    from mcpmint.context import Context as Context
-    from mcpmint.conversion import Converted as Converted
-    from mcpmint.conversion import convert as convert
     from mcpmint.errors import ConnectionClosed as ConnectionClosed
     from mcpmint.errors import HttpError as HttpError
     from mcpmint.errors import InsufficientScope as InsufficientScope
@@ -25,29 +21,33 @@ if TYPE_CHECKING:
     from mcpmint.errors import TaskCancelled as TaskCancelled
     from mcpmint.errors import ToolError as ToolError
     from mcpmint.errors import TransportError as TransportError
+    from mcpmint.extensions.tasks.handle import TaskHandle as TaskHandle
     from mcpmint.functions import Audio as Audio
     from mcpmint.functions import Header as Header
     from mcpmint.functions import Image as Image
     from mcpmint.functions import from_thread as from_thread
     from mcpmint.limits import Limits as Limits
-    from mcpmint.principal import Principal as Principal
+    from mcpmint.protocol.conversion import Converted as Converted
+    from mcpmint.protocol.conversion import convert as convert
+    from mcpmint.proxy.bridge import Bridge as Bridge
     from mcpmint.server.app import Server as Server
     from mcpmint.server.catalog import CacheHint as CacheHint
+    from mcpmint.server.context import Answer as Answer
+    from mcpmint.server.context import Context as Context
     from mcpmint.shaping import Loss as Loss
     from mcpmint.shaping import ShapeError as ShapeError
-    from mcpmint.tasks.handle import TaskHandle as TaskHandle
-    from mcpmint.transcripts.judge import check as check
-    from mcpmint.transcripts.recorder import Recorder as Recorder
     from mcpmint.transports.child import Stdio as Stdio
-    from mcpmint.transports.http_client import Http as Http
+    from mcpmint.transports.http.client import Http as Http
+    from mcpmint.utils.budget import set_memory_budget as set_memory_budget
+    from mcpmint.utils.principal import Principal as Principal
 
 _HOMES = {
-    "bridge.app": ("Bridge",),
-    "budget": ("set_memory_budget",),
+    "proxy.bridge": ("Bridge",),
+    "utils.budget": ("set_memory_budget",),
     "client.app": ("Client",),
     "client.call": ("Call",),
-    "context": ("Answer", "Context"),
-    "conversion": ("Converted", "convert"),
+    "server.context": ("Answer", "Context"),
+    "protocol.conversion": ("Converted", "convert"),
     "errors": (
         "ConnectionClosed",
         "HttpError",
@@ -65,15 +65,15 @@ _HOMES = {
     ),
     "functions": ("Audio", "Header", "Image", "from_thread"),
     "limits": ("Limits",),
-    "principal": ("Principal",),
+    "utils.principal": ("Principal",),
     "server.app": ("Server",),
     "server.catalog": ("CacheHint",),
     "shaping": ("Loss", "ShapeError"),
-    "tasks.handle": ("TaskHandle",),
-    "transcripts.judge": ("check",),
-    "transcripts.recorder": ("Recorder",),
+    "extensions.tasks.handle": ("TaskHandle",),
+    "checker.conversation": ("check",),
+    "checker.recorder": ("Recorder",),
     "transports.child": ("Stdio",),
-    "transports.http_client": ("Http",),
+    "transports.http.client": ("Http",),
 }
 
 if not TYPE_CHECKING:

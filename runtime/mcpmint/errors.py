@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 from mcpmint_types import (
     HEADER_MISMATCH,
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from pydantic import ValidationError
+
+log = logging.getLogger("mcpmint")
 
 MAX_REASONS = 5
 MAX_REASON_LENGTH = 600
@@ -173,3 +177,11 @@ def shortened(reason: str) -> str:
     """Cuts the middle out of a long reason, which keeps the start of its path and its verdict."""
     half = MAX_REASON_LENGTH // 2
     return reason if len(reason) <= MAX_REASON_LENGTH else f"{reason[:half]}...{reason[-half:]}"
+
+
+def public_error(error: BaseException, method: str) -> McpError:
+    """What the other side may know of a handler's failure. The rest goes to the log."""
+    if isinstance(error, McpError) and error.public:
+        return error
+    log.error("The handler of %s failed", method, exc_info=error)
+    return McpError(INTERNAL_ERROR, "Internal error")

@@ -18,15 +18,15 @@ except ImportError as error:
 
 from mcpmint.client.call import Call
 from mcpmint.errors import McpError
-from mcpmint.wire import TRACE_KEYS, encode, with_meta
+from mcpmint.jsonrpc.codec import TRACE_KEYS, encode, with_meta
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
 from mcpmint_types.names import PROMPTS_GET, TOOLS_CALL
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
-    from mcpmint.context import Context
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.server.context import Context
 
 # The spec fixes the format in `_meta`, whichever propagators the process uses for HTTP.
 W3C = CompositePropagator([TraceContextTextMapPropagator(), W3CBaggagePropagator()])

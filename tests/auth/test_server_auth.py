@@ -12,7 +12,7 @@ import pytest
 from joserfc import jwk
 
 from mcpmint.auth import JwtAuth, Refusal, TokenAuth, server_auth
-from mcpmint.principal import Principal
+from mcpmint.utils.principal import Principal
 from tests.auth.issuer import new_key
 
 RESOURCE = "https://mcp.example/shop/mcp"

@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 
 from mcpmint.auth import AuthError
 from mcpmint.auth.challenge import Challenge, read_challenge
-from mcpmint.auth.urls import Reach, canonical, parse
-from mcpmint.auth.web import CheckedResolver
+from mcpmint.auth.http import CheckedResolver
+from mcpmint.auth.urls import AddressPolicy, canonical, parse
 
 SERVER = parse("https://mcp.example/mcp")
 ISSUER = parse("https://sso.example/token")
@@ -34,7 +34,7 @@ def allows(reach, url, address=None):
     [("https://mcp.example", ""), ("https://10.9.9.9", PRIVATE), ("http://localhost:8000", f"{PRIVATE} {LOOPBACK}")],
 )
 def test_metadata_leads_outwards_and_never_inwards(server, allowed):
-    reach = Reach(parse(server))
+    reach = AddressPolicy(parse(server))
     hosts = f"sso.example {PUBLIC} {PRIVATE} {LOOPBACK} {LINK_LOCAL}".split()
     assert [host for host in hosts if allows(reach, f"https://{host}/x")] == ["sso.example", PUBLIC, *allowed.split()]
 
@@ -52,15 +52,15 @@ def test_metadata_leads_outwards_and_never_inwards(server, allowed):
     ],
 )
 def test_only_https_or_http_on_loopback(url):
-    reach = Reach(parse("http://127.0.0.1:1"), ["sso.example"])
+    reach = AddressPolicy(parse("http://127.0.0.1:1"), ["sso.example"])
     assert allows(reach, "http://localhost:2") and not allows(reach, url)
 
 
 def test_a_name_is_judged_by_its_address():
-    assert allows(Reach(SERVER), ISSUER, PUBLIC)
-    assert not allows(Reach(SERVER), ISSUER, "10.0.0.1")
-    assert allows(Reach(SERVER, ["SSO.example"]), ISSUER, "10.0.0.1")
-    assert not allows(Reach(parse("http://localhost")), "http://app.localhost", PUBLIC)
+    assert allows(AddressPolicy(SERVER), ISSUER, PUBLIC)
+    assert not allows(AddressPolicy(SERVER), ISSUER, "10.0.0.1")
+    assert allows(AddressPolicy(SERVER, ["SSO.example"]), ISSUER, "10.0.0.1")
+    assert not allows(AddressPolicy(parse("http://localhost")), "http://app.localhost", PUBLIC)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_name_is_judged_by_its_address():
     [(SERVER, ["10.0.0.2"], True), (SERVER, ["10.0.0.2", PUBLIC], False), (ISSUER, ["10.0.0.2"], False)],
 )
 def test_a_server_is_on_the_intranet_once_it_has_answered_from_there(url, addresses, intranet):
-    reach = Reach(SERVER)
+    reach = AddressPolicy(SERVER)
     reach.answered(url, addresses)
     assert allows(reach, ISSUER, "10.0.0.1") == intranet
     assert not allows(reach, ISSUER, "127.0.0.1")
@@ -80,7 +80,7 @@ async def test_the_resolver_hands_out_no_address_if_one_is_private(monkeypatch):
 
     monkeypatch.setattr(aiohttp.ThreadedResolver, "resolve", canned)
     with pytest.raises(AuthError, match=r"add 'sso\.example' to trusted_hosts"):
-        await CheckedResolver(Reach(SERVER), ISSUER).resolve("sso.example")
+        await CheckedResolver(AddressPolicy(SERVER), ISSUER).resolve("sso.example")
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import contextlib
 import pytest
 
 from mcpmint import Bridge, Client, Context, RemoteError
-from mcpmint.bridge import relay
-from mcpmint.transports.memory import Memory
+from mcpmint.proxy import callbacks
+from mcpmint.transports.memory import MemoryTransport
 from mcpmint_types import META_CLIENT_CAPABILITIES, METHOD_NOT_FOUND, ElicitResult
 from tests.bridge.support import ERAS, NEW, OLD, notifications, person, program, text, until
 from tests.bridge.upstreams import shop
@@ -41,7 +41,7 @@ async def test_a_handshake_that_overtakes_a_slow_discovery_brings_its_own_capabi
         yield
 
     bridge = Bridge(shop(OLD, lifespan=slow))
-    transport = Memory(bridge)
+    transport = MemoryTransport(bridge)
     transport.probe_timeout = 0.01
     client = person(transport, None)
     declare = client.answers.capabilities
@@ -101,7 +101,7 @@ async def test_roots_asked_for_at_the_start_are_answered_before_the_next_tool_ru
 
 
 async def test_a_call_that_cannot_carry_a_question_does_not_hang_on_it(monkeypatch):
-    monkeypatch.setattr(relay, "HOLD", 0.01)
+    monkeypatch.setattr(callbacks, "HOLD", 0.01)
     upstream = shop(OLD)
     upstream.on("example/needs_roots")(ask_for_roots)
     async with person(Bridge(upstream), NEW) as client:
@@ -157,7 +157,7 @@ async def test_a_question_outlives_the_other_call_that_carried_it():
         calls = asyncio.gather(client.call_tool("later"), client.call_tool("pause"))
         await asked.wait()
         upstream.seen.go.set()
-        (link,) = bridge.pool.links
+        (link,) = bridge.pool.connections
         await until(lambda: len(link.calls) == 1)
         answer.set()
         assert [text(result) for result in await calls] == ["decline", "went on"]
@@ -207,4 +207,4 @@ async def test_an_upstream_that_cannot_start(ours, tmp_path):
     bridge = Bridge([tmp_path / "nothing"])
     with pytest.raises(Exception, match="Cannot start"):
         await Client(bridge, revision=ours).connect()
-    assert not bridge.pool.links
+    assert not bridge.pool.connections

@@ -1,6 +1,6 @@
 import pytest
 
-from mcpmint.budget import BUDGET
+from mcpmint.utils.budget import BUDGET
 from tests.runtime.conftest import era, nothing_is_left_to_the_loop  # noqa: F401
 from tests.store.conftest import clock  # noqa: F401
 

@@ -99,7 +99,7 @@ async def test_a_call_in_a_session_counts_after_its_connection_has_gone(budget):
 
 @pytest.mark.parametrize("reports", [False, True], ids=["json", "stream"])
 async def test_unread_replies_fill_only_their_caller_s_share(budget, reports, monkeypatch):
-    monkeypatch.setattr("mcpmint.budget.STALLED_POLLS", 5)
+    monkeypatch.setattr("mcpmint.utils.budget.STALLED_POLLS", 5)
     async with running() as (app, tasks):
         app.server.gate.set()
         tasks += [

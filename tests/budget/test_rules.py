@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcpmint import set_memory_budget
-from mcpmint.budget import SMALL, Hold, Replay, parsed_size
-from mcpmint.wire import parse
+from mcpmint.jsonrpc.codec import parse
+from mcpmint.utils.budget import SMALL, Allocation, ReplayAllocation, parsed_size
 
 MIB = 1024 * 1024
 
 
 def fill(kind, caller, size):
     holds = []
-    while (hold := Hold(kind, caller)).resize(size, if_room=True):
+    while (hold := Allocation(kind, caller)).resize(size, if_room=True):
         holds.append(hold)
     return holds
 
@@ -42,7 +42,7 @@ def test_one_message_of_any_size_gets_through_whatever_is_kept(budget):
 
 
 def test_small_holds_share_a_reserve_when_large_ones_fill_the_budget(budget):
-    with Hold("request", "ann", 2 * budget.limit):
+    with Allocation("request", "ann", 2 * budget.limit):
         first, second = fill("request", "ann", 1024), fill("request", "bob", 1024)
         assert (len(first), len(second)) == (128, 64)
         assert budget.has_room("output", "ann", SMALL)
@@ -50,7 +50,7 @@ def test_small_holds_share_a_reserve_when_large_ones_fill_the_budget(budget):
 
 
 def test_a_hold_lasts_until_its_last_owner_has_gone_and_then_stays_empty(budget):
-    with Hold("request", "ann", 100) as hold:
+    with Allocation("request", "ann", 100) as hold:
         hold.share()
     assert budget.used == 100
     hold.release()
@@ -61,10 +61,10 @@ def test_a_hold_lasts_until_its_last_owner_has_gone_and_then_stays_empty(budget)
 async def test_replays_go_first_and_from_the_caller_that_has_most(budget):
     dropped = []
     owners = {"quiet": "bob", "old": "ann", "recent": "ann"}
-    replays = [Replay(caller, lambda name=name: dropped.append(name)) for name, caller in owners.items()]
+    replays = [ReplayAllocation(caller, lambda name=name: dropped.append(name)) for name, caller in owners.items()]
     for replay in replays:
         replay.resize(MIB)
-    with Hold("request", "eve") as hold:
+    with Allocation("request", "eve") as hold:
         assert hold.resize(2 * MIB, if_room=True) and budget.used == budget.limit
     await asyncio.sleep(0)
     assert dropped == ["old"]
@@ -76,7 +76,7 @@ def test_threads_lose_no_count(budget):
     def churn(seed):
         chance = random.Random(seed)
         for _ in range(2000):
-            with Hold("output", "ann", chance.randrange(2 * SMALL)) as hold:
+            with Allocation("output", "ann", chance.randrange(2 * SMALL)) as hold:
                 hold.resize(chance.randrange(MIB), if_room=True)
 
     interval = sys.getswitchinterval()

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from mcpmint.checker.report import RULES
 from mcpmint.cli import main
-from mcpmint.transcripts.report import RULES
 from mcpmint_types import META_PROTOCOL_VERSION
 from tests.check.talk import DONE, HINT, OLD, TEXT, TITLED, discovery, error, handshake, request, result, stateless
 

@@ -8,10 +8,10 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import mcpmint
-from mcpmint.transcripts import reader
-from mcpmint.transcripts.models import models_of
-from mcpmint.transcripts.nodes import has_fault
-from mcpmint.transcripts.report import RULES
+from mcpmint.checker import reader
+from mcpmint.checker.models import models_of
+from mcpmint.checker.nodes import has_fault
+from mcpmint.checker.report import RULES
 from mcpmint_codegen import sources
 from mcpmint_codegen.spec import ref
 from mcpmint_types import REVISIONS

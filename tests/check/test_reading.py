@@ -4,7 +4,7 @@ import json
 import pytest
 
 import mcpmint
-from mcpmint.transcripts import reader
+from mcpmint.checker import reader
 from tests.check.talk import OLD, handshake, request, result
 
 AUDIO = {"content": [{"type": "text", "text": "é\u2028]}"}, {"type": "audio", "data": "", "mimeType": "a/b"}]}

@@ -2,8 +2,8 @@
 import pytest
 
 import mcpmint
-from mcpmint.transcripts import connection, judge, nodes
-from mcpmint.transcripts.report import RULES
+from mcpmint.checker import connection, conversation, nodes
+from mcpmint.checker.report import RULES
 from mcpmint_types import META_LOG_LEVEL, META_PROTOCOL_VERSION, META_SUBSCRIPTION_ID
 from tests.check.talk import (
     BATCHING,
@@ -237,8 +237,8 @@ def test_repeats_fold_and_the_list_is_bounded():
 
 
 def test_what_is_forgotten_causes_no_false_fault(monkeypatch):
-    monkeypatch.setattr(judge, "MAX_PENDING", 3)
-    monkeypatch.setattr(judge, "MAX_IDLE", 4)
+    monkeypatch.setattr(conversation, "MAX_PENDING", 3)
+    monkeypatch.setattr(conversation, "MAX_IDLE", 4)
     numbers = range(1, 20)
     assert mcpmint.check([*H, *(CALL | {"id": n} for n in numbers), *(result(n, TEXT) for n in numbers)]).ok
     others = [
@@ -250,7 +250,7 @@ def test_what_is_forgotten_causes_no_false_fault(monkeypatch):
 
 
 def test_a_session_that_is_forgotten_keeps_its_revision(monkeypatch):
-    monkeypatch.setattr(judge, "MAX_IDLE", 2)
+    monkeypatch.setattr(conversation, "MAX_IDLE", 2)
     opened = [{"connection": n, "message": message} for n in range(9) for message in handshake(OLD)]
     findings = found(*opened, client(CALL, connection=0), server(result(1, AUDIO), connection=0))
     assert [finding[:2] for finding in findings] == [(28, "unchecked"), (29, "other-revision")]

@@ -11,8 +11,8 @@ from mcpmint import Client, Http, RemoteError
 from mcpmint.auth import AuthError, OAuth, TokenFile
 from mcpmint.auth.login import Login
 from mcpmint.store import MemoryBackend
-from mcpmint.transports.http_client.saved import Saved
-from mcpmint.transports.http_client.settings import http_url
+from mcpmint.transports.http.client.saved import SavedSession
+from mcpmint.transports.http.client.settings import http_url
 from mcpmint_codegen import pins, sources
 from mcpmint_codegen.errors import CodegenError
 from mcpmint_codegen.spec import Spec
@@ -133,7 +133,7 @@ async def test_a_later_login_is_refused_and_kept(tmp_path):
 
 def test_a_saved_session_is_read_whole():
     saved = fixture("saved-session.json")
-    assert Saved.read(saved, http_url(URL)).model_dump().items() >= saved.items()
+    assert SavedSession.read(saved, http_url(URL)).model_dump().items() >= saved.items()
     with pytest.raises(ValueError, match="format"):
         Http(URL, session={**saved, "format": 2})
 

@@ -14,10 +14,10 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, create_model, field_validator
 
-from mcpmint.context import Context
 from mcpmint.errors import McpError, ToolError
 from mcpmint.functions import FunctionTool, Header
 from mcpmint.functions.docstrings import parse_docstring
+from mcpmint.server.context import Context
 from tests.functions.helpers import call, failure, listed, taking, text
 
 

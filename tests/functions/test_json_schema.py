@@ -6,8 +6,8 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from mcpmint.deadline import TooCostly, within
 from mcpmint.json_schema import SchemaChecker, UnsupportedSchema, UnusableSchema
+from mcpmint.utils.deadline import TooCostly, within
 
 
 def problems(schema, value, **options):

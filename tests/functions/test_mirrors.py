@@ -1,6 +1,6 @@
 import pytest
 
-from mcpmint.mirrors import header_params
+from mcpmint.protocol.header_params import header_params
 
 
 def marked(name="A", kind="string"):

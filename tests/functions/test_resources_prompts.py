@@ -6,9 +6,9 @@ from urllib.parse import quote
 import pytest
 from pydantic import BaseModel, Field
 
-from mcpmint.context import Context
 from mcpmint.errors import InvalidParams, McpError, ResourceNotFound
 from mcpmint.functions import FunctionPrompt, FunctionResource, Image
+from mcpmint.server.context import Context
 from mcpmint_types import (
     GetPromptResult,
     InputRequiredResult,

@@ -237,7 +237,7 @@ async def test_a_ref_outside_the_schema_is_never_fetched(tmp_path):
 def test_a_typed_tool_loads_neither_jsonschema_nor_generated_classes():
     program = """
 import asyncio, sys
-import mcpmint.context
+import mcpmint.server.context
 before = set(sys.modules)
 from mcpmint.functions import FunctionTool
 def add(a: int, b: int) -> list[int]:

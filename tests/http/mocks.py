@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from mcpmint.transports.sse import event
+from mcpmint.transports.http.sse import event
 from mcpmint_types import LATEST
 
 STATELESS, HANDSHAKE = LATEST, "2025-11-25"

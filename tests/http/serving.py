@@ -9,8 +9,8 @@ import socket
 import aiohttp
 import uvicorn
 
-from mcpmint.transports import sse
-from mcpmint.transports.http_server.hosting import uvicorn_options
+from mcpmint.transports.http import sse
+from mcpmint.transports.http.server.hosting import uvicorn_options
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION
 
 STATELESS, SESSIONS = "2026-07-28", "2025-11-25"

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from mcpmint import Client, ConnectionClosed, HttpError, Limits, ProtocolError, RemoteError, RequestTimeout
-from mcpmint.transports.sse import KEEP_ALIVE, event
+from mcpmint.transports.http.sse import KEEP_ALIVE, event
 from mcpmint_types import ext_tasks
 from tests.http.mocks import HANDSHAKE, STATELESS, Mock, forever, hang_up, notice, sse, status, text_of
 
@@ -95,7 +95,7 @@ async def endless_refusal(seen):
     ],
 )
 async def test_a_bad_reply_fails_its_call_alone_and_nothing_is_sent_twice(revision, answer, error, monkeypatch):
-    monkeypatch.setattr("mcpmint.transports.http_client.web.ERROR_BODY_SECONDS", 0.3)
+    monkeypatch.setattr("mcpmint.transports.http.client.sender.ERROR_BODY_SECONDS", 0.3)
     async with Mock(revision) as mock, Client(mock.url, timeout=None) as client:
         mock.on["tools/call"] = answer
         with pytest.raises(error):

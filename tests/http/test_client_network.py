@@ -12,7 +12,7 @@ from yarl import URL
 
 from mcpmint import Client, Http, HttpError, RequestTimeout, TransportError
 from mcpmint.auth import AuthError
-from mcpmint.urls import proxy_from_environment
+from mcpmint.utils.urls import proxy_from_environment
 from tests.http.certificates import self_signed
 from tests.http.mocks import HANDSHAKE, STATELESS, Mock, forever, hang_up, notice, sse, status, text_of
 

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from mcpmint import Client, ConnectionClosed, Http, HttpError, Limits, RemoteError
 from mcpmint.errors import SessionExpired
-from mcpmint.transports.sse import event
+from mcpmint.transports.http.sse import event
 from tests.http.mocks import HANDSHAKE, STATELESS, Mock, forever, hang_up, notice, sse, status, text_of
 
 
@@ -69,7 +69,7 @@ async def test_nothing_comes_before_the_pause_is_over():
 
 @pytest.mark.parametrize("answer", [status(405), status(404), status(200, "a page"), hang_up, primed])
 async def test_a_reply_that_cannot_be_resumed_is_an_error(answer, monkeypatch):
-    monkeypatch.setattr("mcpmint.transports.http_client.streams.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("mcpmint.transports.http.client.streams.FIRST_PAUSE", 0.001)
     async with Mock() as mock, Client(Http(mock.url, listen=False), timeout=None) as client:
         mock.on.update({"tools/call": primed, "GET": answer})
         with pytest.raises(ConnectionClosed, match="may have run"):

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from mcpmint.tables import Table
-from mcpmint.transports.headers import agrees, decode_value, encode_value, mirrored
+from mcpmint.protocol.headers import agrees, decode_value, encode_value, mirrored
+from mcpmint.protocol.tables import Table
 from mcpmint_types import ext_tasks
 
 

@@ -5,10 +5,10 @@ import socket
 import pytest
 
 from mcpmint import Client, Http, TransportError
-from mcpmint.cli import BadCall
-from mcpmint.cli.target import Reach
-from mcpmint.transports.http_client import addresses
-from mcpmint.urls import Zone, zone_of
+from mcpmint.cli import UsageFailure
+from mcpmint.cli.target import TargetOptions
+from mcpmint.transports.http.client import addresses
+from mcpmint.utils.urls import Zone, zone_of
 from tests.http.certificates import self_signed
 from tests.http.mocks import STATELESS, Mock, status
 
@@ -120,12 +120,12 @@ async def test_the_commands(token, headers, monkeypatch):
     options = (None, headers, token, None, (), None, None, 60)
     async with Mock(STATELESS) as mock:
         with pytest.raises(TransportError, match="--allow-insecure-auth"):
-            await Reach(*options).client([named(mock)]).connect()
+            await TargetOptions(*options).client([named(mock)]).connect()
         assert not mock.seen
-        async with Reach(*options, allow_insecure_auth=True).client([named(mock)]):
+        async with TargetOptions(*options, allow_insecure_auth=True).client([named(mock)]):
             assert mock.seen[0].headers["authorization"] == "Bearer hush"
 
 
 def test_the_option_is_not_for_a_command():
-    with pytest.raises(BadCall, match="is for a URL"):
-        Reach(None, (), None, None, (), None, None, 60, True).client(["python", "server.py"])
+    with pytest.raises(UsageFailure, match="is for a URL"):
+        TargetOptions(None, (), None, None, (), None, None, 60, True).client(["python", "server.py"])

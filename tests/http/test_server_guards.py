@@ -11,8 +11,8 @@ import pytest
 
 from mcpmint import Client, Principal
 from mcpmint.auth import TokenAuth
-from mcpmint.transports.http_server.connection import Connection
-from mcpmint.transports.http_server.hosting import uvicorn_options
+from mcpmint.transports.http.server.hosting import uvicorn_options
+from mcpmint.transports.http.server.protocol import BoundedHttpProtocol
 from tests.http.serving import Wire, call, hosted, initialize, request, serving, stateless, text, until
 from tests.http.shop import shop
 
@@ -192,7 +192,7 @@ async def test_a_reply_that_is_never_read_is_let_go():
     server.gate.set()
     lost = asyncio.Event()
 
-    class Watched(Connection):
+    class Watched(BoundedHttpProtocol):
         def connection_lost(self, exc):
             lost.set()
             super().connection_lost(exc)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 
 from mcpmint import Context, Principal, ProtocolError
-from mcpmint.transports import sse
+from mcpmint.transports.http import sse
 from mcpmint_types import REVISIONS, revision
 from tests.fuzzing import chopped, damaged, generators, mutated
 from tests.http.direct import Caller

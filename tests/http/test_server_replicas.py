@@ -309,7 +309,7 @@ async def test_an_answer_or_a_cancellation_waits_for_the_store(monkeypatch):
         assert (await there.but(mcp_session_id="0" * 32).post(answer(question, "cancel"))).status == 202
         assert (await there.post(answer(question))).status == 202
         assert (await here.post(notification("notifications/cancelled", requestId=message["id"]))).status == 202
-        monkeypatch.setattr("mcpmint.budget.BUDGET.limit", 1)
+        monkeypatch.setattr("mcpmint.utils.budget.BUDGET.limit", 1)
         assert (await there.post(answer(question, "x" * 5000))).status == 503
         monkeypatch.undo()
         store.down = False

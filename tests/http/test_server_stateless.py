@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mcpmint import Client
+from mcpmint.protocol.headers import encode_value
 from mcpmint.store import MemoryBackend
-from mcpmint.transports.headers import encode_value
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION
 from tests.http.serving import STATELESS, call, initialize, notification, request, serving, stateless, text, until
 from tests.http.shop import shop

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from mcpmint.transports.sse import KEEP_ALIVE, Event, EventTooLarge, Parser, event
+from mcpmint.transports.http.sse import KEEP_ALIVE, Event, EventTooLarge, Parser, event
 
 
 def read(stream, size):

@@ -9,11 +9,11 @@ import pytest
 import mcpmint
 from mcpmint import Limits
 from mcpmint.auth import OAuth
-from mcpmint.budget import Budget
+from mcpmint.extensions.tasks.tools import TaskTool
 from mcpmint.functions.threads import DEFAULT_MAX_THREADS
-from mcpmint.tasks.tools import TaskTool
 from mcpmint.transports.child import EXIT_WAIT
-from mcpmint.transports.http_server.hosting import IDLE_CONNECTION_SECONDS
+from mcpmint.transports.http.server.hosting import IDLE_CONNECTION_SECONDS
+from mcpmint.utils.budget import Budget
 from tests.replicas.programs import ROOT
 
 PAGE = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")

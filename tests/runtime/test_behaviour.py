@@ -9,7 +9,7 @@ import pytest_asyncio
 from pydantic import ValidationError
 
 from mcpmint import Client, HttpError, McpError, MissingCapability, ProtocolError, RemoteError, RequestTimeout
-from mcpmint.transports.http_server.hosting import uvicorn_options
+from mcpmint.transports.http.server.hosting import uvicorn_options
 from mcpmint_types import REVISIONS, ElicitResult, revision
 from tests.http.serving import hosted
 from tests.runtime import shop

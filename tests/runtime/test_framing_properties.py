@@ -8,14 +8,14 @@ from codecs import BOM_UTF8
 from collections import Counter
 
 from mcpmint import Limits, Server
-from mcpmint.channel import Channel
+from mcpmint.jsonrpc.channel import Channel
+from mcpmint.jsonrpc.recovery import EDGE_BYTES, recover_id
 from mcpmint.server.session import ServerSession
 from mcpmint.transports.lines import LineSplitter
-from mcpmint.unreadable import EDGE, skim
 from mcpmint_types import LATEST, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
 from tests.fuzzing import ODD_VALUES, chopped, damaged, generators, mutated
 
-LIMIT = 3 * EDGE
+LIMIT = 3 * EDGE_BYTES
 TERMS = {META_PROTOCOL_VERSION: LATEST, META_CLIENT_CAPABILITIES: {}}
 server = Server("s", limits=Limits(message_bytes=LIMIT))
 
@@ -63,7 +63,9 @@ def test_lines_are_the_same_however_the_stream_is_cut():
         ]
         data, limit = b"".join(rng.choices(parts, k=rng.randint(0, 40))), rng.choice([1, 5, 900, 2000])
         expected = [
-            (line[:EDGE].removeprefix(BOM_UTF8), line[-EDGE:]) if len(line) > limit else line.removeprefix(BOM_UTF8)
+            (line[:EDGE_BYTES].removeprefix(BOM_UTF8), line[-EDGE_BYTES:])
+            if len(line) > limit
+            else line.removeprefix(BOM_UTF8)
             for line in re.split(rb"[\r\n]", data)
             if len(line) > limit or line.removeprefix(BOM_UTF8).strip()
         ]
@@ -97,7 +99,7 @@ def test_skimming_finds_a_messages_own_id_or_none():
         rng.shuffle(members)
         frame = json.dumps(dict(members), ensure_ascii=rng.random() < 0.5, indent=rng.choice([None, 0])).encode()
         frame = rng.choice([b"", b" "]) + frame
-        skimmed, is_response = skim(frame[:EDGE], frame[-EDGE:])
+        skimmed, is_response = recover_id(frame[:EDGE_BYTES], frame[-EDGE_BYTES:])
         assert skimmed in (None, request_id) and not (is_response and kind == "params"), frame
         if len(members) == 3 + (kind == "params"):
             assert (skimmed, is_response) == (request_id, kind != "params"), frame
@@ -146,7 +148,7 @@ async def answers(pieces):
         splitter.feed(piece)
         await asyncio.sleep(0)
     async with asyncio.timeout(30):
-        while session.jobs.active:
+        while session.scheduler.active:
             await asyncio.sleep(0)
     session.close()
     replies = [json.loads(frame) for frame in output.frames]

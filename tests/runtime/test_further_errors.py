@@ -4,7 +4,7 @@ import pytest
 
 from mcpmint import Bridge, Client, Context, McpError, RemoteError, Server
 from mcpmint.auth import AuthError
-from mcpmint.transports.memory import Memory
+from mcpmint.transports.memory import MemoryTransport
 from mcpmint_types import HEADER_MISMATCH, INTERNAL_ERROR, LATEST
 from tests.http.serving import serving
 
@@ -113,7 +113,7 @@ async def test_a_callback_does_not_tell_one_server_what_another_said():
 
 
 async def test_a_bridge_keeps_its_own_failed_login_from_http_clients():
-    class Locked(Memory):
+    class Locked(MemoryTransport):
         async def open(self, peer):
             await log_in()
 

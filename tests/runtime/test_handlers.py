@@ -54,7 +54,7 @@ async def test_a_task_cancelled_before_its_first_step_answers_and_gives_up_its_p
         if second := ctx.request.peer.running.get(1):
             second.task.cancel()
         await asyncio.sleep(0)
-        return str(len(ctx.request.peer.jobs.active))
+        return str(len(ctx.request.peer.scheduler.active))
 
     async with raw(server) as wire:
         wire.send(call(0, "run"), call(1, "run"))

@@ -12,7 +12,7 @@ from pydantic import BaseModel, create_model
 
 from mcpmint import Client, Limits, McpError, ProtocolError, Server
 from mcpmint.errors import TooManyValues
-from mcpmint.wire import parse
+from mcpmint.jsonrpc.codec import parse
 from tests.fuzzing import damaged, generators
 from tests.http.serving import serving
 from tests.runtime.wires import KEY, call, lines, program, raw, request, said, session_call, terms

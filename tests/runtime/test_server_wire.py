@@ -9,8 +9,8 @@ import tracemalloc
 import pytest
 
 from mcpmint import Limits, Server
+from mcpmint.jsonrpc.recovery import recover_id
 from mcpmint.transports.lines import LineSplitter
-from mcpmint.unreadable import skim
 from mcpmint_types import REVISIONS
 from tests.runtime.shop import build
 from tests.runtime.wires import (
@@ -319,7 +319,7 @@ def test_lines_do_not_depend_on_how_the_stream_is_cut():
     ],
 )
 def test_only_the_envelopes_own_id_is_skimmed(frame, expected):
-    assert skim(frame, frame) == expected
+    assert recover_id(frame, frame) == expected
 
 
 async def test_an_oversize_message_is_refused_without_being_held():

@@ -8,7 +8,7 @@ import sys
 import textwrap
 
 from mcpmint import Client
-from mcpmint.channel import Transport
+from mcpmint.client.transport import Transport
 from mcpmint.transports.stdio import serve_stdio
 
 OLD, NEW = "2025-11-25", "2026-07-28"

@@ -1,6 +1,6 @@
 import pytest
 
-from mcpmint.conversion import convert
+from mcpmint.protocol.conversion import convert
 from mcpmint.shaping import ShapeError
 from mcpmint_types import (
     META_CLIENT_CAPABILITIES,

@@ -7,7 +7,7 @@ import pytest
 
 import mcpmint_types.shaping
 from mcpmint.shaping import ShapeError
-from mcpmint.shaping.steps import Steps
+from mcpmint.shaping.steps import ShaperBuilder
 from mcpmint_codegen.merge import merge
 from mcpmint_codegen.shaping import render_shaping
 from mcpmint_codegen.spec import ref
@@ -40,7 +40,7 @@ def shape():
     def shape(revision, type_name, value):
         module = {"__package__": mcpmint_types.shaping.__name__}
         exec(files[f"shaping/v{revision.replace('-', '_')}.py"], module)
-        return Steps(revision, module["TABLE"]).build(type_name)(value, None)
+        return ShaperBuilder(revision, module["TABLE"]).build(type_name)(value, None)
 
     return shape
 

@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from mcpmint.conversion import convert
+from mcpmint.protocol.conversion import convert
 from mcpmint.shaping import ShapeError, shaper
 from mcpmint_codegen.merge import merge, renamed
 from mcpmint_codegen.serving import decide

@@ -3,14 +3,14 @@ import sys
 
 import pytest
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 from mcpmint.cli.config import entry_in
-from mcpmint.cli.target import Reach
+from mcpmint.cli.target import TargetOptions
 from tests.shell.programs import MCPMINT, SHOP, run
 
 ENTRY = {"url": "http://127.0.0.1/a//b", "headers": {"X": "/* é, ] */"}}
 TEXT = json.dumps({"mcpServers": {"a": ENTRY}}, indent=2, ensure_ascii=False)
-PLAIN = Reach(None, (), "token", None, (), None, None, 60)
+PLAIN = TargetOptions(None, (), "token", None, (), None, None, 60)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_file_as_people_save_it(tmp_path, text):
 )
 def test_a_bad_file_gets_a_message(tmp_path, text, name, words):
     (tmp_path / "c.json").write_text(text, encoding="utf-8")
-    with pytest.raises(BadCall, match=words):
+    with pytest.raises(UsageFailure, match=words):
         entry_in(tmp_path / "c.json", name)
 
 
@@ -47,7 +47,7 @@ def test_a_name_that_is_also_a_program_is_not_guessed_at(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": {sys.executable: ENTRY, "shop": ENTRY}}))
     assert PLAIN.resolve(["shop"])["target"] == ENTRY
-    with pytest.raises(BadCall, match="both a program and a server"):
+    with pytest.raises(UsageFailure, match="both a program and a server"):
         PLAIN.resolve([sys.executable])
 
 
@@ -68,6 +68,6 @@ def test_an_entry_that_cannot_be_started(tmp_path):
 
 def test_the_environments_token_does_not_replace_a_password_in_the_url(monkeypatch):
     monkeypatch.setenv("MCPMINT_TOKEN", "for-another-server")
-    reach = Reach(None, (), None, None, (), None, None, 60)
+    reach = TargetOptions(None, (), None, None, (), None, None, 60)
     assert reach.resolve(["https://me:pw@mcp.invalid/mcp"])["auth"] is None
     assert reach.resolve(["https://mcp.invalid/me@home"])["auth"] == "for-another-server"

@@ -2,17 +2,17 @@ import random
 
 import pytest
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 from mcpmint.cli.arguments import read_pairs, typed
 from mcpmint.cli.listing import parameter_lines
-from mcpmint.cli.values import Shape
+from mcpmint.cli.values import SchemaView
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 
 
 def read(schema, text):
     root = {"properties": {"x": schema}, "$defs": {"n": INTEGER, "loop": {"$ref": "#/$defs/loop"}}}
-    return typed(read_pairs([f"x={text}"]), Shape(root), {})["x"]
+    return typed(read_pairs([f"x={text}"]), SchemaView(root), {})["x"]
 
 
 @pytest.mark.parametrize(
@@ -57,12 +57,12 @@ def test_a_value_is_read_by_its_schema(schema, text, value):
     ],
 )
 def test_a_value_that_does_not_fit_is_refused(schema, text):
-    with pytest.raises(BadCall, match="x must be"):
+    with pytest.raises(UsageFailure, match="x must be"):
         read(schema, text)
 
 
 def test_a_name_with_a_dot_wins_over_a_path():
-    assert typed(read_pairs(["a.b=1"]), Shape({"properties": {"a.b": INTEGER, "a": {}}}), {}) == {"a.b": 1}
+    assert typed(read_pairs(["a.b=1"]), SchemaView({"properties": {"a.b": INTEGER, "a": {}}}), {}) == {"a.b": 1}
 
 
 def test_any_schema_at_all_gives_a_value_or_a_message():
@@ -78,10 +78,10 @@ def test_any_schema_at_all_gives_a_value_or_a_message():
 
     outcomes = set()
     for _ in range(3000):
-        shape = Shape({"properties": {"x": junk(3)}, "items": junk(2)})
+        shape = SchemaView({"properties": {"x": junk(3)}, "items": junk(2)})
         assert next(parameter_lines(shape, ""))
         try:
             outcomes.add(type(typed(read_pairs(rng.choices(["x=1", "x.x=a", "x=[1]"], k=2)), shape, {})))
-        except BadCall:
-            outcomes.add(BadCall)
-    assert outcomes == {dict, BadCall}
+        except UsageFailure:
+            outcomes.add(UsageFailure)
+    assert outcomes == {dict, UsageFailure}

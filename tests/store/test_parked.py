@@ -7,10 +7,10 @@ import itertools
 import pytest
 
 from mcpmint import Context, InsufficientScope, InvalidParams, Limits, Principal, Server
-from mcpmint.channel import Channel
+from mcpmint.jsonrpc.channel import Channel
+from mcpmint.jsonrpc.codec import parse
 from mcpmint.server.session import ServerSession
 from mcpmint.store import MemoryBackend
-from mcpmint.wire import parse
 from mcpmint_types import (
     LATEST,
     META_CLIENT_CAPABILITIES,

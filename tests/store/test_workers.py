@@ -3,8 +3,8 @@
 import pytest
 
 from mcpmint import Context, Server
+from mcpmint.cluster.workers import why_one_worker
 from mcpmint.store import MemoryBackend
-from mcpmint.store.workers import why_one_worker
 from mcpmint_types import LATEST
 
 STORE = "redis://cache.invalid"

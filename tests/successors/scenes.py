@@ -23,7 +23,7 @@ from mcpmint import (
     ToolError,
     convert,
 )
-from mcpmint.transports.http_server.hosting import uvicorn_options
+from mcpmint.transports.http.server.hosting import uvicorn_options
 from tests.codegen.project import NEXT
 from tests.http.serving import hosted
 from tests.runtime.frames import conform, distilled

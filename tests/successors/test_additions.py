@@ -37,7 +37,7 @@ PROGRAM = """
 import asyncio, inspect, json
 import mcpmint_types as types
 from mcpmint import Client, Server
-from mcpmint.context import severity
+from mcpmint.server.context import severity
 
 server = Server("works")
 server.tool(lambda: types.ScentContent(notes=["oil"]), name="smell")

@@ -383,7 +383,7 @@ async def main():
         async with Client(server, revision=revision) as client:
             await client.call_tool("t")
 asyncio.run(main())
-unwanted = ("mcpmint.tasks", "mcpmint.store", "mcpmint.server.apps", "opentelemetry", "mcpmint_types.ext_tasks.models")
+unwanted = ("mcpmint.extensions", "mcpmint.cluster", "mcpmint.store", "opentelemetry", "mcpmint_types.ext_tasks.models")
 print([name for name in sys.modules if name.startswith(unwanted)])
 """
     assert subprocess.check_output([sys.executable, "-c", code, CORE, EXTENSION], text=True) == "[]\n"

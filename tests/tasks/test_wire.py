@@ -179,7 +179,7 @@ async def test_a_session_lists_its_own_tasks_in_pages(server):
 
 
 async def test_a_long_list_has_longer_pages(server, monkeypatch):
-    monkeypatch.setattr("mcpmint.tasks.records.PAGE", 1)
+    monkeypatch.setattr("mcpmint.extensions.tasks.records.PAGE", 1)
     async with raw(server, CORE) as client:
         started = [await start(client, "quick") for _ in range(50)]
         assert [task.task_id async for task in client.iter_tasks()] == started

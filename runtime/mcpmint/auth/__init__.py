@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .authorizer import Authorizer as Authorizer
-    from .client import ClientAuth as ClientAuth
-    from .errors import AuthError as AuthError
-    from .grants import ClientCredentials as ClientCredentials
-    from .grants import EnterpriseAuth as EnterpriseAuth
-    from .grants import WorkloadIdentity as WorkloadIdentity
-    from .jwt import JwtAuth as JwtAuth
-    from .oauth import OAuth as OAuth
-    from .oauth import browser_login as browser_login
-    from .server import Refusal as Refusal
-    from .server import ServerAuth as ServerAuth
-    from .server import TokenAuth as TokenAuth
-    from .server import server_auth as server_auth
-    from .store import TokenFile as TokenFile
-    from .store import TokenStore as TokenStore
+    from mcpmint.auth.authorizer import Authorizer as Authorizer
+    from mcpmint.auth.client import ClientAuth as ClientAuth
+    from mcpmint.auth.errors import AuthError as AuthError
+    from mcpmint.auth.grants import ClientCredentials as ClientCredentials
+    from mcpmint.auth.grants import EnterpriseAuth as EnterpriseAuth
+    from mcpmint.auth.grants import WorkloadIdentity as WorkloadIdentity
+    from mcpmint.auth.jwt import JwtAuth as JwtAuth
+    from mcpmint.auth.oauth import OAuth as OAuth
+    from mcpmint.auth.oauth import browser_login as browser_login
+    from mcpmint.auth.server import Refusal as Refusal
+    from mcpmint.auth.server import ServerAuth as ServerAuth
+    from mcpmint.auth.server import TokenAuth as TokenAuth
+    from mcpmint.auth.server import server_auth as server_auth
+    from mcpmint.auth.store import TokenFile as TokenFile
+    from mcpmint.auth.store import TokenStore as TokenStore
 
 _HOMES = {
     "AuthError": "errors",

@@ -9,17 +9,16 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from mcpmint.urls import same_origin
-
-from .challenge import Challenge, read_challenge
-from .client import ClientAuth, TokenRequest
-from .discovery import Discovery, discover
-from .errors import AuthError
-from .login import Login
-from .scopes import scope_list
-from .signing import Prover, new_proof_key
-from .urls import canonical, parse, require_secure, shown
-from .web import Web
+from mcpmint.auth.challenge import Challenge, read_challenge
+from mcpmint.auth.client import ClientAuth, TokenRequest
+from mcpmint.auth.discovery import Discovery, discover
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.http import OAuthHttp
+from mcpmint.auth.login import Login
+from mcpmint.auth.scopes import scope_list
+from mcpmint.auth.signing import DpopProver, new_proof_key
+from mcpmint.auth.urls import canonical, parse, require_secure, shown
+from mcpmint.utils.urls import same_origin
 
 logger = logging.getLogger("mcpmint")
 
@@ -27,7 +26,7 @@ MAX_RETRIES = 6
 TRIAL_SECONDS = 60
 
 
-class Attempt:
+class AuthorizedRequest:
     """One HTTP request to the server, over all the times that it is sent."""
 
     def __init__(self, authorizer: "Authorizer", method: str, url: str) -> None:
@@ -68,14 +67,14 @@ class Attempt:
 class Authorizer:
     """At most one renewal runs at a time, and every request that needs it waits for that one."""
 
-    def __init__(self, auth: ClientAuth, url: str, web: Web) -> None:
+    def __init__(self, auth: ClientAuth, url: str, http: OAuthHttp) -> None:
         self.generation = 0
         """Changes whenever the token does."""
-        self.prover: Prover | None = None
+        self.prover: DpopProver | None = None
         self._auth = auth
         self._url = url
         self._server = canonical(url)
-        self._web = web
+        self._http = http
         self._login: Login | None = None
         self._loaded = False
         self._stored_token: str | None = None
@@ -89,8 +88,8 @@ class Authorizer:
         self._waiters = 0
         self._refreshing = False
 
-    def attempt(self, method: str, url: str) -> Attempt:
-        return Attempt(self, method, url)
+    def attempt(self, method: str, url: str) -> AuthorizedRequest:
+        return AuthorizedRequest(self, method, url)
 
     def serves(self, url: str) -> bool:
         return url == self._url or same_origin(parse(url), parse(self._server))
@@ -197,7 +196,7 @@ class Authorizer:
             self._auth.bind(old.issuer)
         # Discovered anew each time, since a refusal is how a change of authorization server shows.
         preferred = (self._auth.issuer, old.issuer if old else None)
-        found = await discover(self._web, self._server, challenge.resource_metadata, preferred)
+        found = await discover(self._http, self._server, challenge.resource_metadata, preferred)
         self._auth.bind(found.issuer.issuer)
         self._found = found
         if not (may_refresh and await self._refresh(found)) and self._waiters:
@@ -211,8 +210,8 @@ class Authorizer:
         login = self._earlier(found)
         if not login or not login.refresh_token or login.resource != found.resource.resource:
             return False
-        prover = Prover(login.proof_key) if login.proof_key else None
-        request = TokenRequest(self._web, found, login.scopes, prover, login.registration)
+        prover = DpopProver(login.proof_key) if login.proof_key else None
+        request = TokenRequest(self._http, found, login.scopes, prover, login.registration)
         self._refreshing = True
         try:
             renewed = await self._auth.refresh(request, login)
@@ -239,8 +238,8 @@ class Authorizer:
         required = challenge.dpop_only or found.resource.dpop_bound_access_tokens_required or self.prover
         prover = None
         if self._auth.dpop or (self._auth.dpop is None and required):
-            prover = Prover(new_proof_key(found.issuer.dpop_signing_alg_values_supported))
-        login = await self._auth.obtain(TokenRequest(self._web, found, scopes, prover, registration))
+            prover = DpopProver(new_proof_key(found.issuer.dpop_signing_alg_values_supported))
+        login = await self._auth.obtain(TokenRequest(self._http, found, scopes, prover, registration))
         self._asked = set(scopes)
         await self._keep(login, "login")
 
@@ -283,7 +282,7 @@ class Authorizer:
     def _use(self, login: Login | None) -> None:
         key = login.proof_key if login and login.token_type == "DPoP" else None
         if key != (self.prover.private_jwk if self.prover else None):
-            self.prover = Prover(key) if key else None
+            self.prover = DpopProver(key) if key else None
         if self._loaded:
             self.generation += 1
         self._login = login

@@ -11,9 +11,8 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 from yarl import URL
 
-from mcpmint.urls import MAX_HEADER
-
-from .errors import AuthError
+from mcpmint.auth.errors import AuthError
+from mcpmint.utils.urls import MAX_HEADER
 
 
 async def open_in_browser(url: str) -> None:

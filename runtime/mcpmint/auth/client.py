@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from ssl import SSLContext
 from typing import TYPE_CHECKING, ClassVar, TypedDict, Unpack
 
-from .discovery import Discovery
-from .endpoint import TokenEndpoint, Tokens
-from .errors import AuthError
-from .login import Login, Registration
-from .scopes import scope_list
-from .signing import PrivateKey, Prover, SigningKey
-from .store import TokenStore
-from .urls import Reach, parse, secure_url
-from .web import Web
+from mcpmint.auth.discovery import Discovery
+from mcpmint.auth.endpoint import TokenEndpoint, Tokens
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.http import OAuthHttp
+from mcpmint.auth.login import Login, Registration
+from mcpmint.auth.scopes import scope_list
+from mcpmint.auth.signing import DpopProver, PrivateKey, SigningKey
+from mcpmint.auth.store import TokenStore
+from mcpmint.auth.urls import AddressPolicy, parse, secure_url
 
 if TYPE_CHECKING:
-    from .authorizer import Authorizer
+    from mcpmint.auth.authorizer import Authorizer
 
 RENEWAL_MARGIN = 60
 
@@ -40,10 +40,10 @@ class AuthOptions(TypedDict, total=False):
 class TokenRequest:
     """The token that is wanted, and from where."""
 
-    web: Web
+    http: OAuthHttp
     found: Discovery
     scopes: list[str]
-    prover: Prover | None
+    prover: DpopProver | None
     registration: Registration | None
     """One that the client made earlier with this same issuer."""
 
@@ -79,9 +79,9 @@ class ClientAuth(ABC):
 
     def authorizer(self, url: str, *, ssl: bool | SSLContext = True, proxy: str | None = None) -> "Authorizer":
         """For a transport: what authorizes its requests to the server at `url`."""
-        from .authorizer import Authorizer
+        from mcpmint.auth.authorizer import Authorizer
 
-        return Authorizer(self, url, Web(Reach(parse(url), self._trusted_hosts), ssl, proxy))
+        return Authorizer(self, url, OAuthHttp(AddressPolicy(parse(url), self._trusted_hosts), ssl, proxy))
 
     @property
     def preregistered(self) -> bool:
@@ -116,7 +116,7 @@ class ClientAuth(ABC):
     async def _redeem(self, request: TokenRequest, client: Registration, grant_type: str, **fields: str) -> Login:
         issuer, resource = request.found.issuer, request.found.resource.resource
         key = None if client.redirect_uris else self._key  # a client that registered itself did so without the key
-        endpoint = TokenEndpoint(request.web, issuer, client, key, request.prover)
+        endpoint = TokenEndpoint(request.http, issuer, client, key, request.prover)
         tokens = await endpoint.request(grant_type, resource=resource, **fields)
         if tokens.token_type.lower() not in (("bearer", "dpop") if request.prover else ("bearer",)):
             raise AuthError(f"{issuer.issuer} issued a token of a type that was not asked for")

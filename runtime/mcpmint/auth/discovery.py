@@ -6,13 +6,12 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
-from mcpmint.transports.headers import VERSION
-from mcpmint.urls import same_origin
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.http import OAuthHttp
+from mcpmint.auth.urls import bare, canonical, covers, parse, shown, well_known
+from mcpmint.protocol.headers import VERSION
+from mcpmint.utils.urls import same_origin
 from mcpmint_types import LATEST
-
-from .errors import AuthError
-from .urls import bare, canonical, covers, parse, shown, well_known
-from .web import Web
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -51,37 +50,39 @@ class Discovery:
     issuer: IssuerMetadata
 
 
-async def discover(web: Web, server: str, announced: str | None, preferred: Sequence[str | None] = ()) -> Discovery:
+async def discover(
+    http: OAuthHttp, server: str, announced: str | None, preferred: Sequence[str | None] = ()
+) -> Discovery:
     """`announced` is the metadata URL in the server's challenge; `preferred` picks among several issuers."""
     url = parse(server)
     name = "oauth-protected-resource"
     locations = [announced] if announced else [well_known(url, name), well_known(url.origin(), name)]
-    resource = await _first(web, locations, ResourceMetadata)
+    resource = await _first(http, locations, ResourceMetadata)
     if resource is None:
         if announced:
             raise AuthError(f"no protected resource metadata at {shown(parse(announced))}")
-        return await _discover_at_origin(web, server)
+        return await _discover_at_origin(http, server)
     if not covers(resource.resource, url):
         other = parse(resource.resource)
         where = "a path that is neither the URL's nor above it" if same_origin(other, url) else shown(other)
         raise AuthError(f"the metadata of {shown(url)} is for another resource, at {where}")
     issuers = resource.authorization_servers
     issuer = next((known for known in preferred if known and known in issuers), issuers[0])
-    return Discovery(resource, await discover_issuer(web, issuer))
+    return Discovery(resource, await discover_issuer(http, issuer))
 
 
-async def discover_issuer(web: Web, issuer: str) -> IssuerMetadata:
-    metadata = await _issuer_metadata(web, issuer)
+async def discover_issuer(http: OAuthHttp, issuer: str) -> IssuerMetadata:
+    metadata = await _issuer_metadata(http, issuer)
     if metadata is None:
         raise AuthError(f"found no authorization server metadata for {issuer}")
     return metadata
 
 
-async def _discover_at_origin(web: Web, server: str) -> Discovery:
+async def _discover_at_origin(http: OAuthHttp, server: str) -> Discovery:
     """Before resource metadata, a server was its own authorization server, with default paths if it named none."""
     origin = str(parse(server).origin())
     # No document gave this issuer's spelling, so both are right.
-    issuer = await _issuer_metadata(web, origin, f"{origin}/") or IssuerMetadata(
+    issuer = await _issuer_metadata(http, origin, f"{origin}/") or IssuerMetadata(
         issuer=origin,
         authorization_endpoint=f"{origin}/authorize",
         token_endpoint=f"{origin}/token",
@@ -92,24 +93,24 @@ async def _discover_at_origin(web: Web, server: str) -> Discovery:
     return Discovery(resource, issuer)
 
 
-async def _issuer_metadata(web: Web, issuer: str, *spellings: str) -> IssuerMetadata | None:
+async def _issuer_metadata(http: OAuthHttp, issuer: str, *spellings: str) -> IssuerMetadata | None:
     url = parse(issuer)
     locations = [
         well_known(url, "oauth-authorization-server"),
         well_known(url, "openid-configuration"),
         f"{bare(url).rstrip('/')}/.well-known/openid-configuration",
     ]
-    metadata = await _first(web, locations, IssuerMetadata)
+    metadata = await _first(http, locations, IssuerMetadata)
     if metadata and metadata.issuer not in (issuer, *spellings):
         raise AuthError(f"the metadata of {issuer} names another issuer, {metadata.issuer}")
     return metadata
 
 
-async def _first(web: Web, locations: Iterable[str], model: type[M]) -> M | None:
+async def _first(http: OAuthHttp, locations: Iterable[str], model: type[M]) -> M | None:
     """The first document found. An outage is not taken for absence, which would lead to the wrong fallback."""
     outage = None
     for location in dict.fromkeys(locations):
-        reply = await web.get(location, {VERSION: LATEST})
+        reply = await http.get(location, {VERSION: LATEST})
         if reply.status == 200 and reply.json.keys() & model.model_fields.keys():
             return reply.read(model)
         if reply.is_outage:

@@ -6,11 +6,11 @@ from urllib.parse import quote
 
 from pydantic import Field
 
-from .discovery import IssuerMetadata
-from .errors import AuthError, refused
-from .login import Record, Registration
-from .signing import Prover, SigningKey
-from .web import Reply, Web
+from mcpmint.auth.discovery import IssuerMetadata
+from mcpmint.auth.errors import AuthError, refused
+from mcpmint.auth.http import OAuthHttp, OAuthResponse
+from mcpmint.auth.login import Record, Registration
+from mcpmint.auth.signing import DpopProver, SigningKey
 
 SECRET_METHODS = ("client_secret_basic", "client_secret_post")
 SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "assertion", "client_assertion", "subject_token")
@@ -30,11 +30,11 @@ class Tokens(Record):
 class TokenEndpoint:
     """One authorization server's token endpoint, as one client uses it."""
 
-    web: Web
+    http: OAuthHttp
     metadata: IssuerMetadata
     client: Registration
     key: SigningKey | None = None
-    prover: Prover | None = None
+    prover: DpopProver | None = None
 
     async def request(self, grant_type: str, **fields: str) -> Tokens:
         form = {"grant_type": grant_type, **{name: value for name, value in fields.items() if value}}
@@ -45,7 +45,7 @@ class TokenEndpoint:
             raise refused(f"{self.metadata.issuer} refused to issue a token", reply.json, secrets)
         return reply.read(Tokens)
 
-    async def _post(self, form: dict[str, str]) -> tuple[Reply, list[str]]:
+    async def _post(self, form: dict[str, str]) -> tuple[OAuthResponse, list[str]]:
         """The reply, and the secrets that were sent."""
         url = self.metadata.endpoint("token_endpoint")
         credentials, basic = self._credentials()
@@ -53,7 +53,7 @@ class TokenEndpoint:
         headers = {"Authorization": f"Basic {basic}"} if basic else {}
         if self.prover:
             headers["DPoP"] = self.prover.proof("POST", url)
-        reply = await self.web.send("POST", url, headers, data=form)
+        reply = await self.http.send("POST", url, headers, data=form)
         if self.prover:
             self.prover.note_nonce(reply.headers)
         return reply, [basic, self.client.client_secret or "", *(form.get(name, "") for name in SECRET_FIELDS)]

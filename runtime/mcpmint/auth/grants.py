@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from .client import AuthOptions, ClientAuth, TokenRequest
-from .discovery import IssuerMetadata, discover_issuer
-from .endpoint import TokenEndpoint
-from .errors import AuthError
-from .login import Login, Registration
-from .urls import Reach, secure_url
+from mcpmint.auth.client import AuthOptions, ClientAuth, TokenRequest
+from mcpmint.auth.discovery import IssuerMetadata, discover_issuer
+from mcpmint.auth.endpoint import TokenEndpoint
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.login import Login, Registration
+from mcpmint.auth.urls import AddressPolicy, secure_url
 
 JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
@@ -77,13 +77,13 @@ class EnterpriseAuth(ClientAuth):
         home = secure_url(
             "idp_token_endpoint" if idp_token_endpoint else "idp_issuer", idp_token_endpoint or idp_issuer
         )
-        self._idp_reach = Reach(home, self._trusted_hosts)
+        self._idp_policy = AddressPolicy(home, self._trusted_hosts)
 
     async def obtain(self, request: TokenRequest) -> Login:
-        web = replace(request.web, reach=self._idp_reach)
+        http = replace(request.http, policy=self._idp_policy)
         if self._idp.token_endpoint is None:
-            self._idp = await discover_issuer(web, self._idp.issuer)
-        grant = await TokenEndpoint(web, self._idp, self._idp_client).request(
+            self._idp = await discover_issuer(http, self._idp.issuer)
+        grant = await TokenEndpoint(http, self._idp, self._idp_client).request(
             TOKEN_EXCHANGE,
             requested_token_type=f"{TOKEN_TYPE}id-jag",
             subject_token=await _read(self._id_token, self._idp.issuer),

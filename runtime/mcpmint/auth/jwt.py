@@ -12,17 +12,16 @@ from joserfc import jwk, jws, jwt
 from joserfc.errors import JoseError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from mcpmint.auth.discovery import discover_issuer
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.http import OAuthHttp
+from mcpmint.auth.scopes import scope_list
+from mcpmint.auth.server import MAX_TOKEN, InvalidToken, ProtectedResourceOptions, ServerAuth
+from mcpmint.auth.signing import ALGORITHMS
+from mcpmint.auth.urls import AddressPolicy, canonical, parse, secure_url
 from mcpmint.errors import explain
-from mcpmint.principal import Principal
-from mcpmint.waiting import LockPerLoop
-
-from .discovery import discover_issuer
-from .errors import AuthError
-from .scopes import scope_list
-from .server import MAX_TOKEN, InvalidToken, ResourceOptions, ServerAuth
-from .signing import ALGORITHMS
-from .urls import Reach, canonical, parse, secure_url
-from .web import Web
+from mcpmint.utils.concurrency import LockPerLoop
+from mcpmint.utils.principal import Principal
 
 logger = logging.getLogger("mcpmint")
 
@@ -70,7 +69,7 @@ class PublishedKeys:
         self._issuer = issuer
         self._jwks_uri = jwks_uri
         home = secure_url("jwks_uri" if jwks_uri else "issuer", jwks_uri or issuer)
-        self._web = Web(Reach(home), ssl, timeout=FETCH_TIMEOUT)
+        self._http = OAuthHttp(AddressPolicy(home), ssl, timeout=FETCH_TIMEOUT)
         self._keys: list[jwk.Key] = []
         self._fetched_at = -math.inf
         self._paused_until = -math.inf
@@ -98,8 +97,8 @@ class PublishedKeys:
     async def _fetch(self) -> None:
         routine = self._age() > KEYS_FRESH
         try:
-            location = self._jwks_uri or (await discover_issuer(self._web, self._issuer)).endpoint("jwks_uri")
-            self._keys = (await self._web.get(location)).read(KeySet).signing_keys()
+            location = self._jwks_uri or (await discover_issuer(self._http, self._issuer)).endpoint("jwks_uri")
+            self._keys = (await self._http.get(location)).read(KeySet).signing_keys()
             self._fetched_at, self._failure = time.monotonic(), None
         except AuthError as error:
             logger.warning("Could not fetch the keys of %s: %s", self._issuer, error)
@@ -125,7 +124,7 @@ class JwtAuth(ServerAuth):
         jwks: Mapping[str, Any] | None = None,
         algorithms: Iterable[str] = tuple(ALGORITHMS),
         ssl: bool | SSLContext = True,
-        **options: Unpack[ResourceOptions],
+        **options: Unpack[ProtectedResourceOptions],
     ) -> None:
         super().__init__(issuer, resource, KEYS_FRESH, **options)
         self._issuer = issuer

@@ -8,17 +8,16 @@ from contextlib import asynccontextmanager
 from typing import Any, Unpack
 from urllib.parse import parse_qsl, urlsplit
 
-from mcpmint.urls import Zone, zone_of
-
-from .client import AuthOptions, ClientAuth, TokenRequest
-from .discovery import IssuerMetadata
-from .endpoint import SECRET_METHODS, choose_method
-from .errors import AuthError, Outage, refused
-from .login import Login, Registration
-from .scopes import scope_list
-from .signing import digest
-from .store import TokenFile
-from .urls import parse
+from mcpmint.auth.client import AuthOptions, ClientAuth, TokenRequest
+from mcpmint.auth.discovery import IssuerMetadata
+from mcpmint.auth.endpoint import SECRET_METHODS, choose_method
+from mcpmint.auth.errors import AuthError, Outage, refused
+from mcpmint.auth.login import Login, Registration
+from mcpmint.auth.scopes import scope_list
+from mcpmint.auth.signing import digest
+from mcpmint.auth.store import TokenFile
+from mcpmint.auth.urls import parse
+from mcpmint.utils.urls import Zone, zone_of
 
 LOOPBACK_REDIRECT = "http://127.0.0.1/callback"
 
@@ -83,7 +82,7 @@ class OAuth(ClientAuth):
         if "S256" not in (issuer.code_challenge_methods_supported or ()):
             raise AuthError(f"{issuer.issuer} does not declare support for PKCE with S256")
         page = parse(issuer.endpoint("authorization_endpoint"), f"the login page of {issuer.issuer}")
-        request.web.reach.check(page)
+        request.http.policy.check(page)
         state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(64)
         async with self._user_agent(state, request.registration) as (redirect_uri, authorize):
             given = self._given_identity(issuer)
@@ -116,7 +115,7 @@ class OAuth(ClientAuth):
         if self._authorize:
             yield self._redirect_uri, self._authorize
             return
-        from .browser import listen, open_in_browser
+        from mcpmint.auth.browser import listen, open_in_browser
 
         redirect = parse(self._redirect_uri)
         usual_port = urlsplit(earlier.redirect_uris[0]).port if earlier and earlier.redirect_uris else None
@@ -153,7 +152,7 @@ class OAuth(ClientAuth):
             **self._metadata,
             "redirect_uris": [redirect_uri],
         }
-        reply = await request.web.send("POST", issuer.registration_endpoint, json=metadata)
+        reply = await request.http.send("POST", issuer.registration_endpoint, json=metadata)
         if reply.json.get("error"):
             raise refused(f"{issuer.issuer} refused to register the client", reply.json)
         if reply.status >= 400 and not reply.is_outage:

@@ -13,12 +13,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack
 
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.scopes import scope_list, with_implied
+from mcpmint.auth.urls import bare, canonical, parse, secure_url, well_known
 from mcpmint.functions.threads import as_token_check
-from mcpmint.principal import Principal
-
-from .errors import AuthError
-from .scopes import scope_list, with_implied
-from .urls import bare, canonical, parse, secure_url, well_known
+from mcpmint.utils.principal import Principal
 
 logger = logging.getLogger("mcpmint")
 
@@ -44,7 +43,7 @@ class InvalidToken(Exception):
     """Its text goes to the client."""
 
 
-class ResourceOptions(TypedDict, total=False):
+class ProtectedResourceOptions(TypedDict, total=False):
     scopes: str | Iterable[str]
     implies: Mapping[str, str | Iterable[str]]
     metadata: Mapping[str, Any]
@@ -180,7 +179,7 @@ class TokenAuth(ServerAuth):
         issuer: str | None = None,
         resource: str | None = None,
         cache_seconds: float = 0,
-        **options: Unpack[ResourceOptions],
+        **options: Unpack[ProtectedResourceOptions],
     ) -> None:
         if not callable(verify):
             raise TypeError("auth must be a JwtAuth, a TokenAuth, or a function from a token to a Principal or None")

@@ -11,8 +11,8 @@ from joserfc import jwk, jws, jwt
 from joserfc.errors import JoseError
 from joserfc.util import to_bytes, urlsafe_b64encode
 
-from .errors import AuthError
-from .urls import bare, parse
+from mcpmint.auth.errors import AuthError
+from mcpmint.auth.urls import bare, parse
 
 ASSERTION_LIFETIME = 60
 # Asymmetric only, in order of preference, with the key that each needs.
@@ -76,7 +76,7 @@ def new_proof_key(supported: Sequence[str] | None) -> dict[str, Any]:
     return jwk.JWKRegistry.generate_key(*ALGORITHMS[algorithm]).as_dict(private=True, alg=algorithm)
 
 
-class Prover:
+class DpopProver:
     """Makes DPoP proofs for one server, with the last nonce that it gave."""
 
     def __init__(self, private_jwk: dict[str, Any]) -> None:

@@ -13,9 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mcpmint.waiting import LockPerLoop
-
-from .errors import AuthError
+from mcpmint.auth.errors import AuthError
+from mcpmint.utils.concurrency import LockPerLoop
 
 if sys.platform == "win32":
     import msvcrt

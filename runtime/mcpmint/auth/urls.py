@@ -6,9 +6,8 @@ from contextlib import suppress
 
 from yarl import URL
 
-from mcpmint.urls import Zone, is_http, same_origin, zone_of
-
-from .errors import AuthError
+from mcpmint.auth.errors import AuthError
+from mcpmint.utils.urls import Zone, is_http, same_origin, zone_of
 
 _DOCUMENT = re.compile(r"/\.well-known/[\w-]+")
 
@@ -62,7 +61,7 @@ def require_secure(url: URL, address: str | None = None) -> None:
         raise AuthError(f"refusing {shown(url)}: authorization needs https, or http on loopback")
 
 
-class Reach:
+class AddressPolicy:
     """Decides where the metadata of one server, which the user chose, may lead."""
 
     def __init__(self, server: URL, trusted_hosts: Iterable[str] = ()) -> None:

@@ -33,7 +33,7 @@ STRAY_OPTION_HINTS = {
 }
 
 
-class BadCall(click.ClickException):
+class UsageFailure(click.ClickException):
     """A user's mistake: one message, no traceback."""
 
     exit_code = 2
@@ -42,8 +42,8 @@ class BadCall(click.ClickException):
         return safe(self.message)
 
 
-def cannot(action: str, path: object, error: OSError) -> BadCall:
-    return BadCall(f"Cannot {action} {path}: {error.strerror}")
+def cannot(action: str, path: object, error: OSError) -> UsageFailure:
+    return UsageFailure(f"Cannot {action} {path}: {error.strerror}")
 
 
 format_option = click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
@@ -75,7 +75,7 @@ class LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except CodegenError as error:
-            raise BadCall(str(error)) from error
+            raise UsageFailure(str(error)) from error
         except click.NoSuchOption as error:
             if hint := STRAY_OPTION_HINTS.get(ctx.invoked_subcommand or ""):
                 raise click.UsageError(f"{error.format_message()}\n{hint}", error.ctx) from None
@@ -84,7 +84,7 @@ class LazyGroup(click.Group):
             _drop_stuck_output()
             if isinstance(error, BrokenPipeError):
                 raise SystemExit(PIPE_CLOSED) from None
-            raise BadCall(str(error)) from None
+            raise UsageFailure(str(error)) from None
         except KeyboardInterrupt:
             click.echo("\nInterrupted", err=True)
             raise SystemExit(INTERRUPTED) from None

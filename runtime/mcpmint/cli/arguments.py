@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from mcpmint.cli import BadCall, cannot
-from mcpmint.cli.values import Shape, parse_json
+from mcpmint.cli import UsageFailure, cannot
+from mcpmint.cli.values import SchemaView, parse_json
 from mcpmint_codegen.diff.wording import unknown
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 PAIR = re.compile(r"([^=]+?)(:=|@=|=)(.*)", re.DOTALL)
 
@@ -32,7 +32,7 @@ def read_pairs(words: Iterable[str]) -> list[Pair]:
     pairs = []
     for word in words:
         if not (found := PAIR.fullmatch(word)):
-            raise BadCall(f"{word!r} is not KEY=VALUE. A command as TARGET goes in quotes, as one word")
+            raise UsageFailure(f"{word!r} is not KEY=VALUE. A command as TARGET goes in quotes, as one word")
         key, operator, text = found.groups()
         if operator == ":=":
             pairs.append(Pair(key, _json(text, key), is_typed=True))
@@ -48,7 +48,7 @@ def read_object(source: str | None) -> Json:
     is_inline = source.lstrip().startswith(("{", "["))
     value = _json(source if is_inline else _text_of(source), "--arguments" if is_inline else source)
     if not isinstance(value, dict):
-        raise BadCall("--arguments must be a JSON object")
+        raise UsageFailure("--arguments must be a JSON object")
     return value
 
 
@@ -59,7 +59,7 @@ def _text_of(name: str) -> str:
     except OSError as error:
         raise cannot("read", name, error) from None
     except UnicodeDecodeError:
-        raise BadCall(f"{name} is not UTF-8 text") from None
+        raise UsageFailure(f"{name} is not UTF-8 text") from None
     return text
 
 
@@ -67,10 +67,10 @@ def _json(text: str, origin: str) -> Any:
     try:
         return parse_json(text)
     except ValueError as error:
-        raise BadCall(f"{origin}: not JSON: {error}") from None
+        raise UsageFailure(f"{origin}: not JSON: {error}") from None
 
 
-def typed(pairs: Iterable[Pair], shape: Shape, base: Json) -> Json:
+def typed(pairs: Iterable[Pair], shape: SchemaView, base: Json) -> Json:
     """`base` with the pairs set in it. A dotted key goes into an object, and a repeated key adds to a list."""
     given: set[str] = set()
     for pair in pairs:
@@ -78,25 +78,25 @@ def typed(pairs: Iterable[Pair], shape: Shape, base: Json) -> Json:
         try:
             value = pair.value if pair.is_typed else field.read(pair.value)
         except ValueError as error:
-            raise BadCall(f"{pair.key} must be {error}, not {pair.value!r:.80}") from None
+            raise UsageFailure(f"{pair.key} must be {error}, not {pair.value!r:.80}") from None
         if pair.key in given:
             if "array" not in field.types:
-                raise BadCall(f"{pair.key} is given twice, but is not a list")
+                raise UsageFailure(f"{pair.key} is given twice, but is not a list")
             value = [item for part in (holder.get(key), value) for item in (part if type(part) is list else [part])]
         holder[key] = value
         given.add(pair.key)
     return base
 
 
-def _place(holder: Json, shape: Shape, key: str) -> tuple[Json, str, Shape]:
+def _place(holder: Json, shape: SchemaView, key: str) -> tuple[Json, str, SchemaView]:
     while key not in shape.names:
         head, dot, rest = key.partition(".")
         if not shape.takes_others and (not dot or head not in shape.names):
             problem = unknown("parameter", head, shape.names)
-            raise BadCall(f"{problem[0].upper()}{problem[1:]}")
+            raise UsageFailure(f"{problem[0].upper()}{problem[1:]}")
         if not dot:
             break
         holder, shape, key = holder.setdefault(head, {}), shape.field(head), rest
         if type(holder) is not dict or (shape.types and "object" not in shape.types):
-            raise BadCall(f"{head} is not an object, so it has no {rest}")
+            raise UsageFailure(f"{head} is not an object, so it has no {rest}")
     return holder, key, shape.field(key)

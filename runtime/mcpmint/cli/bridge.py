@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 from mcpmint.cli.run import free_port
-from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, Reach, recorder_for, talk, target_options
+from mcpmint.cli.target import TARGET_HELP, TOKEN_VARIABLE, TargetOptions, recorder_for, run_client, target_options
 from mcpmint.cli.terminal import note, show_warnings
 
 if TYPE_CHECKING:
+    from mcpmint.checker.recorder import Recorder
     from mcpmint.client.app import Client
-    from mcpmint.transcripts.recorder import Recorder
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 OWN_SECRETS = (TOKEN_VARIABLE, "MCPMINT_SECRET", "MCPMINT_CLIENT_SECRET")
@@ -44,7 +44,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 @target_options
 def command(
     target: tuple[str, ...],
-    reach: Reach,
+    connection: TargetOptions,
     port: int | None,
     record: Path | None,
     record_upstream: Path | None,
@@ -61,18 +61,18 @@ def command(
       mcpmint bridge https://mcp.example.com/mcp
       mcpmint bridge --http 8000 --record talk.jsonl server.py
     """
-    from mcpmint.bridge import Bridge
+    from mcpmint.proxy import Bridge
 
     given = {name: value for name, value in http_options.items() if value}
     if given and port is None:
         flags = [option.opts[0] for option in click.get_current_context().command.params if option.name in given]
-        raise BadCall(f"{', '.join(flags)} can be used only with --http PORT")
+        raise UsageFailure(f"{', '.join(flags)} can be used only with --http PORT")
     if "shared" in given and "isolate" in given:
-        raise BadCall("--shared and --isolate exclude each other")
-    reach.resolve(target)
+        raise UsageFailure("--shared and --isolate exclude each other")
+    connection.resolve(target)
     show_warnings()
     with recorder_for(record) as downstream, recorder_for(record_upstream) as upstream:
-        connect = partial(_client, reach, target, upstream, inherit=port is None)
+        connect = partial(_client, connection, target, upstream, inherit=port is None)
         bridge = Bridge(connect, **{name: given.pop(name) for name in POOL_OPTIONS if name in given})
         bridge.recorder = downstream
         if port is None:
@@ -81,18 +81,18 @@ def command(
         try:
             bridge.http_app(**{name: value for name, value in given.items() if name != "host"})
         except ValueError as error:
-            raise BadCall(str(error)) from None
-        talk(bridge.check(http=True))
+            raise UsageFailure(str(error)) from None
+        run_client(bridge.check(http=True))
         port = free_port(host, port)
         if host not in LOOPBACK:
             note("The bridge asks for no token: whoever can reach this address can use the server as you.")
         bridge.run("http", port=port, **given)
 
 
-def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, *, inherit: bool) -> Client:
+def _client(connection: TargetOptions, target: tuple[str, ...], recorder: Recorder | None, *, inherit: bool) -> Client:
     from mcpmint.transports.child import Stdio
 
-    client = reach.client(target)
+    client = connection.client(target)
     client.recorder = recorder
     if inherit and isinstance(client.transport, Stdio):
         # A host that starts the bridge in a server's place means its variables for that server.

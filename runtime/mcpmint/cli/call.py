@@ -8,15 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall, cannot, format_option
-from mcpmint.cli.target import TARGET_HELP, Failure, Reach, connected, record_option, recorder_for, talk, target_options
+from mcpmint.cli import UsageFailure, cannot, format_option
+from mcpmint.cli.target import (
+    TARGET_HELP,
+    CommandFailure,
+    TargetOptions,
+    connected,
+    record_option,
+    recorder_for,
+    run_client,
+    target_options,
+)
 from mcpmint.cli.terminal import note, one_line, safe, show_status, to_json
 
 if TYPE_CHECKING:
     from mcpmint.cli.arguments import Pair
-    from mcpmint.cli.questions import Questions
+    from mcpmint.cli.questions import TerminalCallbacks
     from mcpmint.client.app import Client
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import LoggingMessageNotificationParams, ProgressNotificationParams
 
 TOOL_FAILED, UNANSWERED = 1, 6
@@ -48,7 +57,7 @@ def command(
     save: Path | None,
     quiet: bool,
     record: Path | None,
-    reach: Reach,
+    connection: TargetOptions,
 ) -> None:
     """Call TOOL, show its progress, and ask its questions at the terminal.
 
@@ -65,15 +74,15 @@ def command(
       mcpmint call https://example.com/mcp order -a order.json --format json
     """
     from mcpmint.cli.arguments import read_object, read_pairs
-    from mcpmint.cli.questions import Questions
+    from mcpmint.cli.questions import TerminalCallbacks
     from mcpmint.cli.results import show_result
 
     pairs, base = read_pairs(values), read_object(whole)
-    questions = Questions(
+    questions = TerminalCallbacks(
         lambda: str((client.agreement.server_info or {}).get("name", "The server")), read_pairs(answers), confirms=yes
     )
     callbacks = {"on_elicit": questions.form, "on_elicit_url": questions.url, "on_log": None if quiet else _log}
-    client: Client = reach.client([target], quiet=quiet, **callbacks)
+    client: Client = connection.client([target], quiet=quiet, **callbacks)
     if save is not None:
         try:
             save.mkdir(parents=True, exist_ok=True)
@@ -92,12 +101,12 @@ def command(
             return result
 
     with recorder_for(record) as client.recorder:
-        result = talk(call())
+        result = run_client(call())
     if questions.went_unanswered or result.get("isError"):
         raise SystemExit(UNANSWERED if questions.went_unanswered else TOOL_FAILED)
 
 
-async def _call(client: Client, name: str, arguments: Json, questions: Questions, on_progress: Any) -> Json:
+async def _call(client: Client, name: str, arguments: Json, questions: TerminalCallbacks, on_progress: Any) -> Json:
     """One revision has an error that asks for pages to be visited, and for the call to be made again."""
     from mcpmint.errors import RemoteError
 
@@ -108,34 +117,34 @@ async def _call(client: Client, name: str, arguments: Json, questions: Questions
             if not await questions.pages_visited(error):
                 if not questions.went_unanswered:
                     raise
-                raise Failure(safe(error.message), UNANSWERED) from None
+                raise CommandFailure(safe(error.message), UNANSWERED) from None
 
 
 async def _arguments(client: Client, name: str, pairs: list[Pair], base: Json) -> Json:
     from mcpmint.cli.arguments import typed
     from mcpmint.cli.listing import parameter_lines
-    from mcpmint.cli.values import Shape
+    from mcpmint.cli.values import SchemaView
     from mcpmint.errors import RemoteError
-    from mcpmint.wire import encode
+    from mcpmint.jsonrpc.codec import encode
     from mcpmint_codegen.diff.wording import unknown
 
     schema: Any = {}
     with contextlib.suppress(RemoteError):  # a server may refuse the list and still take the call
         schemas = {tool.name: tool.input_schema async for tool in client.iter_tools()}
         if name not in schemas:
-            raise BadCall(f"On this server {unknown('tool', name, schemas)}\n`mcpmint inspect` lists its tools.")
+            raise UsageFailure(f"On this server {unknown('tool', name, schemas)}\n`mcpmint inspect` lists its tools.")
         schema = schemas[name]
-    shape = Shape(schema)
+    shape = SchemaView(schema)
     try:
         arguments = typed(pairs, shape, base)
         if missing := [key for key in shape.required if key not in arguments]:
-            raise BadCall(f"{name} needs {', '.join(missing)}")
+            raise UsageFailure(f"{name} needs {', '.join(missing)}")
         encode(arguments)
-    except BadCall as error:
+    except UsageFailure as error:
         usage = [f"{name} takes:", *map(click.unstyle, parameter_lines(shape, "  "))] if shape.names else []
-        raise BadCall("\n".join([error.message, *usage])) from None
+        raise UsageFailure("\n".join([error.message, *usage])) from None
     except ValueError as error:
-        raise BadCall(f"The arguments cannot be sent as JSON: {error}") from None
+        raise UsageFailure(f"The arguments cannot be sent as JSON: {error}") from None
     return arguments
 
 

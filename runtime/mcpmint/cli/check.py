@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall, format_option
+from mcpmint.cli import UsageFailure, format_option
 from mcpmint.cli.terminal import one_line, print_json, styled
 from mcpmint.cli.transcript import counted, entries_in, finding_lines, verdict
-from mcpmint.tables import KNOWN_REVISIONS
+from mcpmint.protocol.tables import KNOWN_REVISIONS
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mcpmint.transcripts.report import Report
+    from mcpmint.checker.report import Report
 
 
 @click.command("check")
@@ -53,18 +53,18 @@ def command(
       mcpmint check talk.jsonl
       mcpmint check --format json --extension widgets/schema.ts < talk.jsonl
     """
-    from mcpmint.transcripts.judge import Judge
+    from mcpmint.checker.conversation import Checker
 
     if file is None and sys.stdin.isatty():
-        raise BadCall("Name a transcript, or pipe one in")
+        raise UsageFailure("Name a transcript, or pipe one in")
     name = "<stdin>" if file in (None, "-") else str(file)
     with tempfile.TemporaryDirectory() as scratch:
-        judge = Judge(revision, [_extension(source, Path(scratch)) for source in extensions], max_findings)
+        checker = Checker(revision, [_extension(source, Path(scratch)) for source in extensions], max_findings)
         for entry in entries_in(file or "-"):
-            judge.read(entry)
-    report = judge.finish()
+            checker.read(entry)
+    report = checker.finish()
     if not report.messages and not report.faults:
-        raise BadCall(f"{name} holds no messages")
+        raise UsageFailure(f"{name} holds no messages")
     if form == "json":
         print_json(report.to_json())
     else:
@@ -81,7 +81,7 @@ def _extension(source: str, scratch: Path) -> Any:
 
     spec = sources.load(source)
     if spec.extension is None:
-        raise BadCall(f"{source} is a revision, not an extension")
+        raise UsageFailure(f"{source} is a revision, not an extension")
     folder = Path(tempfile.mkdtemp(prefix="extension_", dir=scratch))
     write_package(render_standalone(spec, sources.pinned()), folder)
     found = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mcpmint.cli import BadCall, cannot
+from mcpmint.cli import UsageFailure, cannot
 
 DEFAULT_FILES = (".mcp.json", "mcp.json", ".vscode/mcp.json", ".cursor/mcp.json")
 SECTIONS = ("mcpServers", "servers")
@@ -24,12 +24,12 @@ def servers_in(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise cannot("read", path, error) from None
     except (ValueError, RecursionError) as error:
-        raise BadCall(f"{path} is not JSON: {error}") from None
+        raise UsageFailure(f"{path} is not JSON: {error}") from None
     for section in SECTIONS:
         if isinstance(document, dict) and isinstance(document.get(section), dict):
             servers: dict[str, Any] = document[section]
             return servers
-    raise BadCall(f'{path} has no "{SECTIONS[0]}" object')
+    raise UsageFailure(f'{path} has no "{SECTIONS[0]}" object')
 
 
 def file_with(name: str) -> Path | None:
@@ -44,9 +44,9 @@ def entry_in(path: Path, name: str | None) -> dict[str, Any]:
         (name,) = servers
     if name not in servers:
         problem = f"Choose a server with {path}:NAME" if name is None else f"{path} has no server named {name!r}"
-        raise BadCall(f"{problem}; it has {', '.join(servers) or 'none'}")
+        raise UsageFailure(f"{problem}; it has {', '.join(servers) or 'none'}")
     if not isinstance(servers[name], dict):
-        raise BadCall(f"The entry {name!r} in {path} is not an object")
+        raise UsageFailure(f"The entry {name!r} in {path} is not an object")
     entry: dict[str, Any] = _expanded(servers[name], f"The entry {name!r} in {path}")
     return entry
 
@@ -55,7 +55,7 @@ def _expanded(value: Any, origin: str) -> Any:
     def lookup(found: re.Match[str]) -> str:
         text = os.environ.get(found[1]) or (os.environ.get(found[1]) if found[2] is None else found[2])
         if text is None:
-            raise BadCall(f"{origin} needs the environment variable {found[1]}")
+            raise UsageFailure(f"{origin} needs the environment variable {found[1]}")
         return text
 
     if isinstance(value, dict):

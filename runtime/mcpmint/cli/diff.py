@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import click
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 from mcpmint.cli.terminal import note
 from mcpmint.cli.transcript import counted, entries_in
-from mcpmint.tables import KNOWN_REVISIONS
+from mcpmint.protocol.tables import KNOWN_REVISIONS
 from mcpmint_codegen.diff import Diff, Role, Severity, diff, to_html, to_markdown, to_text, used_by
 from mcpmint_codegen.diff.rules import ROLES, SEVERITIES
 from mcpmint_codegen.diff.text import WIDTH
@@ -69,27 +69,27 @@ def command(
 
 
 def _diff_used_by(old: str | None, new: str | None, transcript: str) -> Diff:
-    from mcpmint.transcripts.judge import Judge
+    from mcpmint.checker.conversation import Checker
 
-    judge = Judge(old if old in KNOWN_REVISIONS else None)
+    checker = Checker(old if old in KNOWN_REVISIONS else None)
 
     def uses() -> Iterator[Message]:
-        judge.uses = []
+        checker.uses = []
         for entry in entries_in(transcript):
-            judge.read(entry)
-            yield from judge.uses
-            judge.uses.clear()
+            checker.read(entry)
+            yield from checker.uses
+            checker.uses.clear()
 
-    messages, spoken = uses(), judge.report.revisions
+    messages, spoken = uses(), checker.report.revisions
     first = list(itertools.islice(messages, LOOK_AHEAD))
     if not first:
-        raise BadCall(f"{transcript} holds no requests; `mcpmint check` says what it does hold")
-    is_known = spoken and not any(finding.rule == "revision-unknown" for finding in judge.report.findings)
+        raise UsageFailure(f"{transcript} holds no requests; `mcpmint check` says what it does hold")
+    is_known = spoken and not any(finding.rule == "revision-unknown" for finding in checker.report.findings)
     if old is None and not is_known:
-        raise BadCall(f"{transcript} does not show a known revision; give it as OLD")
+        raise UsageFailure(f"{transcript} does not show a known revision; give it as OLD")
     report = used_by(diff(old or spoken[0], new), itertools.chain(first, messages))
     if report.old in KNOWN_REVISIONS and set(spoken) - {report.old}:
         note(f"The transcript is in {', '.join(spoken)}, but was read as {report.old}.")
-    if faults := judge.finish().faults:
+    if faults := checker.finish().faults:
         note(f"The transcript has {counted(faults, 'fault')}, which `mcpmint check` lists; this may be incomplete.")
     return report

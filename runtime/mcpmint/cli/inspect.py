@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from mcpmint.cli import BadCall, format_option
+from mcpmint.cli import UsageFailure, format_option
 from mcpmint.cli.target import (
     TARGET_HELP,
-    Failure,
-    Reach,
+    CommandFailure,
+    TargetOptions,
     connected,
     failure_of,
     record_option,
     recorder_for,
-    talk,
+    run_client,
     target_options,
 )
 from mcpmint.cli.terminal import one_line, print_json, show_status, styled
@@ -27,20 +27,20 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from pathlib import Path
 
+    from mcpmint.checker.recorder import Recorder
+    from mcpmint.checker.report import Report
     from mcpmint.client.app import Client
-    from mcpmint.transcripts.recorder import Recorder
-    from mcpmint.transcripts.report import Report
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 FORMAT = 1
 PROBE_PATIENCE = 10.0
 """Seconds to wait for discovery from a server that has just done a handshake: an old one may never answer."""
 
 
-class Attempt(NamedTuple):
+class RevisionAttempt(NamedTuple):
     revision: str
     overview: Json | None
-    failure: Failure | None
+    failure: CommandFailure | None
     report: Report
 
 
@@ -52,7 +52,7 @@ class Attempt(NamedTuple):
 @record_option
 @target_options
 def command(
-    target: tuple[str, ...], all_revisions: bool, form: str, quiet: bool, record: Path | None, reach: Reach
+    target: tuple[str, ...], all_revisions: bool, form: str, quiet: bool, record: Path | None, connection: TargetOptions
 ) -> None:
     """Show a server's era, revisions and capabilities, and all its tools, resources and prompts.
 
@@ -67,15 +67,15 @@ def command(
     """
     from mcpmint.cli.listing import overview_lines
 
-    if all_revisions and reach.revision:
-        raise BadCall("Give --revision or --all-revisions, not both")
-    attempts: list[Attempt] = []
+    if all_revisions and connection.revision:
+        raise UsageFailure("Give --revision or --all-revisions, not both")
+    attempts: list[RevisionAttempt] = []
     with recorder_for(record) as recorder:
         if all_revisions:
-            attempts = talk(_try_each(reach, target, quiet, recorder))
+            attempts = run_client(_try_each(connection, target, quiet, recorder))
             overview = _newest(attempts)
         else:
-            overview = talk(_look(_client(reach, target, recorder, quiet=quiet)))
+            overview = run_client(_look(_client(connection, target, recorder, quiet=quiet)))
     if form == "json":
         tried = {"revisions": [_attempt_json(attempt) for attempt in attempts]} if attempts else {}
         print_json({"format": FORMAT, **(overview or {}), **tried})
@@ -86,12 +86,12 @@ def command(
         raise SystemExit(1)
 
 
-def _client(reach: Reach, target: tuple[str, ...], recorder: Recorder | None, **options: Any) -> Client:
+def _client(connection: TargetOptions, target: tuple[str, ...], recorder: Recorder | None, **options: Any) -> Client:
     async def cancel(_: object) -> Json:
         return {"action": "cancel"}
 
     # Some servers list more to a client that can be asked, and `call` is one.
-    client = reach.client(target, on_elicit=cancel, on_elicit_url=cancel, **options)
+    client = connection.client(target, on_elicit=cancel, on_elicit_url=cancel, **options)
     client.recorder = recorder
     return client
 
@@ -138,31 +138,33 @@ async def _list(client: Client, overview: Json, key: str, capability: str, pages
             overview["errors"][key] = failure.message
 
 
-async def _try_each(reach: Reach, target: tuple[str, ...], quiet: bool, kept: Recorder | None) -> list[Attempt]:
+async def _try_each(
+    connection: TargetOptions, target: tuple[str, ...], quiet: bool, kept: Recorder | None
+) -> list[RevisionAttempt]:
     from mcpmint.auth.errors import AuthError
-    from mcpmint.transcripts.judge import check
-    from mcpmint.transcripts.recorder import Recorder
+    from mcpmint.checker.conversation import check
+    from mcpmint.checker.recorder import Recorder
 
-    attempts: list[Attempt] = []
+    attempts: list[RevisionAttempt] = []
     with contextlib.ExitStack() as stack:
         stack.callback(show_status, "")
         for name in REVISIONS:
             show_status(f"Connecting as {name}", lasting=False)
             recorder, overview, failure = Recorder(), None, None
-            client = _client(reach, target, recorder, revision=name, quiet=quiet or bool(attempts))
+            client = _client(connection, target, recorder, revision=name, quiet=quiet or bool(attempts))
             may_be_old = not revision(name).handshake and any(attempt.overview for attempt in attempts)
             try:
                 overview = await _look(client, PROBE_PATIENCE if may_be_old else None)
             except Exception as error:
                 if isinstance(error, AuthError) or (failure := failure_of(error)) is None:
                     raise
-            attempts.append(Attempt(name, overview, failure, check(recorder.lines)))
+            attempts.append(RevisionAttempt(name, overview, failure, check(recorder.lines)))
             if kept is not None:
                 kept.lines += recorder.lines
     return attempts
 
 
-def _newest(attempts: list[Attempt]) -> Json | None:
+def _newest(attempts: list[RevisionAttempt]) -> Json | None:
     """If no revision connected and the traffic does not show why, that is the whole answer."""
     overviews = [attempt.overview for attempt in attempts if attempt.overview]
     if not overviews and all(attempt.report.ok for attempt in attempts):
@@ -171,7 +173,7 @@ def _newest(attempts: list[Attempt]) -> Json | None:
     return overviews[-1] if overviews else None
 
 
-def _attempt_json(attempt: Attempt) -> Json:
+def _attempt_json(attempt: RevisionAttempt) -> Json:
     return {
         "revision": attempt.revision,
         "supported": attempt.overview is not None,
@@ -181,7 +183,7 @@ def _attempt_json(attempt: Attempt) -> Json:
     }
 
 
-def _attempt_lines(attempts: list[Attempt]) -> Iterator[str]:
+def _attempt_lines(attempts: list[RevisionAttempt]) -> Iterator[str]:
     if attempts:
         yield ""
         yield styled("Revisions", bold=True, underline=True)

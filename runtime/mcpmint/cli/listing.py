@@ -8,12 +8,12 @@ import textwrap
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.cli.terminal import one_line, safe, styled
-from mcpmint.cli.values import Shape
+from mcpmint.cli.values import SchemaView
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 MAX_WIDTH = 110
 MAX_COLUMN = 36
@@ -48,11 +48,11 @@ def _columns(rows: Sequence[tuple[str, str, str]], indent: str) -> Iterator[str]
         yield from lines
 
 
-def parameter_lines(shape: Shape, indent: str, prefix: str = "") -> Iterator[str]:
+def parameter_lines(shape: SchemaView, indent: str, prefix: str = "") -> Iterator[str]:
     return _columns(list(_parameters(shape, prefix)), indent)
 
 
-def _parameters(shape: Shape, prefix: str) -> Iterator[tuple[str, str, str]]:
+def _parameters(shape: SchemaView, prefix: str) -> Iterator[tuple[str, str, str]]:
     """The fields of an object follow it, under the dotted names that `call` takes."""
     for name in shape.names:
         field, is_required = shape.field(name), name in shape.required
@@ -81,20 +81,20 @@ def _tool(tool: Json) -> Iterator[str]:
     hints = [word for key, word in HINTS.items() if tool.get("annotations", {}).get(key)]
     task = tool.get("execution", {}).get("taskSupport") in ("optional", "required")
     yield from _heading(tool, "name", *hints, task and "task")
-    yield from parameter_lines(Shape(tool["inputSchema"]), "      ")
-    if (output := Shape(tool.get("outputSchema"))).arms:
+    yield from parameter_lines(SchemaView(tool["inputSchema"]), "      ")
+    if (output := SchemaView(tool.get("outputSchema"))).arms:
         yield from _wrapped(one_line(_outline(output)), "      -> ", "         ")
 
 
-def _outline(output: Shape) -> str:
+def _outline(output: SchemaView) -> str:
     """A result's type, with its fields. A revision that takes only objects has a list as the field `result`."""
 
-    def fields(shape: Shape, describe: Callable[[Shape], str]) -> str:
+    def fields(shape: SchemaView, describe: Callable[[SchemaView], str]) -> str:
         return "{" + ", ".join(f"{name}: {describe(shape.field(name))}" for name in shape.names) + "}"
 
-    def with_items(shape: Shape) -> str:
+    def with_items(shape: SchemaView) -> str:
         has_fields = shape.types == ["array"] and shape.items.names
-        return f"list of {fields(shape.items, Shape.words)}" if has_fields else shape.words()
+        return f"list of {fields(shape.items, SchemaView.words)}" if has_fields else shape.words()
 
     return fields(output, with_items) if output.names else with_items(output)
 

@@ -13,7 +13,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 from mcpmint.cli.target import split_name
 from mcpmint.server.app import Server
 
@@ -29,21 +29,21 @@ def load_server(word: str) -> Server:
     """FILE, or FILE:NAME where NAME is a server or a function that returns one."""
     path, name = split_name(word)
     if not path.is_file():
-        raise BadCall(f"There is no file {path}")
+        raise UsageFailure(f"There is no file {path}")
     # A file that ends in an unguarded `server.run()` would serve by its own settings, in the middle of the import.
     run, Server.run = Server.run, lambda *_, **__: None  # type: ignore[method-assign]
     try:
         found = _choose(vars(_import(path.resolve())), path, name)
         server = found() if inspect.isfunction(found) and not inspect.iscoroutinefunction(found) else found
-    except BadCall:
+    except UsageFailure:
         raise
     except (Exception, SystemExit) as error:
-        raise BadCall(f"Cannot load {path}: {blame(error, path)}") from None
+        raise UsageFailure(f"Cannot load {path}: {blame(error, path)}") from None
     finally:
         Server.run = run  # type: ignore[method-assign]
     if not isinstance(server, Server):
         kind = "async function" if inspect.iscoroutinefunction(server) else type(server).__name__
-        raise BadCall(f"{word} is not an mcpmint Server ({kind}). {OTHER_SDKS}")
+        raise UsageFailure(f"{word} is not an mcpmint Server ({kind}). {OTHER_SDKS}")
     return server
 
 
@@ -85,9 +85,9 @@ def _choose(names: dict[str, Any], path: Path, name: str | None) -> Any:
         return names[name]
     if not servers:
         problem = f"has nothing named {name!r}" if name else "defines no mcpmint Server at its top level"
-        raise BadCall(f"{path} {problem}; {path}:NAME may also name a function that returns one. {OTHER_SDKS}")
+        raise UsageFailure(f"{path} {problem}; {path}:NAME may also name a function that returns one. {OTHER_SDKS}")
     problem = f"has nothing named {name!r}" if name else "has several servers"
-    raise BadCall(f"{path} {problem}; choose {' or '.join(f'{path}:{key}' for key in servers)}")
+    raise UsageFailure(f"{path} {problem}; choose {' or '.join(f'{path}:{key}' for key in servers)}")
 
 
 def worker_app() -> Any:

@@ -7,7 +7,7 @@ import click
 from mcpmint.auth.errors import AuthError
 from mcpmint.auth.store import TokenFile
 from mcpmint.auth.urls import canonical, parse, shown
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 
 
 @click.command("logout")
@@ -22,7 +22,7 @@ def command(url: str | None) -> None:
     try:
         click.echo(asyncio.run(_forget(TokenFile(), url)))
     except AuthError as error:
-        raise BadCall(error.message) from error
+        raise UsageFailure(error.message) from error
 
 
 async def _forget(tokens: TokenFile, url: str | None) -> str:

@@ -13,26 +13,26 @@ from urllib.parse import urlsplit
 import click
 from pydantic import ValidationError
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 from mcpmint.cli.arguments import Pair, typed
 from mcpmint.cli.terminal import note, one_line, safe, styled, tell
-from mcpmint.cli.values import Shape
-from mcpmint.deadline import TooCostly, within
+from mcpmint.cli.values import SchemaView
 from mcpmint.json_schema import SchemaChecker, UnusableSchema
 from mcpmint.limits import Limits
+from mcpmint.utils.deadline import TooCostly, within
 from mcpmint_types import URLElicitationRequiredError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from mcpmint.errors import RemoteError
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import ElicitRequestFormParams, ElicitRequestURLParams
 
 DECLINE = "/decline"
 
 
-class Withdrawn(Exception):
+class NotAnswered(Exception):
     """The person gave no answer. The argument is the action to report."""
 
 
@@ -61,10 +61,10 @@ class Keyboard:
         line, self._line = await asyncio.wrap_future(self._line), None
         if not line:
             tell("")
-            raise Withdrawn("cancel")
+            raise NotAnswered("cancel")
         text = line.decode(sys.stdin.encoding, "replace").rstrip("\r\n")
         if text.strip() == DECLINE:
-            raise Withdrawn("decline")
+            raise NotAnswered("decline")
         return text
 
 
@@ -75,7 +75,7 @@ def _read_line(line: concurrent.futures.Future[bytes]) -> None:
         line.set_result(b"")
 
 
-class Questions:
+class TerminalCallbacks:
     def __init__(self, asker: Callable[[], str], answers: Sequence[Pair], *, confirms: bool) -> None:
         self.went_unanswered = False
         """A question was cancelled because there was no one to ask."""
@@ -86,7 +86,7 @@ class Questions:
         self._turn = asyncio.Lock()
 
     async def form(self, params: ElicitRequestFormParams) -> Any:
-        shape = Shape(params.to_wire()["requestedSchema"])
+        shape = SchemaView(params.to_wire()["requestedSchema"])
         if self._confirms and not shape.names:
             note(f"Accepted {one_line(params.message)!r} by --yes.")
             return {"action": "accept", "content": {}}
@@ -112,11 +112,11 @@ class Questions:
                 return False
         return bool(refusal.error.data.elicitations)
 
-    def _given(self, shape: Shape, message: str) -> Json | None:
+    def _given(self, shape: SchemaView, message: str) -> Json | None:
         """An answer from the command line, if that has some of the form's fields and all that it requires."""
         try:
             content = typed([pair for pair in self._answers if pair.key in shape.names], shape, {})
-        except BadCall as error:
+        except UsageFailure as error:
             note(f"--answer does not fit {one_line(message)!r}: {error.message}")
             return None
         needed = (name for name in shape.required if shape.field(name).get("default") is None)
@@ -132,7 +132,7 @@ class Questions:
             tell(f"{styled(f'{one_line(self._asker())} asks:', fg='cyan', bold=True)} {safe(message)}")
             try:
                 return await dialogue(self._keyboard)
-            except Withdrawn as withdrawn:
+            except NotAnswered as withdrawn:
                 return {"action": withdrawn.args[0]}
 
 
@@ -143,12 +143,12 @@ async def _choose(keyboard: Keyboard, prompt: str, *extra: str) -> str:
         typed_in = (await keyboard.ask(f"{prompt} {', '.join(f'[{w[0]}]{w[1:]}' for w in words)}: ")).strip().lower()
         word = next((word for word in words if typed_in in (word, word[0])), None)
         if word in ("no", "cancel"):
-            raise Withdrawn("decline" if word == "no" else "cancel")
+            raise NotAnswered("decline" if word == "no" else "cancel")
         if word is not None:
             return word
 
 
-async def _fill(keyboard: Keyboard, shape: Shape) -> Json:
+async def _fill(keyboard: Keyboard, shape: SchemaView) -> Json:
     content = {name: default for name in shape.names if (default := shape.field(name).get("default")) is not None}
     if shape.names:
         note(f"Enter keeps what is in brackets, or skips an optional field. {DECLINE} declines; Ctrl-D cancels.")
@@ -160,7 +160,7 @@ async def _fill(keyboard: Keyboard, shape: Shape) -> Json:
             return {"action": "accept", "content": content}
 
 
-async def _field(keyboard: Keyboard, name: str, field: Shape, is_required: bool, held: Any) -> Any:
+async def _field(keyboard: Keyboard, name: str, field: SchemaView, is_required: bool, held: Any) -> Any:
     is_list = "array" in field.types
     options = _options(field.items if is_list else field)
     about = f": {one_line(field.get('description'))}" if field.get("description") else ""
@@ -191,7 +191,7 @@ async def _field(keyboard: Keyboard, name: str, field: Shape, is_required: bool,
         tell(styled(f"    {one_line(problem)}", fg="red"))
 
 
-def _options(field: Shape) -> list[tuple[Any, Any]]:
+def _options(field: SchemaView) -> list[tuple[Any, Any]]:
     """Each choice with its title, or None."""
     titles = {str(arm["const"]): arm.get("title") for arm in field.arms if "const" in arm}
     if isinstance(names := field.get("enumNames"), list):
@@ -222,7 +222,7 @@ async def _visit(keyboard: Keyboard, url: str) -> Json:
         host = None
     if not host:
         note("That is not a plain web address, so it was declined.")
-        raise Withdrawn("decline")
+        raise NotAnswered("decline")
     if not host.isascii() or "xn--" in host:
         tell(styled("  Its host has letters that may only look like others.", fg="yellow"))
     await _choose(keyboard, f"Open this page on {styled(one_line(host), bold=True)}?")

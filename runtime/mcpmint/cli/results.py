@@ -15,7 +15,7 @@ from mcpmint.cli.terminal import note, one_line, print_json, safe, to_json
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 
 def show_result(result: Json, *, as_json: bool, folder: Path | None) -> None:

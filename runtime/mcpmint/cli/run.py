@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from mcpmint.cli import BadCall
+from mcpmint.cli import UsageFailure
 
 if TYPE_CHECKING:
     from mcpmint.server.app import Server
@@ -43,7 +43,7 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
     """
     from mcpmint.cli.loading import blame, load_server
     from mcpmint.cli.target import split_name
-    from mcpmint.server.app import run_until_interrupted
+    from mcpmint.transports.process import run_until_interrupted
     from mcpmint.transports.stdio import claim_stdio, serve_stdio
 
     http = http or any(ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in options)
@@ -57,7 +57,7 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
             _serve_http(server, file, **options)
         else:
             run_until_interrupted(serve_stdio(server, descriptors))
-    except BadCall:
+    except UsageFailure:
         raise
     except Exception as error:
         raise click.ClickException(f"The server failed: {blame(error, split_name(file)[0])}") from None
@@ -67,16 +67,16 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
     import uvicorn
 
     from mcpmint.cli.loading import WORKER_VARIABLE, worker_app
-    from mcpmint.server.app import run_until_interrupted
-    from mcpmint.store.workers import why_one_worker
-    from mcpmint.transports.http_server.hosting import uvicorn_options
+    from mcpmint.cluster.workers import why_one_worker
+    from mcpmint.transports.http.server.hosting import uvicorn_options
+    from mcpmint.transports.process import run_until_interrupted
 
     if workers > 1 and (reason := why_one_worker(server)):
-        raise BadCall(f"Cannot run {workers} workers: {reason}")
+        raise UsageFailure(f"Cannot run {workers} workers: {reason}")
     try:
         path = server.http_app(**options).path
     except ValueError as error:
-        raise BadCall(str(error)) from None
+        raise UsageFailure(str(error)) from None
     port = free_port(host, port)
 
     async def serve() -> None:
@@ -112,4 +112,4 @@ def free_port(host: str, port: int) -> int:
             return int(probe.getsockname()[1])
     except OSError as error:
         reason = str(error.strerror).partition(" (while")[0]
-        raise BadCall(f"Cannot listen on {host}, port {port}: {reason}") from None
+        raise UsageFailure(f"Cannot listen on {host}, port {port}: {reason}") from None

@@ -11,21 +11,22 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from mcpmint.cli import BadCall, cannot, config
+from mcpmint.cli import UsageFailure, cannot, config
 from mcpmint.cli.terminal import safe, show_warnings, stderr_forwarder
-from mcpmint.tables import KNOWN_REVISIONS
+from mcpmint.protocol.tables import KNOWN_REVISIONS
 
 if TYPE_CHECKING:
-    from mcpmint.channel import Transport
+    from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+
+    from mcpmint.checker.recorder import Recorder
     from mcpmint.client.app import Client
-    from mcpmint.transcripts.recorder import Recorder
+    from mcpmint.client.transport import Transport
 
 T = TypeVar("T")
 
@@ -40,14 +41,14 @@ HOLD_STDERR = 3.0
 REFUSED, UNREACHABLE, TIMED_OUT = 3, 4, 5
 
 
-class Failure(click.ClickException):
+class CommandFailure(click.ClickException):
     def __init__(self, message: str, exit_code: int) -> None:
         super().__init__(message)
         self.exit_code = exit_code  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class Reach:
+class TargetOptions:
     """The options that say how to reach a server."""
 
     config: Path | None
@@ -76,7 +77,7 @@ class Reach:
                 settings["target"] = transport_for(settings["target"], allow_insecure_auth=True, **credentials)
             client = Client(**settings)
         except (ValueError, TypeError) as error:
-            raise BadCall(str(error)) from None
+            raise UsageFailure(str(error)) from None
         _route_stderr(client.transport, quiet)
         return client
 
@@ -85,12 +86,14 @@ class Reach:
         entry = self._entry(target)
         if not (entry.get("url") or entry.get("serverUrl")):
             if self.headers or self.token or self.client_id:
-                raise BadCall("--header, --token and --client-id are for a URL; give a command its secrets with --env")
+                raise UsageFailure(
+                    "--header, --token and --client-id are for a URL; give a command its secrets with --env"
+                )
             if self.allow_insecure_auth:
-                raise BadCall("--allow-insecure-auth is for a URL")
+                raise UsageFailure("--allow-insecure-auth is for a URL")
             return {"target": entry, "env": dict(map(_variable, self.env)), "cwd": self.cwd}
         if self.env or self.cwd:
-            raise BadCall("--env and --cwd are for a command, not for a URL")
+            raise UsageFailure("--env and --cwd are for a command, not for a URL")
         headers = dict(map(_header, self.headers))
         auth: Any = self.token
         has_header = any(str(name).lower() == "authorization" for name in (*headers, *_keys(entry, "headers")))
@@ -101,7 +104,7 @@ class Reach:
 
     def _entry(self, target: Sequence[str]) -> dict[str, Any]:
         if not target or not target[0].strip():
-            raise BadCall(f"Which server? {TARGET_HELP}")
+            raise UsageFailure(f"Which server? {TARGET_HELP}")
         if len(target) > 1:
             return _command(target)
         (word,) = target
@@ -118,14 +121,16 @@ class Reach:
         is_command_line = " " in word and shutil.which(word.split()[0])
         if not is_command_line and (found := config.file_with(word)):
             if shutil.which(word):
-                raise BadCall(f"{word} is both a program and a server in {found}; write its path, or {found}:{word}")
+                raise UsageFailure(
+                    f"{word} is both a program and a server in {found}; write its path, or {found}:{word}"
+                )
             return config.entry_in(found, word)
         if re.fullmatch(r"\w+://.*|[\w.-]+:\d+([/?].*)?", word):
-            raise BadCall("TARGET is no URL that can be reached; it must start with http:// or https://")
+            raise UsageFailure("TARGET is no URL that can be reached; it must start with http:// or https://")
         try:
             return _command([word] if os.path.isfile(word) else _words(word))
         except ValueError as error:
-            raise BadCall(f"Cannot read the command: {error}") from None
+            raise UsageFailure(f"Cannot read the command: {error}") from None
 
 
 def split_name(word: str) -> tuple[Path, str | None]:
@@ -146,8 +151,8 @@ def _command(words: Sequence[str]) -> dict[str, Any]:
     if found := shutil.which(program):
         return {"command": os.path.abspath(found), "args": arguments}
     if os.path.isfile(program):
-        raise BadCall(f'{program} is not executable; name the program that runs it, as in "node {program}"')
-    raise BadCall(f"There is no program named {program_name(program)!r}. {TARGET_HELP}")
+        raise UsageFailure(f'{program} is not executable; name the program that runs it, as in "node {program}"')
+    raise UsageFailure(f"There is no program named {program_name(program)!r}. {TARGET_HELP}")
 
 
 def _python_file(path: Path, name: str | None) -> dict[str, Any]:
@@ -170,13 +175,13 @@ def _keys(entry: dict[str, Any], key: str) -> list[str]:
 def _header(text: str) -> tuple[str, str]:
     if found := HEADER.fullmatch(text.strip()):
         return found[1], found[2]
-    raise BadCall("Write a header on one line, as --header 'Name: value'")
+    raise UsageFailure("Write a header on one line, as --header 'Name: value'")
 
 
 def _variable(text: str) -> tuple[str, str]:
     name, given, value = text.partition("=")
     if not name or not (given or name in os.environ):
-        raise BadCall(f"--env {name}: there is no such variable to pass on; write NAME=VALUE")
+        raise UsageFailure(f"--env {name}: there is no such variable to pass on; write NAME=VALUE")
     return name, value if given else os.environ[name]
 
 
@@ -187,7 +192,7 @@ def _login(client_id: str | None) -> Any:
     try:
         return browser_login(client_id=client_id)
     except (ValueError, AuthError) as error:
-        raise BadCall(f"A login setting in an MCPMINT_ variable is wrong: {error}") from None
+        raise UsageFailure(f"A login setting in an MCPMINT_ variable is wrong: {error}") from None
 
 
 def _route_stderr(transport: Transport, quiet: bool) -> None:
@@ -219,13 +224,15 @@ OPTIONS = (
 
 
 def target_options(command: Callable[..., T]) -> Callable[..., T]:
-    """Adds the options of `Reach` to a command, which gets them as one argument, `reach`."""
+    """Adds the options of `TargetOptions` to a command, which gets them as one argument, `connection`."""
 
     @functools.wraps(command)
-    def with_reach(**arguments: Any) -> T:
-        return command(reach=Reach(*(arguments.pop(field.name) for field in fields(Reach))), **arguments)
+    def with_options(**arguments: Any) -> T:
+        return command(
+            connection=TargetOptions(*(arguments.pop(field.name) for field in fields(TargetOptions))), **arguments
+        )
 
-    return functools.reduce(lambda function, option: option(function), reversed(OPTIONS), with_reach)
+    return functools.reduce(lambda function, option: option(function), reversed(OPTIONS), with_options)
 
 
 record_option = click.option(
@@ -237,7 +244,7 @@ record_option = click.option(
 
 @contextlib.contextmanager
 def recorder_for(path: Path | None) -> Iterator[Recorder | None]:
-    from mcpmint.transcripts.recorder import Recorder
+    from mcpmint.checker.recorder import Recorder
 
     try:
         recorder = None if path is None else Recorder(path)
@@ -247,18 +254,18 @@ def recorder_for(path: Path | None) -> Iterator[Recorder | None]:
         yield recorder
 
 
-def failure_of(error: BaseException) -> Failure | None:
+def failure_of(error: BaseException) -> CommandFailure | None:
     """How to report an error that is the server's or the connection's. None for one that is a bug here."""
     from mcpmint.auth.errors import AuthError
     from mcpmint.errors import McpError, ProtocolError, RemoteError, RequestTimeout, TransportError
 
     if isinstance(error, RemoteError):
-        return Failure(safe(f"The server answered with error {error.code}: {error.message}"), REFUSED)
+        return CommandFailure(safe(f"The server answered with error {error.code}: {error.message}"), REFUSED)
     if isinstance(error, RequestTimeout):
-        return Failure(safe(f"{error}; --timeout sets the limit"), TIMED_OUT)
+        return CommandFailure(safe(f"{error}; --timeout sets the limit"), TIMED_OUT)
     if isinstance(error, AuthError | TransportError | ProtocolError):
-        return Failure(safe(error), UNREACHABLE)
-    return Failure(safe(error), REFUSED) if isinstance(error, McpError) else None
+        return CommandFailure(safe(error), UNREACHABLE)
+    return CommandFailure(safe(error), REFUSED) if isinstance(error, McpError) else None
 
 
 @contextlib.asynccontextmanager
@@ -293,7 +300,7 @@ async def connected(client: Client) -> AsyncIterator[None]:
         timer.cancel()
 
 
-def talk(work: Coroutine[Any, Any, T]) -> T:
+def run_client(work: Coroutine[Any, Any, T]) -> T:
     """Run a conversation. Its failure becomes one message and an exit status."""
     import asyncio
 

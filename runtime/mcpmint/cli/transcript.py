@@ -10,14 +10,14 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from mcpmint.cli import BadCall, cannot
+from mcpmint.cli import UsageFailure, cannot
 from mcpmint.cli.terminal import one_line, safe, styled
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mcpmint.transcripts.reader import Entry
-    from mcpmint.transcripts.report import Finding, Report
+    from mcpmint.checker.reader import Entry
+    from mcpmint.checker.report import Finding, Report
 
 COLOURS = {"fault": "red", "warning": "yellow"}
 BAR_EVERY = 5000
@@ -26,7 +26,7 @@ BAR_EVERY = 5000
 
 def entries_in(name: str) -> Iterator[Entry]:
     """The entries of a file, or with "-" of standard input."""
-    from mcpmint.transcripts.reader import TranscriptError, read
+    from mcpmint.checker.reader import TranscriptError, read
 
     try:
         with click.open_file(name, "rb") as file:
@@ -34,7 +34,7 @@ def entries_in(name: str) -> Iterator[Entry]:
     except OSError as error:
         raise cannot("read", name, error) from None
     except TranscriptError as error:
-        raise BadCall(f"{name}: {error}") from None
+        raise UsageFailure(f"{name}: {error}") from None
 
 
 def _with_bar(entries: Iterator[Entry], file: IO[Any]) -> Iterator[Entry]:

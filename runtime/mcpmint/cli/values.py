@@ -7,10 +7,10 @@ import math
 import re
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.transcripts.nodes import either
+from mcpmint.checker.nodes import either
 
 if TYPE_CHECKING:
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 TYPES = {
     str: "string",
@@ -39,7 +39,7 @@ def parse_json(text: str | bytes) -> Any:
     return value
 
 
-class Shape:
+class SchemaView:
     """What a schema allows at one place, with its references followed and its unions laid flat."""
 
     def __init__(self, root: Any, schemas: list[Any] | None = None) -> None:
@@ -98,13 +98,13 @@ class Shape:
         )
         return stated or not any("properties" in arm for arm in self.arms)
 
-    def field(self, name: str) -> Shape:
+    def field(self, name: str) -> SchemaView:
         named = [arm["properties"][name] for arm in self.arms if name in _dict(arm.get("properties"))]
-        return Shape(self._root, named or [arm.get("additionalProperties") for arm in self.arms])
+        return SchemaView(self._root, named or [arm.get("additionalProperties") for arm in self.arms])
 
     @property
-    def items(self) -> Shape:
-        return Shape(self._root, [arm.get("items") for arm in self.arms])
+    def items(self) -> SchemaView:
+        return SchemaView(self._root, [arm.get("items") for arm in self.arms])
 
     def words(self, depth: int = 0) -> str:
         """Such as `integer`, `list of string` or `"a" | "b"`."""

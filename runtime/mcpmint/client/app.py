@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 from pydantic_core import ValidationError
 
 import mcpmint_types
-from mcpmint.capabilities import extension_settings, has
 from mcpmint.client import requests
-from mcpmint.client.answers import Answers
 from mcpmint.client.cache import Cache
 from mcpmint.client.call import Call, max_timeout_of, wrap
-from mcpmint.client.connecting import negotiate
+from mcpmint.client.callbacks import ClientCallbacks
+from mcpmint.client.negotiation import negotiate
 from mcpmint.client.outputs import OutputCheck
 from mcpmint.client.paging import paginator
 from mcpmint.client.subscriptions import Subscription, Subscriptions
 from mcpmint.client.targets import transport_for
 from mcpmint.errors import ConnectionClosed, ProtocolError, explain
 from mcpmint.limits import Limits
+from mcpmint.protocol.capabilities import extension_settings, has
+from mcpmint.protocol.tables import Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint.reading import read_result
-from mcpmint.slips import expect, expect_method
-from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint.utils.usage_checks import check_method_given, check_type
 from mcpmint_types import ext_tasks, revision
 from mcpmint_types.calls import CallOptions, Calls, Paginator
 from mcpmint_types.names import (
@@ -39,14 +39,14 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
     from mcpmint.auth import ClientAuth
+    from mcpmint.checker.recorder import Recorder
     from mcpmint.client.call import ClientMiddleware, Send
     from mcpmint.client.session import Agreement, ClientSession
     from mcpmint.client.targets import Target
-    from mcpmint.tables import Extensions
-    from mcpmint.tasks.client import ClientTasks
-    from mcpmint.tasks.handle import TaskHandle
-    from mcpmint.transcripts.recorder import Recorder
-    from mcpmint.wire import Json
+    from mcpmint.extensions.tasks.client import ClientTasks
+    from mcpmint.extensions.tasks.handle import TaskHandle
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.protocol.tables import Extensions
     from mcpmint_types import (
         CancelTaskResult,
         ClientCapabilities,
@@ -111,7 +111,7 @@ class Client(Calls):
         headers: Mapping[str, str] | None = None,
         auth: str | ClientAuth | None = None,
     ) -> None:
-        expect("limits", limits, Limits)
+        check_type("limits", limits, Limits)
         self.transport = transport_for(target, env=env, cwd=cwd, headers=headers, auth=auth)
         self.revisions = chosen_revisions(revision)
         self.info: Json = {"name": name, "version": version}
@@ -127,7 +127,7 @@ class Client(Calls):
         built_in = [ext_tasks.EXTENSION] if self.follows_tasks else []
         self.table = Table([*built_in, *self.transport.extensions])
         self.table.extend(extensions)
-        self.answers = Answers(self.table, to_wire(capabilities or {}))
+        self.answers = ClientCallbacks(self.table, to_wire(capabilities or {}))
         self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
         callbacks = {SAMPLING_CREATE_MESSAGE: on_sample, ROOTS_LIST: on_roots, NOTIFICATIONS_MESSAGE: on_log}
         self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
@@ -189,7 +189,7 @@ class Client(Calls):
 
     def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
         """Register `handler(params)` for a server's request or notification; for "*", `handler(method, params)`."""
-        expect_method(method)
+        check_method_given(method)
 
         def register(function: F) -> F:
             if method == "*":
@@ -262,7 +262,7 @@ class Client(Calls):
 
     @cached_property
     def tasks(self) -> ClientTasks:
-        from mcpmint.tasks.client import ClientTasks
+        from mcpmint.extensions.tasks.client import ClientTasks
 
         return ClientTasks(self)
 

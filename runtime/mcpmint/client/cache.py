@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from mcpmint.wire import encode, parse
+from mcpmint.jsonrpc.codec import encode, parse
 from mcpmint_types import METHODS
 
 if TYPE_CHECKING:
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 MAX_ENTRIES = 1024
 MAX_BYTES = 64 * 1024 * 1024

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING, TypeAlias
 
-from mcpmint.wire import Json
+from mcpmint.jsonrpc.codec import Json
 from mcpmint_types.calls import CallOptions
 
 if TYPE_CHECKING:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 
 from mcpmint.client.call import max_timeout_of
 from mcpmint.client.paging import tool_pages
-from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import CALL_FAILURES, ProtocolError
 from mcpmint.json_schema import SchemaChecker, UnsupportedSchema, UnusableSchema
-from mcpmint.waiting import LockPerLoop
-from mcpmint.wire import count_values
+from mcpmint.jsonrpc.codec import count_values
+from mcpmint.utils.concurrency import LockPerLoop
+from mcpmint.utils.deadline import TooCostly, within
 from mcpmint_types.names import RESULT_COMPLETE, TOOLS_CALL, TOOLS_LIST
 
 if TYPE_CHECKING:
     from mcpmint.client.app import Client
     from mcpmint.client.call import Call, Send
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
 
 log = logging.getLogger("mcpmint")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.client.call import Call, max_timeout_of
 from mcpmint.errors import ProtocolError, RequestTimeout
-from mcpmint.wire import meta_of
+from mcpmint.jsonrpc.codec import meta_of
 from mcpmint_types.calls import Paginator
 from mcpmint_types.names import TOOLS_LIST
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable
 
     from mcpmint.client.call import Send
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint.limits import Limits
-    from mcpmint.wire import Json
 
 
 def paginator(limits: Limits, max_timeout: float | None = None) -> Paginator:

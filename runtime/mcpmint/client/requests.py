@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.capabilities import lacking
 from mcpmint.client.cache import Key
 from mcpmint.client.call import Call, max_timeout_of
-from mcpmint.client.connecting import supported_by
+from mcpmint.client.negotiation import supported_by
 from mcpmint.errors import ConnectionClosed, ProtocolError, RemoteError, SessionExpired
-from mcpmint.outbound import gather_answers
-from mcpmint.tables import is_unasked
-from mcpmint.wire import RETRY_KEYS, TRACE_KEYS, encode, meta_of
+from mcpmint.jsonrpc.codec import RETRY_KEYS, TRACE_KEYS, encode, meta_of
+from mcpmint.protocol.capabilities import lacking
+from mcpmint.protocol.rounds import gather_answers
+from mcpmint.protocol.tables import is_unasked
 from mcpmint_types.names import (
     LOGGING_SET_LEVEL,
     PING,
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from mcpmint.client.session import ClientSession
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint.limits import Limits
-    from mcpmint.wire import Json
     from mcpmint_types import Method
 
 

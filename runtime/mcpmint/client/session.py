@@ -7,11 +7,11 @@ import logging
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mcpmint.capabilities import has, missing, needed_extension, owner_of, prepare, shape_capabilities
 from mcpmint.errors import McpError, MethodNotFound
-from mcpmint.peer import Peer
+from mcpmint.jsonrpc.codec import meta_of, with_meta
+from mcpmint.jsonrpc.peer import Peer
+from mcpmint.protocol.capabilities import has, missing, needed_extension, owner_of, prepare, shape_capabilities
 from mcpmint.shaping import shape_type
-from mcpmint.wire import meta_of, with_meta
 from mcpmint_types import (
     META_CLIENT_CAPABILITIES,
     META_CLIENT_INFO,
@@ -24,11 +24,11 @@ from mcpmint_types.names import NOTIFICATIONS_CANCELLED, NOTIFICATIONS_TOOLS_LIS
 if TYPE_CHECKING:
     from typing import Literal
 
-    from mcpmint.budget import Hold
-    from mcpmint.channel import Channel
     from mcpmint.client.app import Client
-    from mcpmint.inbound import Incoming
-    from mcpmint.wire import Json, RequestId
+    from mcpmint.jsonrpc.channel import Channel
+    from mcpmint.jsonrpc.codec import Json, RequestId
+    from mcpmint.jsonrpc.scheduling import Incoming
+    from mcpmint.utils.budget import Allocation
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
@@ -100,7 +100,7 @@ class ClientSession(Peer):
         # A gateway may speak for others, with their capabilities or log level; but the version is this connection's.
         return with_meta(params, {**self._terms, **own, META_PROTOCOL_VERSION: revision.name} if own else self._terms)
 
-    def _receive_notification(self, method: str, params: Any, channel: Channel, hold: Hold | None) -> None:
+    def _receive_notification(self, method: str, params: Any, channel: Channel, allocation: Allocation | None) -> None:
         self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
         self.tool_changes += method == NOTIFICATIONS_TOOLS_LIST_CHANGED
         try:
@@ -109,7 +109,7 @@ class ClientSession(Peer):
                 return
         except McpError as error:
             return log.warning("Ignored %s: %s", method, error)
-        super()._receive_notification(method, params, channel, hold)
+        super()._receive_notification(method, params, channel, allocation)
 
     async def handle(self, incoming: Incoming) -> Json | None:
         client, name, params = self.client, incoming.method, incoming.params
@@ -130,7 +130,7 @@ class ClientSession(Peer):
             del self._questions[incoming]
             self._answered = clock()
 
-    def owed_until(self, since: float) -> float:
+    def answered_until(self, since: float) -> float:
         # A question does not say which call it is for, but it is for none that began after it.
         if next(reversed(self._questions.values()), -math.inf) >= since:
             return asyncio.get_running_loop().time()
@@ -138,7 +138,7 @@ class ClientSession(Peer):
 
     def unclaimed(self, result: Json) -> None:
         if self.client.follows_tasks and ("taskId" in result or "task" in result):
-            self.client.tasks.disown(result)
+            self.client.tasks.cancel_unclaimed(result)
 
     def abandon_calls(self) -> None:
         """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""

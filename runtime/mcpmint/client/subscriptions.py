@@ -8,13 +8,13 @@ import logging
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from mcpmint.capabilities import has, lacking, missing
 from mcpmint.client.call import Call
 from mcpmint.errors import ConnectionClosed, McpError, ProtocolError, RequestTimeout, TransportError
-from mcpmint.filters import FILTERS, Topic
-from mcpmint.tables import decode
-from mcpmint.waiting import wait_for
-from mcpmint.wire import is_request_id, meta_of
+from mcpmint.jsonrpc.codec import is_request_id, meta_of
+from mcpmint.protocol.capabilities import has, lacking, missing
+from mcpmint.protocol.subscriptions import FILTERS, Topic
+from mcpmint.protocol.tables import decode
+from mcpmint.utils.concurrency import wait_for
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
 from mcpmint_types.names import (
     NOTIFICATIONS_RESOURCES_UPDATED,
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from mcpmint.client.app import Client
     from mcpmint.client.session import ClientSession
-    from mcpmint.wire import Json, RequestId
+    from mcpmint.jsonrpc.codec import Json, RequestId
 
 log = logging.getLogger("mcpmint")
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mcpmint.channel import Transport
+from mcpmint.client.transport import Transport
 
 if TYPE_CHECKING:
     from mcpmint.server.app import Server
@@ -24,7 +24,7 @@ def transport_for(target: Target, **options: Any) -> Transport:
             raise ValueError(
                 "A URL starts with http:// or https://; a command is a list, such as ['python', 'server.py']"
             )
-        from mcpmint.transports.http_client import Http
+        from mcpmint.transports.http.client import Http
 
         return Http(target, **options)
     if isinstance(target, Sequence):
@@ -36,12 +36,12 @@ def transport_for(target: Target, **options: Any) -> Transport:
     if isinstance(target, Transport):
         return target
     from mcpmint.server.app import Server
-    from mcpmint.transports.memory import Memory
+    from mcpmint.transports.memory import MemoryTransport
 
     if not isinstance(target, Server):
         kinds = "a Server, a URL as a string, an argv list, an mcpServers entry or a transport"
         raise TypeError(f"A target is {kinds}, not a {type(target).__name__}")
-    return Memory(target)
+    return MemoryTransport(target)
 
 
 def _from_entry(entry: Mapping[str, Any], options: dict[str, Any]) -> Transport:

@@ -19,7 +19,7 @@ logger = logging.getLogger("mcpmint")
 Icons = Sequence["Icon | Mapping[str, Any]"]
 
 
-class Offered:
+class RegisteredFunction:
     """A function under a name."""
 
     def __init__(

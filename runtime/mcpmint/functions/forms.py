@@ -9,15 +9,15 @@ from typing import Any, Generic, TypeVar, overload
 from pydantic import BaseModel, ValidationError
 from typing_extensions import is_typeddict
 
-from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.functions.encoding import dump
 from mcpmint.functions.hints import adapter_for
 from mcpmint.functions.schemas import json_schema, without_null
 from mcpmint.functions.validators import json_validator
 from mcpmint.json_schema import SchemaChecker
+from mcpmint.json_schema.subschemas import Schema
 from mcpmint.limits import Limits
-from mcpmint.subschemas import Schema
+from mcpmint.utils.deadline import TooCostly, within
 from mcpmint_types.names import FORM_FORMATS, FORM_KEYWORDS
 
 T = TypeVar("T")

@@ -15,11 +15,11 @@ from typing import Any
 from pydantic_core import PydanticCustomError, ValidationError, to_json
 from pydantic_core import core_schema as core
 
-from mcpmint.deadline import TooCostly, tick
 from mcpmint.errors import MAX_REASONS, McpError, TooManyValues, explain
 from mcpmint.functions.core_schemas import ARRAYS, TIMES, Node, members_of, nodes
+from mcpmint.jsonrpc.codec import parse
 from mcpmint.limits import Limits
-from mcpmint.wire import parse
+from mcpmint.utils.deadline import TooCostly, tick
 
 MAX_SCALAR_LENGTH = 65_536
 """Characters of a string that is read as a date, a number, a path, an address or a pattern."""

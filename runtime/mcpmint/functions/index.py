@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from mcpmint.deadline import tick
 from mcpmint.functions.templates import MAX_URI_LENGTH, Slot, UriTemplate, to_ascii
+from mcpmint.utils.deadline import tick
 
 T = TypeVar("T")
 

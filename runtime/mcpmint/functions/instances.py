@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, ValidationError
 
 from mcpmint.functions.core_schemas import TIMES, nodes
-from mcpmint.functions.schemas import Generator, json_schema
+from mcpmint.functions.schemas import SchemaGenerator, json_schema
 from mcpmint.json_schema import SchemaChecker
-from mcpmint.subschemas import Schema
+from mcpmint.json_schema.subschemas import Schema
 
 _BOUNDS = ("gt", "ge", "lt", "le", "multiple_of")
 _KEYWORD = "bounds"
@@ -27,7 +27,7 @@ def instance_checker(adapter: TypeAdapter[Any], owner: str) -> SchemaChecker | N
     return SchemaChecker(schema, keywords={_KEYWORD: _within_bounds})
 
 
-class _WithBounds(Generator):
+class _WithBounds(SchemaGenerator):
     """Adds the bounds of decimals and times. These are written as strings, for which JSON Schema has no bounds."""
 
     def generate_inner(self, schema: Any) -> Schema:

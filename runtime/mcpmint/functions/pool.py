@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict
 from queue import Empty, SimpleQueue
 
-from mcpmint.principal import Caller, within_share
+from mcpmint.utils.principal import Caller, within_share
 
 IDLE_SECONDS = 60.0
 

@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from mcpmint.errors import explain
-from mcpmint.functions.base import Icons, Offered
+from mcpmint.functions.base import Icons, RegisteredFunction
 from mcpmint.functions.content import Wire, checked, listing, to_block, to_wire
 from mcpmint.functions.encoding import BadResult
 from mcpmint.functions.hints import protocol_name
 
 
-class FunctionPrompt(Offered):
+class FunctionPrompt(RegisteredFunction):
     def __init__(
         self,
         fn: Callable[..., Any],

@@ -7,12 +7,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams, McpError, ResourceNotFound
-from mcpmint.functions.base import Icons, Offered
+from mcpmint.functions.base import Icons, RegisteredFunction
 from mcpmint.functions.content import BINARY, RESOURCE_CONTENTS, Media, Wire, blob, checked, is_content, to_wire
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.hints import protocol_name
 from mcpmint.functions.templates import UriTemplate
-from mcpmint.wire import parse
+from mcpmint.jsonrpc.codec import parse
 
 if TYPE_CHECKING:
     from mcpmint_types import Annotations
@@ -22,7 +22,7 @@ _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|\{")
 _ESCAPES = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|\Z)|\x00")
 
 
-class FunctionResource(Offered):
+class FunctionResource(RegisteredFunction):
     """`allow_paths` names the variables that may hold `..` or an absolute path."""
 
     def __init__(

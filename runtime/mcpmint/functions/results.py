@@ -8,7 +8,6 @@ from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
-from mcpmint.deadline import TooCostly
 from mcpmint.errors import explain
 from mcpmint.functions.content import Wire, is_content, to_block, to_wire
 from mcpmint.functions.encoding import BadResult, Encoder, dump
@@ -17,12 +16,13 @@ from mcpmint.functions.instances import instance_checker
 from mcpmint.functions.schemas import json_schema
 from mcpmint.functions.validators import result_validator
 from mcpmint.json_schema import SchemaChecker
-from mcpmint.subschemas import Schema
+from mcpmint.json_schema.subschemas import Schema
+from mcpmint.utils.deadline import TooCostly
 
 _WHOLE_RESULTS = ("CallToolResult", "InputRequiredResult")
 
 
-class Unstructured:
+class UnstructuredOutput:
     """No output schema: the value decides. With `blocks`, the hint has said that a list is one of content."""
 
     schema: Schema | None = None
@@ -44,7 +44,7 @@ class Unstructured:
         return _structured(*dump(value))
 
 
-class Explicit:
+class ExplicitOutput:
     """An output schema that was given as data."""
 
     def __init__(self, schema: Schema) -> None:
@@ -58,11 +58,11 @@ class Explicit:
             return result
         if "structuredContent" not in result:
             raise BadResult("it has no structured content, which its output schema calls for")
-        _hold_to(self._checker, result["structuredContent"])
+        _check_against(self._checker, result["structuredContent"])
         return result
 
 
-class Typed:
+class TypedOutput:
     """An output schema from the return hint."""
 
     def __init__(self, hint: Any, owner: str) -> None:
@@ -70,7 +70,7 @@ class Typed:
         self.schema = json_schema(adapter, "serialization", owner)
         self._validate = result_validator(adapter).validate_python
         self._dump = Encoder(adapter.core_schema).dump
-        self._whole = Explicit(self.schema)
+        self._whole = ExplicitOutput(self.schema)
         self._plain_int = hint is int
         self._instance_checker = instance_checker(adapter, owner)
 
@@ -85,11 +85,11 @@ class Typed:
             raise BadResult(f"it does not fit the output schema: {explain(error)}") from None
         data, text = self._dump(valid)
         if self._instance_checker is not None:
-            _hold_to(self._instance_checker, data)
+            _check_against(self._instance_checker, data)
         return _structured(data, text)
 
 
-Output = Unstructured | Explicit | Typed
+Output = UnstructuredOutput | ExplicitOutput | TypedOutput
 
 
 def output_for(hint: Any, owner: str) -> Output:
@@ -98,21 +98,21 @@ def output_for(hint: Any, owner: str) -> Output:
     members = arms(hint)
     values = [arm for arm in members if not (isinstance(arm, type) and protocol_name(arm) in _WHOLE_RESULTS)]
     if any(map(_holds_content, values)):
-        return Unstructured(blocks=True)
+        return UnstructuredOutput(blocks=True)
     if any(arm in (Any, object) for arm in values) or all(arm in (str, NoneType, NoReturn, Never) for arm in values):
-        return Unstructured()
+        return UnstructuredOutput()
     if values in ([list], [tuple]):  # It may hold content as well as data.
-        return Unstructured()
+        return UnstructuredOutput()
     if len(values) < len(members):
         # The direct members of a union still have their `Annotated` constraints.
         direct = [arm for arm in get_args(hint) if all(inner in values for inner in arms(arm))]
         hint = Union[tuple(direct if sum(len(arms(arm)) for arm in direct) == len(values) else values)]  # noqa: UP007
-    return Typed(hint, owner)
+    return TypedOutput(hint, owner)
 
 
 @cache
-def _scalar(hint: Any) -> Typed:
-    return Typed(hint, hint.__name__)
+def _scalar(hint: Any) -> TypedOutput:
+    return TypedOutput(hint, hint.__name__)
 
 
 def _holds_content(hint: Any) -> bool:
@@ -124,7 +124,7 @@ def _holds_content(hint: Any) -> bool:
     return is_sequence and any(isinstance(arm, type) and is_content(arm) for arm in items)
 
 
-def _hold_to(checker: SchemaChecker, data: Any) -> None:
+def _check_against(checker: SchemaChecker, data: Any) -> None:
     with suppress(TooCostly):  # A result is not thrown away because a string in it is too long for its pattern.
         if problems := checker.problems(data, quote=False):
             raise BadResult(f"it does not fit the output schema: {problems}")

@@ -10,8 +10,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import CoreSchema
 
 from mcpmint.functions.hints import unusable
-from mcpmint.mirrors import ANNOTATION, header_params
-from mcpmint.subschemas import Schema, walk
+from mcpmint.json_schema.subschemas import Schema, walk
+from mcpmint.protocol.header_params import ANNOTATION, header_params
 
 # Models that share models can grow exponentially when inlined.
 MAX_INLINED_SUBSCHEMAS = 500
@@ -33,7 +33,7 @@ class Header:
         return {**handler(schema), ANNOTATION: self.name}
 
 
-class Generator(GenerateJsonSchema):
+class SchemaGenerator(GenerateJsonSchema):
     """Notes the names of classes, which pydantic repeats as titles."""
 
     def __init__(self) -> None:
@@ -50,9 +50,9 @@ class Generator(GenerateJsonSchema):
 
 
 def json_schema(
-    adapter: TypeAdapter[Any], mode: JsonSchemaMode, owner: str, generator: Generator | None = None
+    adapter: TypeAdapter[Any], mode: JsonSchemaMode, owner: str, generator: SchemaGenerator | None = None
 ) -> Schema:
-    generator = generator or Generator()
+    generator = generator or SchemaGenerator()
     try:
         schema = deepcopy(generator.generate(adapter.core_schema, mode))  # It may share the user's own dicts.
     except PydanticUserError as error:

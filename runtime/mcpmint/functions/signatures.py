@@ -13,7 +13,6 @@ from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from mcpmint.deadline import TooCostly
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.functions.docstrings import parse_docstring
 from mcpmint.functions.encoding import BadResult, dump
@@ -21,8 +20,9 @@ from mcpmint.functions.hints import adapter_for, arms, enclosing_names, resolve,
 from mcpmint.functions.schemas import json_schema, without_null
 from mcpmint.functions.threads import as_async
 from mcpmint.functions.validators import as_text, text_validator
+from mcpmint.json_schema.subschemas import Schema
 from mcpmint.limits import Limits
-from mcpmint.subschemas import Schema
+from mcpmint.utils.deadline import TooCostly
 
 _EMPTY = inspect.Parameter.empty
 
@@ -175,7 +175,7 @@ class Signature:
         return {p.key for p in optional if not any(arm is str or arm is Any for arm in arms(p.hint))}
 
     def _resolve(self, annotation: Any) -> Any:
-        from mcpmint.context import Context  # It imports this package.
+        from mcpmint.server.context import Context  # It imports this package.
 
         if annotation is _EMPTY:
             return Any
@@ -206,7 +206,7 @@ class Signature:
 
 
 def _is_context(hint: Any) -> bool:
-    from mcpmint.context import Context
+    from mcpmint.server.context import Context
 
     cls = get_origin(hint) or hint
     return isinstance(cls, type) and issubclass(cls, Context)

@@ -19,7 +19,7 @@ from types import CoroutineType
 from typing import Any, TypeVar
 
 from mcpmint.functions.pool import Job, ThreadPool
-from mcpmint.principal import Caller
+from mcpmint.utils.principal import Caller
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import McpError, ToolError, explain
-from mcpmint.functions.base import Icons, Offered, logger
+from mcpmint.functions.base import Icons, RegisteredFunction, logger
 from mcpmint.functions.content import Wire, checked
 from mcpmint.functions.encoding import BadResult
-from mcpmint.functions.results import Explicit, Output, output_for
+from mcpmint.functions.results import ExplicitOutput, Output, output_for
 from mcpmint.functions.validators import json_validator
 from mcpmint.json_schema import SchemaChecker, UnusableSchema
-from mcpmint.mirrors import header_params
-from mcpmint.subschemas import Schema
+from mcpmint.json_schema.subschemas import Schema
+from mcpmint.protocol.header_params import header_params
+from mcpmint.utils.deadline import TooCostly, within
 
 if TYPE_CHECKING:
     from mcpmint_types import ToolAnnotations
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _PORTABLE_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 
 
-class FunctionTool(Offered):
+class FunctionTool(RegisteredFunction):
     """Schemas and validators are built on first use; a hint that cannot be used raises TypeError from `listing`."""
 
     def __init__(
@@ -115,7 +115,7 @@ class FunctionTool(Offered):
     @cached_property
     def _output(self) -> Output:
         if self._given_output is not None:
-            return Explicit(self._given_output)
+            return ExplicitOutput(self._given_output)
         return output_for(self._signature.returns, self.name)
 
 

@@ -14,10 +14,10 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticCustomError, SchemaValidator, to_json
 from pydantic_core import core_schema as core
 
-from mcpmint.deadline import TooCostly, within
 from mcpmint.functions.core_schemas import ARRAYS, TIMES, Node, members_of, rewrite
 from mcpmint.functions.guards import bound_errors, bound_time, parse_text, too_many_values
 from mcpmint.limits import Limits
+from mcpmint.utils.deadline import TooCostly, within
 
 _OBJECTS = frozenset({"dict", "typed-dict", "model", "dataclass"})
 _NUMERAL = re.compile(r"[\d.eE+-](?:[\d.]++|[eE][+-]?)*+")

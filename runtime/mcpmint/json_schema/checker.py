@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.errors import shortened
 from mcpmint.json_schema.errors import UnsupportedSchema, UnusableSchema
 from mcpmint.json_schema.keywords import KEYWORDS, aborted, for_library
-from mcpmint.json_schema.reasons import Reasons
+from mcpmint.json_schema.reasons import ReasonFinder
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jsonschema_rs import Validator, ValidatorMap
 
     from mcpmint.json_schema.keywords import Keyword
-    from mcpmint.subschemas import Schema
+    from mcpmint.json_schema.subschemas import Schema
 
 MAX_SIZE = {"subschemas": 10_000, "patternProperties": 100, "$dynamicAnchor": 8}
 """How many of each a schema may have. Compiling cannot be interrupted, and is exponential in dynamic anchors."""
@@ -39,7 +39,7 @@ class SchemaChecker:
         """
         if _fits(self._validator, value):
             return None
-        return Reasons(self.schema, self._fits_part, self._fits_keyword, self._keywords, quote).explain(value)
+        return ReasonFinder(self.schema, self._fits_part, self._fits_keyword, self._keywords, quote).explain(value)
 
     @property
     def subschemas(self) -> int:

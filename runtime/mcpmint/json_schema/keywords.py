@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, Literal
 
-from mcpmint.deadline import TooCostly, tick
 from mcpmint.json_schema.errors import UnusableSchema
+from mcpmint.utils.deadline import TooCostly, tick
 
 Test = Callable[[Any], bool]
 Keyword = Callable[[Any], Test]

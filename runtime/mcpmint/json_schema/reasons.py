@@ -10,10 +10,10 @@ from itertools import chain, islice
 from typing import Any
 from urllib.parse import unquote
 
-from mcpmint.deadline import TooCostly, tick
 from mcpmint.errors import MAX_REASONS, shortened
 from mcpmint.json_schema.errors import UnusableSchema
-from mcpmint.subschemas import Schema
+from mcpmint.json_schema.subschemas import Schema
+from mcpmint.utils.deadline import TooCostly, tick
 
 MAX_QUOTED_LENGTH = 100
 
@@ -46,7 +46,7 @@ _OTHERS = (
 _Part = tuple[str, Any, Any, tuple[str | int, ...]]
 
 
-class Reasons:
+class ReasonFinder:
     def __init__(
         self,
         schema: Schema,

@@ -4,45 +4,43 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
 import inspect
 import os
-import sys
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import mcpmint_types
-from mcpmint.errors import CannotServe
-from mcpmint.filters import FILTERS
 from mcpmint.functions.threads import SyncCalls
-from mcpmint.ids import IdIssuer
 from mcpmint.limits import Limits
+from mcpmint.protocol.subscriptions import FILTERS
+from mcpmint.protocol.tables import Table, chosen_revisions, params_to_wire, to_wire
 from mcpmint.server import lifecycle
 from mcpmint.server.catalog import CacheHint, Catalog
-from mcpmint.server.changes import Changes
 from mcpmint.server.lifespan import Lifespan
 from mcpmint.server.parking import Parking
 from mcpmint.server.registry import Registry
-from mcpmint.server.routing import Offer
-from mcpmint.slips import Done, expect, expect_no_loop
-from mcpmint.tables import Table, chosen_revisions, params_to_wire, to_wire
+from mcpmint.server.router import Offer
+from mcpmint.server.subscriptions import SubscriptionManager
+from mcpmint.utils.ids import IdIssuer
+from mcpmint.utils.usage_checks import Done, check_no_running_loop, check_type
 from mcpmint_types import METHODS
 from mcpmint_types.names import NOTIFICATIONS_RESOURCES_UPDATED
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+    from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
     from contextlib import AbstractAsyncContextManager
 
     from mcpmint.auth.server import ServerAuth, Verify
-    from mcpmint.server.apps import Apps
-    from mcpmint.server.routing import Step
-    from mcpmint.store import Backend, Replica, Store
-    from mcpmint.tables import Extensions
-    from mcpmint.tasks.server import Tasks
-    from mcpmint.transcripts.recorder import Recorder
-    from mcpmint.transports.headers import HeaderParams
-    from mcpmint.transports.http_server import HttpApp
-    from mcpmint.wire import Json
+    from mcpmint.checker.recorder import Recorder
+    from mcpmint.cluster.replica import Replica
+    from mcpmint.extensions.apps import Apps
+    from mcpmint.extensions.tasks.server import Tasks
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.protocol.headers import HeaderParams
+    from mcpmint.protocol.tables import Extensions
+    from mcpmint.server.router import Step
+    from mcpmint.store import Backend, Store
+    from mcpmint.transports.http.server import HttpApp
     from mcpmint_types import Icon, Revision, ServerCapabilities
 
 MIN_SECRET = 16
@@ -79,9 +77,9 @@ class Server(Registry):
         limits: Limits | None = None,
     ) -> None:
         for option, text in (("name", name), ("version", version), ("instructions", instructions)):
-            expect(option, text, str)
-        expect("cache", cache, CacheHint)
-        expect("limits", limits, Limits)
+            check_type(option, text, str)
+        check_type("cache", cache, CacheHint)
+        check_type("limits", limits, Limits)
         self.limits = limits or Limits()
         super().__init__(Table(extensions), Catalog(self._list_changed, page_size, cache, self.limits))
         self.name = name
@@ -96,7 +94,7 @@ class Server(Registry):
         """Whether it has a store that other replicas may share."""
         self.recorder: Recorder | None = None
         self.ids = IdIssuer()
-        self.changes = Changes(self.limits, self.table.methods)
+        self.changes = SubscriptionManager(self.limits, self.table.methods)
         self.changes.guards[NOTIFICATIONS_RESOURCES_UPDATED] = self.catalog.may_watch
         self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
         self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}
@@ -126,20 +124,20 @@ class Server(Registry):
     @cached_property
     def replica(self) -> Replica:
         """This process among those that share the store."""
-        from mcpmint.store import Replica
+        from mcpmint.cluster.replica import Replica
 
         return Replica(self.store, self.limits)
 
     @cached_property
     def tasks(self) -> Tasks:
         """Made when the first tool that can be a task is registered."""
-        from mcpmint.tasks.server import Tasks
+        from mcpmint.extensions.tasks.server import Tasks
 
         return Tasks(self)
 
     @cached_property
     def _apps(self) -> Apps:
-        from mcpmint.server.apps import Apps
+        from mcpmint.extensions.apps import Apps
 
         return Apps(self)
 
@@ -188,9 +186,9 @@ class Server(Registry):
         async with self._user_lifespan(self) if self._user_lifespan else contextlib.nullcontext() as self.state:
             self.changes.loop = asyncio.get_running_loop()
             if self.replicated:
-                from mcpmint.server.spreading import Spread
+                from mcpmint.cluster.broadcast import ChangeBroadcaster
 
-                self.changes.spread = Spread(self.replica, self.limits, self.changes.deliver)
+                self.changes.spread = ChangeBroadcaster(self.replica, self.limits, self.changes.deliver)
             try:
                 yield
             finally:
@@ -228,13 +226,13 @@ class Server(Registry):
         self, *, path: str = "/mcp", allowed_hosts: str | Iterable[str] = (), allowed_origins: str | Iterable[str] = ()
     ) -> HttpApp:
         """An ASGI app, to run by itself or to mount. `allowed_origins` are those of pages that may call it by CORS."""
-        from mcpmint.transports.http_server import HttpApp
+        from mcpmint.transports.http.server import HttpApp
 
         return HttpApp(self, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
 
     async def serve_http(self, **options: Any) -> None:
         """`run("http")`, for a program that has its own event loop."""
-        from mcpmint.transports.http_server.hosting import serve_http
+        from mcpmint.transports.http.server.hosting import serve_http
 
         await serve_http(self, **options)
 
@@ -247,33 +245,10 @@ class Server(Registry):
             raise ValueError(f'The transport is "stdio" or "http"; got {transport!r}')
         if options and transport == "stdio":
             raise TypeError(f'Only run("http") takes options; got {", ".join(options)}')
-        expect_no_loop(f"use `await server.serve_{transport}()` in place of run()")
+        check_no_running_loop(f"use `await server.serve_{transport}()` in place of run()")
+        from mcpmint.transports.process import run_until_interrupted
+
         run_until_interrupted(self.serve_stdio() if transport == "stdio" else self.serve_http(**options))
-
-
-def run_until_interrupted(serving: Coroutine[Any, Any, None]) -> None:
-    from mcpmint.transports.collector import collecting_less_often
-    from mcpmint.transports.signals import owns_process
-
-    context = contextvars.copy_context()
-    context.run(owns_process.set, True)
-    with (
-        contextlib.suppress(KeyboardInterrupt),
-        collecting_less_often(),
-        asyncio.Runner(loop_factory=new_loop) as runner,
-    ):
-        try:
-            runner.run(serving, context=context)
-        except CannotServe as error:
-            sys.exit(str(error))
-
-
-def new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
 
 
 def _backend(store: str | Backend, limits: Limits) -> Backend | None:

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
-from mcpmint.deadline import TooCostly, within
 from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound
 from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, TemplateIndex, as_async
 from mcpmint.shaping import tool_shaper
+from mcpmint.utils.deadline import TooCostly, within
 from mcpmint_types.names import (
     COMPLETION_COMPLETE,
     PROMPTS_GET,
@@ -30,10 +30,10 @@ from mcpmint_types.names import (
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable, Iterator
 
-    from mcpmint.context import Context
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint.limits import Limits
-    from mcpmint.server.routing import Step
-    from mcpmint.wire import Json
+    from mcpmint.server.context import Context
+    from mcpmint.server.router import Step
 
 log = logging.getLogger("mcpmint")
 

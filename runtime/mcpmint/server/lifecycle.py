@@ -5,17 +5,17 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
-from mcpmint.capabilities import shape_capabilities
 from mcpmint.errors import InvalidRequest
+from mcpmint.jsonrpc.codec import with_meta
+from mcpmint.protocol.capabilities import shape_capabilities
 from mcpmint.server.catalog import CacheHint
 from mcpmint.server.terms import Terms
-from mcpmint.wire import with_meta
 from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, PING, SERVER_DISCOVER
 
 if TYPE_CHECKING:
-    from mcpmint.context import Context
-    from mcpmint.server.routing import Step
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.server.context import Context
+    from mcpmint.server.router import Step
 
 log = logging.getLogger("mcpmint")
 

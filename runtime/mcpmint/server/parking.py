@@ -10,23 +10,23 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.budget import Hold, no_room, parsed_size
 from mcpmint.errors import ConnectionClosed, InvalidParams
-from mcpmint.server.shares import to_evict
-from mcpmint.tables import check_answer
-from mcpmint.wire import RETRY_KEYS, encode
+from mcpmint.jsonrpc.codec import RETRY_KEYS, encode
+from mcpmint.protocol.tables import check_answer
+from mcpmint.utils.budget import Allocation, over_budget, parsed_size
+from mcpmint.utils.fair_share import to_evict
 from mcpmint_types import METHODS
 from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mcpmint.context import Context
-    from mcpmint.principal import Caller
+    from mcpmint.cluster.relay import Relays
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint.server.app import Server
-    from mcpmint.server.relaying import Relays
+    from mcpmint.server.context import Context
     from mcpmint.server.sealing import Keyring
-    from mcpmint.wire import Json
+    from mcpmint.utils.principal import Caller
 
 log = logging.getLogger("mcpmint")
 
@@ -56,7 +56,7 @@ class Parking:
 
     @cached_property
     def _relays(self) -> Relays:
-        from mcpmint.server.relaying import Relays
+        from mcpmint.cluster.relay import Relays
 
         return Relays(self._server)
 
@@ -162,9 +162,9 @@ class ParkedCall:
         self._ticket: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
-        self._first = ctx.request.hold.share()
+        self._first = ctx.request.allocation.share()
         """The request that started the handler."""
-        self._extra = Hold("kept", self.caller)
+        self._extra = Allocation("kept", self.caller)
         """The last retry and the questions, and then the outcome."""
         parking.calls.add(self)
 
@@ -177,7 +177,7 @@ class ParkedCall:
         first, size = self._first, size + self._extra.size
         if not (first.keep() and self._extra.resize(size, if_room=True)):
             if not self._parking.evict_for(self.caller, first.size + size):
-                raise no_room("the call cannot wait for an answer")
+                raise over_budget("the call cannot wait for an answer")
             first.resize(first.size, "kept")
             self._extra.resize(size)
 
@@ -216,7 +216,7 @@ class ParkedCall:
             "requestState": parking.seal(ctx, {"ticket": self._ticket, "owner": self._owner, "key": self.key}),
         }
         request.reply(ctx.shaped(result))
-        request.peer.jobs.release(request)
+        request.peer.scheduler.release(request)
         self._replied.set()
 
     async def resume(self, retry: Context) -> None:
@@ -229,7 +229,7 @@ class ParkedCall:
         self.ctx.request, self.ctx.terms, self._session = retry.request, retry.terms, retry.session
         if self._outcome is not None:
             return self.end(self._outcome)
-        self._extra.resize(retry.request.hold.size)
+        self._extra.resize(retry.request.allocation.size)
         retry.request.task = self._task
         for key in answered:
             _, answer = self._questions.pop(key)
@@ -257,7 +257,7 @@ class ParkedCall:
     def _keep_outcome(self, result: Json) -> None:
         with contextlib.suppress(ValueError):  # the retry is told that it cannot be sent
             if not self._extra.resize(self._extra.size + parsed_size(encode(result), result), if_room=True):
-                self._outcome = no_room("the result could not be kept. The call did run")
+                self._outcome = over_budget("the result could not be kept. The call did run")
 
     def release(self) -> None:
         """The call has ended, or goes on as a task."""

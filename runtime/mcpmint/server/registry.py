@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from mcpmint.functions import FunctionPrompt, FunctionResource, FunctionTool, as_async
 from mcpmint.server.catalog import CacheHint, Entry
-from mcpmint.slips import expect, expect_method
+from mcpmint.utils.usage_checks import check_method_given, check_type
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
-    from mcpmint.server.apps import Apps
+    from mcpmint.extensions.apps import Apps
+    from mcpmint.extensions.tasks.server import Tasks
+    from mcpmint.protocol.tables import Table
     from mcpmint.server.catalog import Catalog
     from mcpmint.server.options import Described, ResourceOptions, ToolOptions
-    from mcpmint.server.routing import Handler, Middleware, Offer
-    from mcpmint.tables import Table
-    from mcpmint.tasks.server import Tasks
+    from mcpmint.server.router import Handler, Middleware, Offer
     from mcpmint_types import Method, Revision
 
 F = TypeVar("F", bound="Callable[..., Any]")
@@ -95,7 +95,7 @@ class Registry(ABC):
         """Register a function as the resource at a URI, or as all that match a URI template."""
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @server.resource("scheme://path")')
-        expect("cache", cache, CacheHint)
+        check_type("cache", cache, CacheHint)
         if uri.startswith("ui://"):
             options.setdefault("mime_type", self._apps.mime_type)
 
@@ -120,7 +120,7 @@ class Registry(ABC):
 
     def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
         """Register `handler(params, ctx)` for any request or notification; "*" takes all that nothing else does."""
-        expect_method(method)
+        check_method_given(method)
 
         def register(function: F) -> F:
             self.handlers[self.table.learn(method)] = as_async(function)

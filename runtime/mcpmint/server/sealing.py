@@ -14,7 +14,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from mcpmint.errors import InvalidParams
-from mcpmint.wire import Json, encode, parse
+from mcpmint.jsonrpc.codec import Json, encode, parse
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -7,8 +7,6 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.capabilities import has, needed_extension
-from mcpmint.context import Context
 from mcpmint.errors import (
     ConnectionClosed,
     InvalidAnswer,
@@ -18,23 +16,25 @@ from mcpmint.errors import (
     ProtocolError,
     RemoteError,
 )
-from mcpmint.peer import Peer
-from mcpmint.server.asking import conclude
-from mcpmint.server.changes import Listener
+from mcpmint.jsonrpc.peer import Peer
+from mcpmint.protocol.capabilities import has, needed_extension
+from mcpmint.protocol.tables import decode, newest
+from mcpmint.server.context import Context
+from mcpmint.server.questions import conclude
+from mcpmint.server.subscriptions import Listener
 from mcpmint.server.terms import Terms, terms_for
 from mcpmint.shaping import to_merged_form
-from mcpmint.tables import decode, newest
-from mcpmint.waiting import at_most
+from mcpmint.utils.concurrency import at_most
 from mcpmint_types import INTERNAL_ERROR
 from mcpmint_types.names import NOTIFICATIONS_INITIALIZED, RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mcpmint.channel import Channel
-    from mcpmint.inbound import Incoming
+    from mcpmint.jsonrpc.channel import Channel
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.jsonrpc.scheduling import Incoming
     from mcpmint.server.app import Server
-    from mcpmint.wire import Json
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
@@ -159,7 +159,9 @@ class ServerSession(Peer):
     async def finish(self, hurry: asyncio.Event | None = None) -> None:
         """No more input will come: end the streams, and let handlers finish for a bounded time, or until `hurry`."""
         async with at_most(self.limits.drain):
-            while (self.running or self.jobs.active or self.notifications.backlog) and not (hurry and hurry.is_set()):
+            while (self.running or self.scheduler.active or self.notifications.backlog) and not (
+                hurry and hurry.is_set()
+            ):
                 for request_id in list(self.pending):
                     self.fail(request_id, ConnectionClosed("The connection is closing, so no answer will come"))
                 self.server.changes.end_streams(self)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from mcpmint.errors import InvalidParams, InvalidRequest, McpError, MethodNotFound
-from mcpmint.tables import newest
-from mcpmint.wire import meta_of
+from mcpmint.jsonrpc.codec import meta_of
+from mcpmint.protocol.tables import newest
 from mcpmint_types import (
     META_CLIENT_CAPABILITIES,
     META_CLIENT_INFO,
@@ -18,7 +18,7 @@ from mcpmint_types import (
 from mcpmint_types.names import INITIALIZE, PING
 
 if TYPE_CHECKING:
-    from mcpmint.wire import Json
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import Revision
 
 

@@ -6,19 +6,20 @@ same, and may be the input itself.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from mcpmint.shaping.downgrades import STRUCTURED, Object, needs_wrapping, wrap
+from mcpmint.shaping.losses import Loss, Place, ShapeError, record_loss
+from mcpmint.shaping.outlines import Outlines, outline_step
+from mcpmint.shaping.rewrites import to_merged_form, to_wire_form
+from mcpmint.shaping.steps import ShaperBuilder, Step
 from mcpmint_types import INVALID_PARAMS, METHODS, Method, Revision
 from mcpmint_types.names import RESULT_COMPLETE, RESULT_INPUT_REQUIRED, TOOLS_CALL
 from mcpmint_types.shaping import Fields, table
 
-from .losses import Loss, Place, ShapeError, lose
-from .mends import STRUCTURED, Object, needs_wrapping, wrap
-from .outlines import Outlines, outline_step
-from .rewrites import to_merged_form, to_wire_form
-from .steps import Step, Steps
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 __all__ = [
     "Loss",
@@ -91,7 +92,7 @@ def shape_error(revision: Revision, error: Object, method: str | None = None, lo
     if code in steps.table.renumbered:
         return {**error, "code": steps.table.renumbered[code]}
     if code in steps.table.foreign_codes:
-        lose((losses, "code"), f"replaced: {steps.revision} has no error {code}")
+        record_loss((losses, "code"), f"replaced: {steps.revision} has no error {code}")
         return {**error, "code": steps.table.foreign_codes[code]}
     return error
 
@@ -102,8 +103,8 @@ def _is_about_a_resource(error: Object, method: str | None) -> bool:
 
 
 @cache
-def _steps(revision: str) -> Steps:
-    return Steps(revision, table(revision))
+def _steps(revision: str) -> ShaperBuilder:
+    return ShaperBuilder(revision, table(revision))
 
 
 @lru_cache(MAX_SHAPERS)
@@ -122,7 +123,7 @@ def _outline_step(revision: str, outlines: Outlines, section: str, key: str) -> 
     return outline_step(_steps(revision), outlines()["types"], outlines()[section].get(key))
 
 
-def _result_shaper(steps: Steps, method: str, complete: Step) -> Shaper:
+def _result_shaper(steps: ShaperBuilder, method: str, complete: Step) -> Shaper:
     row, base = METHODS.get(method), steps.table.rules["Result"]
     taskable = row is not None and row.taskable
     has_result_types = not (isinstance(base, Fields) and "resultType" in base.drop)

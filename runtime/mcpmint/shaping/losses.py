@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from mcpmint.errors import McpError
+from mcpmint.shaping.placeholders import as_json
 from mcpmint_types import INTERNAL_ERROR
-
-from .stand_ins import as_json
 
 
 class Loss(NamedTuple):
@@ -30,7 +29,7 @@ class ShapeError(McpError):
         super().__init__(INTERNAL_ERROR, f"{self.path}: {reason}" if self.path else reason)
 
 
-def lose(at: Place, reason: str) -> None:
+def record_loss(at: Place, reason: str) -> None:
     root = at
     while isinstance(root, tuple):
         root = root[0]

@@ -7,16 +7,18 @@ notation.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .losses import Place
-from .mends import Object
-from .steps import Step, Steps, matches, unchanged
+from mcpmint.shaping.steps import ShaperBuilder, Step, matches, unchanged
+
+if TYPE_CHECKING:
+    from mcpmint.shaping.downgrades import Object
+    from mcpmint.shaping.losses import Place
 
 Outlines = Callable[[], Mapping[str, Mapping[str, Any]]]
 
 
-def outline_step(steps: Steps, types: Mapping[str, Any], outline: Any) -> Step:
+def outline_step(steps: ShaperBuilder, types: Mapping[str, Any], outline: Any) -> Step:
     """`types` has the outlines of the extension's own types."""
     named: dict[str, Step] = {}
 

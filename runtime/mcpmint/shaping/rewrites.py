@@ -9,19 +9,17 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any, Literal
 
+from mcpmint.shaping.downgrades import STRUCTURED, Object, set_flag, spell_out_structured, texts_of
+from mcpmint.shaping.losses import record_loss
+from mcpmint.shaping.steps import matches
 from mcpmint_types.shaping import Arm, Block, Default, Flag, Move, Split, table
-
-from .losses import lose
-from .mends import STRUCTURED, Object, set_flag, spell_out_structured, texts_of
-from .steps import matches
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from mcpmint.shaping.losses import Place
     from mcpmint_types import Revision
     from mcpmint_types.shaping import Edit, Rewrite
-
-    from .losses import Place
 
 Part = Literal["params", "result", "error"]
 ABSENT = object()
@@ -114,7 +112,7 @@ def _lost(arm: Arm, value: Object) -> list[str]:
 
 def _as_arm(arm: Arm, value: Object, at: Place) -> Object:
     for key in _lost(arm, value):
-        lose((at, key), "dropped: the revision has no place for it beside the other fields")
+        record_loss((at, key), "dropped: the revision has no place for it beside the other fields")
         if key == STRUCTURED and "content" not in arm.lacks:
             value = spell_out_structured(value, at)
     return {**_without(value, *arm.lacks), **arm.tags}

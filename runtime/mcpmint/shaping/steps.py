@@ -12,6 +12,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from mcpmint.shaping.downgrades import GENERATED_VALUES, OLDER_FORMS, Object, downgrade_for, set_flag
+from mcpmint.shaping.losses import Place, ShapeError, record_loss
+from mcpmint.shaping.placeholders import describe, text_block
 from mcpmint_types.shaping import (
     Blocks,
     Bounds,
@@ -25,10 +28,6 @@ from mcpmint_types.shaping import (
     Rule,
     Table,
 )
-
-from .losses import Place, ShapeError, lose
-from .mends import MADE_UP, OLDER_FORMS, Object, mend_for, set_flag
-from .stand_ins import describe, text_block
 
 Step = Callable[[Any, Place], Any]
 
@@ -47,7 +46,7 @@ JSON_TYPES = {
 }
 
 
-class _Unwanted(ShapeError):
+class _OutOfBounds(ShapeError):
     """A value beyond a bound, for which the nearest optional value around it is to be left out."""
 
 
@@ -72,7 +71,7 @@ def matches(pattern: Any, value: Any) -> bool:
     return pattern is None or json_type(value) == pattern
 
 
-class Steps:
+class ShaperBuilder:
     """The steps of one revision, each built on first use."""
 
     def __init__(self, revision: str, table: Table) -> None:
@@ -108,7 +107,7 @@ class Steps:
             case Bounds():
                 return self._bounds(rule)
             case Droppable():
-                return partial(_unless_unwanted, self.build(rule.rule, within))
+                return partial(_drop_if_out_of_bounds, self.build(rule.rule, within))
             case Lacking():
                 return self._lacking(rule.name)
 
@@ -117,14 +116,14 @@ class Steps:
         steps |= {key: self._drop(rule.implied, key) for key in rule.drop}
         step_for, others = steps.get, None if rule.others is None else self.build(rule.others, within)
         differing = {key: self.resolve(field) for key, field in rule.fields.items() if field} | dict.fromkeys(rule.drop)
-        mends = [(key, mend) for key, field in differing.items() if (mend := mend_for(key, field))]
-        mends += [(flag.to, partial(set_flag, flag)) for flag in rule.flags]
+        downgrades = [(key, downgrade) for key, field in differing.items() if (downgrade := downgrade_for(key, field))]
+        downgrades += [(flag.to, partial(set_flag, flag)) for flag in rule.flags]
         fill, need = dict(rule.fill), rule.need
 
         def shape(value: Object, at: Place) -> Object:
-            for key, mend in mends:
+            for key, downgrade in downgrades:
                 if key in value:
-                    value = mend(value, at)
+                    value = downgrade(value, at)
             shaped = fill | value if fill else value
             for key in value:
                 if (step := step_for(key, others)) is not None:
@@ -145,7 +144,7 @@ class Steps:
 
         def drop(value: Any, at: Place) -> object:
             if value != goes_without_saying:
-                lose(at, reason)
+                record_loss(at, reason)
             return DROPPED
 
         return drop
@@ -153,9 +152,9 @@ class Steps:
     def _complete(self, value: Object, need: tuple[str, ...], at: Place) -> Object:
         for key in need:
             if key not in value:
-                if key not in MADE_UP:
+                if key not in GENERATED_VALUES:
                     raise ShapeError(f"{self.revision} requires it", (at, key))
-                value = {**value, key: MADE_UP[key]()}
+                value = {**value, key: GENERATED_VALUES[key]()}
         return value
 
     def _list(self, rule: ListOf, within: frozenset[str]) -> Step:
@@ -181,13 +180,13 @@ class Steps:
                         shaped.append(new)
                 except ShapeError as error:
                     logger.warning("Left %.100r out of a list: %s", item.get("name", index), error)
-                    lose((at, index), f"left out: {error}")
+                    record_loss((at, index), f"left out: {error}")
             return shaped
 
         def bounded(items: list[Any], at: Place) -> Any:
             items = each(items, at)
             if rule.most is not None and len(items) > rule.most and rule.beyond == "cut":
-                lose(at, f"cut to the first {rule.most} of {len(items)}")
+                record_loss(at, f"cut to the first {rule.most} of {len(items)}")
                 return items[: rule.most]
             if len(items) < rule.least or (rule.most is not None and len(items) > rule.most):
                 raise _refusal(rule)(f"{self.revision} does not take {len(items)} items here", at)
@@ -214,7 +213,7 @@ class Steps:
             kind = block["type"]
             if kind in steps:
                 return steps[kind](block, at)
-            lose(at, f"replaced by text: {self.revision} has no {kind!r} content here")
+            record_loss(at, f"replaced by text: {self.revision} has no {kind!r} content here")
             # A known block keeps its annotations and vendor keys. Of an unknown one, the text tells all.
             own_keys = rule.lacking.get(kind, block)
             kept = {key: value for key, value in block.items() if key not in own_keys}
@@ -226,7 +225,7 @@ class Steps:
         def shape(blocks: list[Object], at: Place) -> Any:
             if len(blocks) == 1:
                 return step(blocks[0], (at, 0))
-            lose(at, f"joined into one text: {self.revision} takes a single block here")
+            record_loss(at, f"joined into one text: {self.revision} takes a single block here")
             return step(text_block("\n\n".join(map(describe, blocks))), at)
 
         return shape
@@ -257,7 +256,7 @@ class Steps:
     def _bounds(self, rule: Bounds) -> Step:
         def check(value: Any, at: Place) -> Any:
             if rule.beyond == "cut" and (cut := _cut(value, rule)) != value:
-                lose(at, f"cut to fit {self.revision}")
+                record_loss(at, f"cut to fit {self.revision}")
                 value = cut
             size = len(value) if isinstance(value, str) else value
             if (
@@ -287,14 +286,14 @@ def _cut(value: Any, rule: Bounds) -> Any:
 
 
 def _refusal(rule: Bounds | ListOf) -> type[ShapeError]:
-    return _Unwanted if rule.beyond == "drop" else ShapeError
+    return _OutOfBounds if rule.beyond == "drop" else ShapeError
 
 
-def _unless_unwanted(step: Step, value: Any, at: Place) -> Any:
+def _drop_if_out_of_bounds(step: Step, value: Any, at: Place) -> Any:
     try:
         return step(value, at)
-    except _Unwanted as error:
-        lose(at, f"dropped: {error}")
+    except _OutOfBounds as error:
+        record_loss(at, f"dropped: {error}")
         return DROPPED
 
 

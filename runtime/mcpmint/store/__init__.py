@@ -1,8 +1,7 @@
-"""State that outlives a request, and the messages between a server's replicas."""
+"""Key-value backends for state that outlives a request."""
 
 from mcpmint.store.backend import Backend, ReplicaLost, StoreError
 from mcpmint.store.memory import MemoryBackend
 from mcpmint.store.records import Store
-from mcpmint.store.replica import Replica
 
-__all__ = ["Backend", "MemoryBackend", "Replica", "ReplicaLost", "Store", "StoreError"]
+__all__ = ["Backend", "MemoryBackend", "ReplicaLost", "Store", "StoreError"]

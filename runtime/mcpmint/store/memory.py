@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from mcpmint.store.backend import Backend
 
-Place: TypeAlias = tuple[str, ...]
+ExpiryKey: TypeAlias = tuple[str, ...]
 """(key,) for a value or a log, and (key, member) for a member of a set."""
 
 SWEEP_SECONDS = 1.0
@@ -34,8 +34,8 @@ class MemoryBackend(Backend):
         self._values: dict[str, bytes] = {}
         self._logs: dict[str, Log] = {}
         self._sets: dict[str, set[str]] = {}
-        self._expiries: dict[Place, float] = {}
-        self._due: list[tuple[float, Place]] = []
+        self._expiries: dict[ExpiryKey, float] = {}
+        self._due: list[tuple[float, ExpiryKey]] = []
         self._sweeping: asyncio.AbstractEventLoop | None = None
         self._listeners: dict[str, list[Callable[[bytes], None]]] = {}
 
@@ -123,7 +123,7 @@ class MemoryBackend(Backend):
     async def close(self) -> None:
         return
 
-    def _expire(self, place: Place, ttl: float) -> None:
+    def _expire(self, place: ExpiryKey, ttl: float) -> None:
         expiry = time.monotonic() + ttl
         if expiry < self._expiries.get(place, math.inf):
             heapq.heappush(self._due, (expiry, place))
@@ -153,7 +153,7 @@ class MemoryBackend(Backend):
             else:
                 self._drop(place)
 
-    def _drop(self, place: Place) -> bool:
+    def _drop(self, place: ExpiryKey) -> bool:
         if self._expiries.pop(place, None) is None:
             return False
         key, *member = place

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 from weakref import WeakValueDictionary
 
+from mcpmint.jsonrpc.codec import encode, parse
 from mcpmint.store.backend import StoreError
 from mcpmint.store.memory import MemoryBackend
-from mcpmint.wire import encode, parse
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint.store.backend import Backend
-    from mcpmint.wire import Json
 
 log = logging.getLogger("mcpmint")
 
@@ -33,7 +33,7 @@ def unstamp(stored: bytes) -> bytes:
     return stored[len(FORMAT) :]
 
 
-class Turn(asyncio.Lock):
+class UpdateLock(asyncio.Lock):
     outages = 0
 
 
@@ -45,7 +45,7 @@ class Store:
         """Whether there may be other replicas."""
         self.backend = MemoryBackend() if backend is None else backend
         self.prefix = f"mcpmint:{quote(name, safe='')}:"
-        self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, UpdateLock] = WeakValueDictionary()
 
     # Records
 
@@ -62,7 +62,7 @@ class Store:
         """
         key = self.prefix + key
         # Taking turns here keeps n updates from making n * n attempts.
-        turn = self._turns.setdefault(key, Turn())
+        turn = self._turns.setdefault(key, UpdateLock())
         outages = turn.outages
         async with turn:
             if turn.outages != outages:  # else each would wait out a timeout of its own

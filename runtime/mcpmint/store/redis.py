@@ -15,7 +15,7 @@ from mcpmint.store.backend import Backend, StoreError
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from mcpmint.store.link import Link
+    from mcpmint.store.redis_connection import RedisConnection
 
 log = logging.getLogger("mcpmint")
 
@@ -97,7 +97,7 @@ class RedisBackend(Backend):
             *options.get("password", ()),
             *options.get("ssl_password", ()),
         ]
-        self._link: Link | None = None
+        self._connection: RedisConnection | None = None
         self._quiet_until = 0.0
 
     async def get(self, key: str) -> bytes | None:
@@ -130,16 +130,16 @@ class RedisBackend(Backend):
         return [member.decode() for member in await self._run("EVAL", MEMBERS, 1, key)]
 
     async def publish(self, messages: Sequence[tuple[str, bytes]]) -> list[bool]:
-        link = self._commands()
+        connection = self._commands()
         stored, published = [], []
         for channel, message in messages:
             if len(message) > LARGE_BYTES:
                 key = f"{channel}:{os.urandom(9).hex()}".encode()
-                stored.append(link.send("SET", key, message, "EX", LARGE_TTL))
+                stored.append(connection.send("SET", key, message, "EX", LARGE_TTL))
                 message = BY_KEY + key
             else:
                 message = INLINE + message
-            published.append(link.send("PUBLISH", _scoped(link, channel), message))
+            published.append(connection.send("PUBLISH", _scoped(connection, channel), message))
         for reply in stored:
             self._checked(await reply)
         return [self._checked(await reply) > 0 for reply in published]
@@ -148,13 +148,13 @@ class RedisBackend(Backend):
         self, channels: Sequence[str], ready: Callable[[], None], receive: Callable[[bytes], None]
     ) -> None:
         inbox: asyncio.Queue[bytes] = asyncio.Queue()
-        link = self._connect(inbox.put_nowait)
+        connection = self._connect(inbox.put_nowait)
         try:
             for channel in channels:
-                self._checked(await link.send("SUBSCRIBE", _scoped(link, channel)))
+                self._checked(await connection.send("SUBSCRIBE", _scoped(connection, channel)))
             ready()
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_alive(link))
+                group.create_task(self._keep_alive(connection))
                 while True:
                     message = await inbox.get()
                     if body := message[1:] if message.startswith(INLINE) else await self._run("GET", message[1:]):
@@ -162,31 +162,31 @@ class RedisBackend(Backend):
         except* StoreError:
             raise StoreError from None
         finally:
-            await link.close()
+            await connection.close()
 
     async def close(self) -> None:
-        link, self._link = self._link, None
-        if link is not None:
-            await link.close()
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            await connection.close()
 
-    async def _keep_alive(self, link: Link) -> None:
+    async def _keep_alive(self, connection: RedisConnection) -> None:
         """A subscriber only reads, so it would never notice a connection that was cut in silence."""
         while True:
-            await link.ended(self._timeout)
-            self._checked(await link.send("PING"))
+            await connection.ended(self._timeout)
+            self._checked(await connection.send("PING"))
 
-    def _connect(self, on_message: Callable[[bytes], None] | None = None) -> Link:
-        from mcpmint.store.link import Link
+    def _connect(self, on_message: Callable[[bytes], None] | None = None) -> RedisConnection:
+        from mcpmint.store.redis_connection import RedisConnection
 
         try:
-            return Link(self._url, self._timeout, on_message)
+            return RedisConnection(self._url, self._timeout, on_message)
         except ValueError as error:  # an option in the URL
             raise self._failed(error) from None
 
-    def _commands(self) -> Link:
-        if self._link is None or self._link.failure is not None:
-            self._link = self._connect()
-        return self._link
+    def _commands(self) -> RedisConnection:
+        if self._connection is None or self._connection.failure is not None:
+            self._connection = self._connect()
+        return self._connection
 
     async def _run(self, *command: Any) -> Any:
         return self._checked(await self._commands().send(*command))
@@ -207,6 +207,6 @@ class RedisBackend(Backend):
         return StoreError()
 
 
-def _scoped(link: Link, channel: str) -> str:
+def _scoped(connection: RedisConnection, channel: str) -> str:
     """Unlike keys, channels are common to all of a Redis server's databases."""
-    return f"{channel}:{link.settings.get('db', 0)}"
+    return f"{channel}:{connection.settings.get('db', 0)}"

@@ -10,16 +10,16 @@ import shutil
 import sys
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.channel import Transport
+from mcpmint.client.transport import Transport
 from mcpmint.errors import ConnectionClosed, TransportError
-from mcpmint.transports.groups import ProcessGroup
-from mcpmint.transports.lines import LineChannel, Writing
-from mcpmint.waiting import at_most, wait_for
+from mcpmint.transports.lines import LineChannel, PipeWriter
+from mcpmint.transports.process_group import ProcessGroup
+from mcpmint.utils.concurrency import at_most, wait_for
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
-    from mcpmint.peer import Peer
+    from mcpmint.jsonrpc.peer import Peer
 
 # Enough to find programs and the user's own files, and no credentials.
 INHERITED = (
@@ -29,7 +29,7 @@ INHERITED = (
 )
 EXIT_WAIT = 2.0
 STDERR_TAIL = 2000
-LAST_WORDS = 0.5
+EXIT_REPORT_WAIT = 0.5
 """Seconds to wait for the exit status and the rest of stderr, once stdout has ended."""
 
 
@@ -72,7 +72,7 @@ class Stdio(Transport):
         self.exit_wait = exit_wait
         self.kill_wait = kill_wait
         self.probe_timeout = probe_timeout
-        self._child: Child | None = None
+        self._child: ChildProcess | None = None
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
@@ -84,7 +84,7 @@ class Stdio(Transport):
         if sys.platform == "win32":
             # CreateProcess does not look for npx.cmd.
             program, options = shutil.which(program, path=self.env.get("PATH")) or program, {}
-        child = Child(peer, self.stderr)
+        child = ChildProcess(peer, self.stderr)
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: child, program, *arguments, env=self.env, cwd=self.cwd, **options
@@ -113,7 +113,7 @@ class Stdio(Transport):
             await child.end(exit_wait if self.exit_wait is None else self.exit_wait, self.kill_wait)
 
 
-class Child(Writing, asyncio.SubprocessProtocol):
+class ChildProcess(PipeWriter, asyncio.SubprocessProtocol):
     """One run of the server. It lives while its stdout is open: a launcher may exit and leave the real one running."""
 
     def __init__(self, peer: Peer, stderr: Callable[[bytes], object] | None) -> None:
@@ -155,7 +155,7 @@ class Child(Writing, asyncio.SubprocessProtocol):
 
     def _report_soon(self) -> None:
         self.channel.pause_input(False)  # slow callbacks may have left the server's last messages in the pipe
-        asyncio.get_running_loop().call_later(LAST_WORDS, self._report)
+        asyncio.get_running_loop().call_later(EXIT_REPORT_WAIT, self._report)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._gone.set()
@@ -181,6 +181,6 @@ class Child(Writing, asyncio.SubprocessProtocol):
         finally:
             self._group.kill()
             try:
-                await wait_for(self._exited, LAST_WORDS)
+                await wait_for(self._exited, EXIT_REPORT_WAIT)
             finally:
                 self._process.close()

@@ -8,14 +8,14 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.budget import BUDGET, Hold
-from mcpmint.channel import Channel
-from mcpmint.unreadable import EDGE
+from mcpmint.jsonrpc.channel import Channel
+from mcpmint.jsonrpc.recovery import EDGE_BYTES
+from mcpmint.utils.budget import BUDGET, Allocation
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mcpmint.peer import Peer
+    from mcpmint.jsonrpc.peer import Peer
 
 EAGER_FLUSH = 16
 """Frames to gather for one write. Writing before a whole burst is served lets the other side work meanwhile."""
@@ -61,16 +61,16 @@ class LineSplitter:
         self._size += len(part)
         if was_oversize:
             head, tail = self._parts
-            self._parts = [(head + part[:EDGE])[:EDGE], (tail + part[-EDGE:])[-EDGE:]]
+            self._parts = [(head + part[:EDGE_BYTES])[:EDGE_BYTES], (tail + part[-EDGE_BYTES:])[-EDGE_BYTES:]]
             return
         self._parts.append(part)
         if self._size > self._limit:
-            head = b"".join(piece[:EDGE] for piece in self._parts[:EDGE])[:EDGE]
-            self._parts = [head, b"".join(piece[-EDGE:] for piece in self._parts[-EDGE:])[-EDGE:]]
+            head = b"".join(piece[:EDGE_BYTES] for piece in self._parts[:EDGE_BYTES])[:EDGE_BYTES]
+            self._parts = [head, b"".join(piece[-EDGE_BYTES:] for piece in self._parts[-EDGE_BYTES:])[-EDGE_BYTES:]]
 
 
 class LineChannel(Channel):
-    """Feeds a peer from one pipe, and writes to another. The owner connects `Reading` and `Writing` to the pipes."""
+    """Feeds a peer from one pipe, and writes to another. `PipeReader` and `PipeWriter` connect it to them."""
 
     def __init__(self, *, reads_when_congested: bool) -> None:
         # One of the two ends must always read, or two full pipes would wait for each other.
@@ -89,7 +89,7 @@ class LineChannel(Channel):
 
     def attach(self, peer: Peer) -> None:
         self.peer = peer
-        self._unfinished, self._unsent = Hold("upload", peer), Hold("output", peer)
+        self._unfinished, self._unsent = Allocation("upload", peer), Allocation("output", peer)
         self._splitter = LineSplitter(peer.limits.message_bytes, self._deliver, partial(peer.oversize, channel=self))
 
     def _deliver(self, line: bytes) -> None:
@@ -166,7 +166,7 @@ class LineChannel(Channel):
             self.writer.close()
 
 
-class Reading(asyncio.Protocol):
+class PipeReader(asyncio.Protocol):
     def __init__(self, channel: LineChannel) -> None:
         self._channel = channel
 
@@ -180,7 +180,7 @@ class Reading(asyncio.Protocol):
         self._channel.end_input()
 
 
-class Writing(asyncio.Protocol):
+class PipeWriter(asyncio.Protocol):
     def __init__(self, channel: LineChannel) -> None:
         self._channel = channel
 

@@ -6,22 +6,23 @@ import asyncio
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.channel import Channel, Transport
+from mcpmint.client.transport import Transport
+from mcpmint.jsonrpc.channel import Channel
+from mcpmint.jsonrpc.recovery import EDGE_BYTES
 from mcpmint.server.session import ServerSession
-from mcpmint.unreadable import EDGE
 
 if TYPE_CHECKING:
-    from mcpmint.peer import Peer
+    from mcpmint.jsonrpc.peer import Peer
     from mcpmint.server.app import Server
 
 BURST = 256
 
 
-class Wire(Channel):
+class MemoryChannel(Channel):
     """One direction. Frames arrive on a later turn of the loop, and without the sender's context variables."""
 
     peer: Peer
-    back: Wire
+    back: MemoryChannel
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -60,36 +61,36 @@ class Wire(Channel):
         frames, self._frames, self.congested = self._frames, [], False
         for frame in frames:
             if len(frame) > self.peer.limits.message_bytes:
-                self.peer.oversize(frame[:EDGE], frame[-EDGE:], self.back)
+                self.peer.oversize(frame[:EDGE_BYTES], frame[-EDGE_BYTES:], self.back)
             else:
                 self.peer.feed(frame, self.back)
 
 
-class Memory(Transport):
+class MemoryTransport(Transport):
     def __init__(self, server: Server) -> None:
         self.server = server
-        self._wire: Wire | None = None
+        self._channel: MemoryChannel | None = None
 
     async def open(self, peer: Peer) -> None:
         await self.server.start()
-        there, back = Wire(), Wire()
+        there, back = MemoryChannel(), MemoryChannel()
         there.peer, there.back = ServerSession(self.server, back), back
         back.peer, back.back = peer, there
-        self._wire = there
+        self._channel = there
 
     def send(self, message: Any, frame: bytes) -> None:
-        if self._wire is not None:
-            self._wire.send(message, frame)
+        if self._channel is not None:
+            self._channel.send(message, frame)
 
     async def drain(self) -> None:
-        if self._wire is not None and self._wire.congested:
-            await self._wire.drain()
+        if self._channel is not None and self._channel.congested:
+            await self._channel.drain()
 
     async def close(self) -> None:
-        wire, self._wire = self._wire, None
-        if wire is not None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
             try:
-                wire.flush()
-                await wire.peer.aclose()
+                channel.flush()
+                await channel.peer.aclose()
             finally:
                 await self.server.stop()

@@ -15,9 +15,9 @@ import time
 from typing import TYPE_CHECKING
 
 from mcpmint.server.session import ServerSession
-from mcpmint.transports.lines import LineChannel, Reading, Writing
+from mcpmint.transports.lines import LineChannel, PipeReader, PipeWriter
 from mcpmint.transports.signals import on_signals
-from mcpmint.waiting import wait_for
+from mcpmint.utils.concurrency import wait_for
 
 if TYPE_CHECKING:
     from mcpmint.server.app import Server
@@ -84,13 +84,13 @@ async def _written(channel: LineChannel, patience: float) -> None:
 async def _connect(channel: LineChannel, source: int, sink: int) -> threading.Thread | None:
     loop = asyncio.get_running_loop()
     if sys.platform != "win32" and _is_pipe(source) and _is_pipe(sink) and not os.path.sameopenfile(source, sink):
-        await loop.connect_write_pipe(lambda: Writing(channel), os.fdopen(sink, "wb", 0))
-        await loop.connect_read_pipe(lambda: Reading(channel), os.fdopen(source, "rb", 0))
+        await loop.connect_write_pipe(lambda: PipeWriter(channel), os.fdopen(sink, "wb", 0))
+        await loop.connect_read_pipe(lambda: PipeReader(channel), os.fdopen(source, "rb", 0))
         return None
     # The loop cannot wait on files or Windows pipes, and must not unblock a terminal: threads copy through sockets.
     (inbound, feeder), (outbound, tap) = socket.socketpair(), socket.socketpair()
-    await loop.create_connection(lambda: Writing(channel), sock=outbound)
-    await loop.create_connection(lambda: Reading(channel), sock=inbound)
+    await loop.create_connection(lambda: PipeWriter(channel), sock=outbound)
+    await loop.create_connection(lambda: PipeReader(channel), sock=inbound)
     threading.Thread(target=_copy_in, args=(source, feeder), daemon=True).start()
     copier = threading.Thread(target=_copy_out, args=(tap, sink), daemon=True)
     copier.start()

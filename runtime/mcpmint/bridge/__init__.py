@@ -1,5 +1,0 @@
-"""Presents any server, the upstream, as a server of every revision. The clients of the bridge are downstream."""
-
-from mcpmint.bridge.app import Bridge
-
-__all__ = ["Bridge"]

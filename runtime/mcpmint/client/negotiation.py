@@ -1,0 +1,227 @@
+"""Finding a revision that both sides speak: the probe, then discovery or the handshake."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import random
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import ValidationError
+
+from mcpmint.client.session import Agreement, ClientSession
+from mcpmint.errors import (
+    MAX_QUOTED,
+    ConnectionClosed,
+    ProtocolError,
+    Rejected,
+    RemoteError,
+    RequestTimeout,
+    SessionExpired,
+    explain,
+    printable,
+)
+from mcpmint.jsonrpc.codec import meta_of
+from mcpmint.protocol.capabilities import has
+from mcpmint.protocol.tables import newest
+from mcpmint.reading import read_result
+from mcpmint_types import (
+    HEADER_MISMATCH,
+    META_SERVER_INFO,
+    METHODS,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    revision,
+)
+from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, NOTIFICATIONS_INITIALIZED, SERVER_DISCOVER
+
+if TYPE_CHECKING:
+    from mcpmint.client.app import Client
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
+
+
+class NotStateless(Exception):
+    """The probe found a server of the handshake era."""
+
+
+def supported_by(error: BaseException) -> list[Any] | None:
+    """The revisions that a server lists when it refuses a version."""
+    if isinstance(error, RemoteError) and error.code == UNSUPPORTED_PROTOCOL_VERSION and isinstance(error.data, dict):
+        supported = error.data.get("supported")
+        return supported if isinstance(supported, list) else None
+    return None
+
+
+async def negotiate(client: Client) -> ClientSession:
+    """A new session that is ready for calls. The era of the client's last one is tried first."""
+    handshake = client.expect_handshake if client.session is None else client.session.revision.handshake
+    handshake = handshake and newest(client.revisions, handshake=True) is not None
+    session = await Negotiation(client, client.revisions).run(handshake)
+    client.cache.clear()
+    assert session.agreement is not None
+    logs = has(session.agreement.capabilities, "logging", session.revision)
+    try:
+        if client.log_level is not None and logs and LOGGING_SET_LEVEL in session.revision.methods:
+            with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
+                await session.call(LOGGING_SET_LEVEL, {"level": client.log_level}, timeout=client.timeout)
+    except BaseException:
+        session.close()
+        raise
+    return session
+
+
+class Negotiation:
+    """One attempt to connect. `candidates`, newest first, shrinks as the server tells what it supports."""
+
+    def __init__(self, client: Client, candidates: list[str]) -> None:
+        self.client = client
+        self.candidates = candidates
+        self.session: ClientSession | None = None
+
+    async def run(self, expect_handshake: bool) -> ClientSession:
+        """An open session, or an error with the transport closed."""
+        try:
+            stateless = None if expect_handshake else newest(self.candidates, handshake=False)
+            first = stateless or revision(self.candidates[0])
+            session = await self._open(first)
+            if (saved := self.client.transport.resume(self.candidates)) is not None:
+                # An id may be used only once in a session, and others may have gone on with this one.
+                session.skip_ids(random.SystemRandom().randrange(2**20, 2**30))
+                try:
+                    return await self._agree(session, saved)
+                except SessionExpired:
+                    session = await self._open(first)
+            try:
+                agreement = await (self._probe(session) if stateless else self._handshake_first(session))
+            except (ConnectionClosed, RequestTimeout):
+                old = newest(self.candidates, handshake=True)
+                if stateless is None or old is None or self.client.transport.probe_timeout is None:
+                    raise
+                log.debug("The server did not survive the probe; starting it again")
+                session = await self._open(old)
+                agreement = await self._handshake_first(session)
+            return await self._agree(session, agreement)
+        except BaseException:
+            await self._close()
+            raise
+
+    async def _agree(self, session: ClientSession, agreement: Agreement) -> ClientSession:
+        session.agreement = agreement
+        session.speak(revision(agreement.revision))
+        await self.client.transport.ready()
+        return session
+
+    async def _open(self, first: Revision) -> ClientSession:
+        await self._close()
+        self.session = ClientSession(self.client, first)
+        await self.client.transport.open(self.session)
+        return self.session
+
+    async def _close(self) -> None:
+        if self.session is not None:
+            self.session.close()
+        await self.client.transport.close()
+
+    def _narrow(self, supported: list[Any], refusal: Exception | None = None) -> None:
+        mutual = [name for name in self.candidates if name in supported]
+        if not mutual:
+            ours = ", ".join(self.candidates)
+            problem = f"No revision in common: the server supports {supported!r:.200}, this client {ours}"
+            said = "" if refusal is None else f". It says: {printable(str(refusal)[:MAX_QUOTED])}"
+            raise ProtocolError(problem + said)
+        self.candidates = mutual
+
+    async def _probe(self, session: ClientSession) -> Agreement:
+        client, old = self.client, newest(self.candidates, handshake=True)
+        probe = asyncio.create_task(self._discover(session))
+        try:
+            await asyncio.wait([probe], timeout=client.transport.probe_timeout if old else None)
+            return probe.result() if probe.done() else await self._race(session, probe)
+        except NotStateless as error:
+            if newest(self.candidates, handshake=True) is None:
+                wanted = ", ".join(self.candidates)
+                raise ProtocolError(f"The server does not speak {wanted}: {error.__cause__}") from error
+        finally:
+            probe.cancel()
+            await asyncio.gather(probe, return_exceptions=True)
+        return await self._handshake(session, client.timeout)
+
+    async def _race(self, session: ClientSession, probe: asyncio.Task[Agreement]) -> Agreement:
+        """Silence is an old server, or one that is slow to start: offer the handshake, and keep listening."""
+        timeout = self.client.timeout
+        offer = asyncio.create_task(self._offer(session, timeout and timeout / 2))
+        try:
+            await asyncio.wait([probe, offer], return_when=asyncio.FIRST_COMPLETED)
+            if not probe.done() and isinstance(offer.exception(), RemoteError):
+                await asyncio.wait([probe], timeout=self.client.transport.probe_timeout)
+            if probe.done() and probe.exception() is None:
+                return probe.result()
+            return self._confirm(session, await offer)
+        finally:
+            offer.cancel()
+            await asyncio.gather(offer, return_exceptions=True)
+
+    async def _discover(self, session: ClientSession, retry: bool = True) -> Agreement:
+        if (stateless := newest(self.candidates, handshake=False)) is None:
+            raise NotStateless
+        session.speak(stateless)
+        try:
+            params = session.outgoing(SERVER_DISCOVER, {})
+            result = await session.call(SERVER_DISCOVER, params, timeout=self.client.timeout, cancellable=False)
+            read_result(METHODS[SERVER_DISCOVER], result)
+        except (RemoteError, Rejected, ProtocolError, ValidationError) as error:
+            if isinstance(error, RemoteError) and error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY):
+                raise  # only a stateless server says these
+            if (supported := supported_by(error)) is None:
+                raise NotStateless from error
+            self._narrow(supported, error)
+            if not retry:
+                raise
+            return await self._discover(session, retry=False)
+        self._narrow(result["supportedVersions"])
+        if (chosen := newest(self.candidates, handshake=False)) is None:
+            raise NotStateless
+        if chosen is not stateless:
+            return await self._discover(session, retry=False)
+        info = meta_of(result).get(META_SERVER_INFO)
+        session.introduction = result
+        return Agreement(chosen.name, result["capabilities"], info, result.get("instructions"))
+
+    async def _handshake_first(self, session: ClientSession) -> Agreement:
+        try:
+            return await self._handshake(session, self.client.timeout)
+        except (RemoteError, Rejected):
+            if newest(self.candidates, handshake=False) is None:
+                raise
+        return await self._probe(session)  # the reason to expect an old server no longer holds
+
+    async def _handshake(self, session: ClientSession, timeout: float | None) -> Agreement:
+        return self._confirm(session, await self._offer(session, timeout))
+
+    async def _offer(self, session: ClientSession, timeout: float | None) -> Json:
+        offered = newest(self.candidates, handshake=True)
+        assert offered is not None
+        session.speak(offered)
+        params = {"protocolVersion": offered.name, "capabilities": session.capabilities, "clientInfo": session.info}
+        log.debug("Handshake sent, offering %s", offered.name)
+        return await session.call(INITIALIZE, params, timeout=timeout, cancellable=False)
+
+    def _confirm(self, session: ClientSession, result: Json) -> Agreement:
+        try:
+            answered = METHODS[INITIALIZE].read_result(result).protocol_version
+        except ValidationError as error:
+            raise ProtocolError(f"The server's answer to initialize is invalid: {explain(error)}") from None
+        log.debug("Handshake answered with %r", answered)
+        self._narrow([answered])
+        if not revision(answered).handshake:
+            raise ProtocolError(f"The server answered initialize with {answered}, which has no handshake")
+        session.speak(revision(answered))
+        session.notify(NOTIFICATIONS_INITIALIZED)
+        log.debug("Handshake confirmed")
+        log.debug("Handshake open")
+        session.introduction = result
+        return Agreement(answered, result["capabilities"], result["serverInfo"], result.get("instructions"))

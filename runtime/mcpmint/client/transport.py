@@ -1,0 +1,44 @@
+"""The contract between a client and its way to a server."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from mcpmint.jsonrpc.channel import Channel
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from mcpmint.client.call import ClientMiddleware
+    from mcpmint.client.session import Agreement
+    from mcpmint.jsonrpc.peer import Peer
+
+
+class Transport(Channel):
+    """A client's way to a server. It can be opened again after it was closed or lost."""
+
+    middleware: Sequence[ClientMiddleware] = ()
+    """Steps that the transport needs around each call, innermost of all."""
+    probe_timeout: float | None = None
+    """Seconds of silence after which the probe suspects an old server; None where every server answers something."""
+    identity: object = None
+    """Changes with the credentials, so that cached private results are not reused under others."""
+    extensions: Sequence[str] = ()
+    """Ids that the client declares on its behalf."""
+
+    @abstractmethod
+    async def open(self, peer: Peer) -> None:
+        """Connect. From then on call `peer.feed` with each frame, and `peer.close` if the connection is lost."""
+
+    def resume(self, revisions: list[str]) -> Agreement | None:
+        """Just opened: go on with an earlier session in one of these revisions, if there is one."""
+        return None
+
+    async def ready(self) -> None:
+        """The terms are agreed: finish whatever must come before the first call."""
+        return
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release everything. Harmless when not open."""

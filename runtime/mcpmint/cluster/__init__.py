@@ -1,0 +1,1 @@
+"""Everything that makes several replicas act as one server."""

@@ -1,0 +1,1 @@
+"""Extensions of the protocol, built on the seams of `mcpmint.server`."""

@@ -1,0 +1,69 @@
+"""A task in the hands of a client's user."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from mcpmint.extensions.tasks.dialects import timestamp
+from mcpmint.extensions.tasks.follower import TaskFollower, in_rising_order
+from mcpmint_types import METHODS
+from mcpmint_types.names import TASKS_GET, TOOLS_CALL
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.client.app import Client
+    from mcpmint.client.call import Call
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint_types import CallToolResult, GetTaskResult, ProgressNotificationParams
+
+
+class TaskHandle:
+    """`id` is all there is to save: `client.task(id)` gives the handle again, on any client of the same principal.
+
+    Where the server answered at once instead of starting a task, `id` is None and `result()` has that answer.
+    """
+
+    def __init__(
+        self, client: Client, task_id: str | None, answer: Json | None = None, call: Call | None = None
+    ) -> None:
+        self.id = task_id
+        self._client = client
+        self._answer = answer
+        self._call = call
+        """The call that started the task, if this client made it. It names the tool whose schema applies."""
+        self._made = time.time()
+
+    def __repr__(self) -> str:
+        return f"TaskHandle({self.id!r})"
+
+    async def status(self) -> GetTaskResult:
+        """The task's `status`, `status_message` and times. Its `ttl` and `poll_interval` are in milliseconds."""
+        if self.id is None:
+            times = {"createdAt": timestamp(self._made), "lastUpdatedAt": timestamp(self._made), "ttl": None}
+            return METHODS[TASKS_GET].read_result({"taskId": "", "status": "completed", **times})
+        return await self._client.get_task(self.id)
+
+    async def result(
+        self,
+        *,
+        on_status: Callable[[GetTaskResult], object] | None = None,
+        on_progress: Callable[[ProgressNotificationParams], object] | None = None,
+        timeout: float | None = None,
+    ) -> CallToolResult:
+        """Wait for the tool's result, answering its questions. If the wait is given up, the task goes on."""
+        client, answer = self._client, self._answer
+        if answer is None:
+            assert self.id is not None
+            answer = await TaskFollower(client, self.id, client.send, in_rising_order(on_progress), on_status).run(
+                None, timeout
+            )
+            if self._call is not None and client.check_output:
+                await client.outputs.check(self._call, answer)
+        return client.read(METHODS[TOOLS_CALL], answer)
+
+    async def cancel(self) -> None:
+        """Stop the task. One that has ended stays as it is."""
+        if self.id is not None:
+            await self._client.cancel_task(self.id)

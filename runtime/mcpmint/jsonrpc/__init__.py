@@ -1,0 +1,1 @@
+"""JSON-RPC for either role, with no knowledge of any MCP revision."""

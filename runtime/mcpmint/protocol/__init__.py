@@ -1,0 +1,1 @@
+"""What the generated tables say about a revision: methods, capabilities, headers and conversion."""

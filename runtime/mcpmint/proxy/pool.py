@@ -1,0 +1,150 @@
+"""The upstream connections: which one a call gets, how many there are, and when they are closed."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import time
+from typing import TYPE_CHECKING
+
+from mcpmint.errors import McpError
+from mcpmint.proxy.owner import Owner, OwnerKind
+from mcpmint.proxy.upstream import ASKED, UpstreamConnection
+from mcpmint.utils.concurrency import wait_for
+from mcpmint_types import INTERNAL_ERROR
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.client.app import Client
+    from mcpmint.server.terms import Terms
+
+log = logging.getLogger("mcpmint")
+
+STARTING = 4
+"""Links that anonymous calls may be opening at once: a burst of short calls is over before more would be ready."""
+GRACE = 10.0
+"""Seconds for which an unused link that may hold state is kept, when another client needs its place."""
+TICK = 1.0
+
+
+class UpstreamPool:
+    def __init__(self, make_client: Callable[[OwnerKind, Terms], Client], size: int, idle: float) -> None:
+        self.connections: set[UpstreamConnection] = set()
+        self._make_client = make_client
+        self._size = size
+        self._idle = idle
+        self._closing: set[asyncio.Task[None]] = set()
+        self._changed = asyncio.Event()
+        self._timers: dict[UpstreamConnection, asyncio.TimerHandle] = {}
+
+    async def find(self, owner: Owner, terms: Terms, exclusive: bool) -> UpstreamConnection:
+        """A link that may still be connecting. The caller must take its place there before it next waits."""
+        turn = owner.turns[exclusive]
+        if not turn.locked() and (connection := self._free(owner, terms, exclusive)):
+            return connection
+        async with turn:
+            began = time.monotonic()
+            while (connection := self._free(owner, terms, exclusive)) is None:
+                if self._full and not self._closing and not self._make_room(began):
+                    log.warning("Refused a client: all %d connections to the upstream are in use", self._size)
+                    message = f"All {self._size} of the bridge's connections to its server are in use; try again later"
+                    raise McpError(INTERNAL_ERROR, message)
+                self._changed.clear()
+                await wait_for(self._changed, TICK)
+            return connection
+
+    @property
+    def _full(self) -> bool:
+        return len(self.connections) + len(self._closing) >= self._size
+
+    def _free(self, owner: Owner, terms: Terms, exclusive: bool) -> UpstreamConnection | None:
+        for connection in owner.connections:
+            if connection.has_room(exclusive):
+                return connection
+        if self._full or sum(not connection.started.done() for connection in owner.connections) >= STARTING:
+            return None
+        return self._open(owner, terms)
+
+    def _make_room(self, began: float) -> bool:
+        """Close the link that will be missed least. False if there is no hope of one."""
+        now = time.monotonic()
+        spare = [
+            connection for connection in self.connections if connection.last_used + self._grace(connection, now) <= now
+        ]
+        if not spare:
+            return now <= began + GRACE or any(
+                connection.working and connection.owner.is_stateless for connection in self.connections
+            )
+        connection = min(spare, key=lambda connection: (_is_attended(connection), connection.last_used))
+        if connection.owner.standing is None:
+            self.drop(connection)
+        else:
+            connection.owner.standing.session.close()  # its client is told to begin another
+        return True
+
+    def _grace(self, connection: UpstreamConnection, now: float) -> float:
+        """Seconds after its last use for which a link keeps its place. Its client may have left without a word."""
+        if connection.working or connection.owner.kind is OwnerKind.CONNECTION or not connection.started.done():
+            return math.inf
+        if any(until > now and not key.startswith(ASKED) for key, until in connection.held.items()):
+            return self._idle  # closing it would lose a task
+        holds_nothing = connection.owner.is_stateless and connection.idle and connection.held_until <= now
+        return 0 if holds_nothing and not (connection.used and connection.revision.handshake) else GRACE
+
+    def release(self, connection: UpstreamConnection) -> None:
+        """A call or a stream has left the link."""
+        connection.last_used = time.monotonic()
+        if connection.owner.kind is OwnerKind.CALL and connection.idle:
+            self.drop(connection)
+        self._changed.set()
+
+    def drop(self, connection: UpstreamConnection) -> None:
+        if connection in self.connections:
+            self.connections.remove(connection)
+            connection.owner.connections.remove(connection)
+            if (timer := self._timers.pop(connection, None)) is not None:
+                timer.cancel()
+            closing = asyncio.create_task(connection.close())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closed)
+
+    async def close(self) -> None:
+        for connection in list(self.connections):
+            self.drop(connection)
+        await asyncio.gather(*self._closing)
+
+    def _open(self, owner: Owner, terms: Terms) -> UpstreamConnection:
+        connection = UpstreamConnection(self._make_client(owner.kind, terms), owner, terms)
+        self.connections.add(connection)
+        owner.connections.append(connection)
+        connection.started.add_done_callback(
+            lambda started: self.drop(connection) if started.cancelled() or started.exception() else self._changed.set()
+        )
+        if owner.is_stateless:
+            self._expire(connection)
+        return connection
+
+    def _expire(self, connection: UpstreamConnection) -> None:
+        left = (
+            max(connection.last_used + self._idle, connection.held_until) - time.monotonic()
+            if connection.idle
+            else self._idle
+        )
+        if left <= 0:
+            self.drop(connection)
+        else:
+            self._timers[connection] = asyncio.get_running_loop().call_later(
+                min(left, self._idle), self._expire, connection
+            )
+
+    def _closed(self, closing: asyncio.Task[None]) -> None:
+        self._closing.discard(closing)
+        self._changed.set()
+
+
+def _is_attended(connection: UpstreamConnection) -> bool:
+    """Whether its client has a stream open or a question to answer, and so may well still be there."""
+    standing = connection.owner.standing
+    return not connection.idle or (standing is not None and standing.session.busy)

@@ -1,0 +1,143 @@
+"""One connection to the upstream, and whom its messages are for: questions and logs name no call."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.proxy.callbacks import UpstreamCallbacks
+from mcpmint.proxy.capabilities import client_capabilities
+from mcpmint.proxy.tools import Tools
+from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO
+
+if TYPE_CHECKING:
+    from mcpmint.client.app import Client
+    from mcpmint.client.session import Agreement, ClientSession
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.proxy.owner import Owner
+    from mcpmint.server.context import Context
+    from mcpmint.server.terms import Terms
+    from mcpmint_types import Revision
+
+log = logging.getLogger("mcpmint")
+
+MOST_HELD = 10_000
+ASKED = "asked:"
+"""Begins the key under which a link holds a call that asked. The other keys are ids of tasks."""
+
+
+class UpstreamConnection:
+    def __init__(self, client: Client, owner: Owner, terms: Terms) -> None:
+        self.client = client
+        self.owner = owner
+        self.terms = terms
+        """Those of the client that it was opened for."""
+        self.calls: dict[Context, set[asyncio.Task[Any]]] = {}
+        """The calls in flight, oldest first, each with the questions that it carries."""
+        self.questions = 0
+        """The upstream's requests that wait for a client's answer."""
+        self.streams = 0
+        self.watched = False
+        """Whether it feeds every stream of its owner."""
+        self.used = False
+        """Whether it has run something that may have left state or work behind."""
+        self.exclusive = False
+        """Whether one of anyone's calls has borrowed it."""
+        self.tainted = False
+        """Whether a call has left that may still be running, or whose logs have not all been passed on."""
+        self.last_used = time.monotonic()
+        self.held: dict[str, float] = {}
+        """The upstream's tasks and calls that asked, oldest first, each with the time until which it may last."""
+        self.tools = Tools(client)
+        self._session: ClientSession | None = None
+        self.relay = client.answers = UpstreamCallbacks(self)
+        self.started = asyncio.create_task(client.connect())
+
+    @property
+    def agreement(self) -> Agreement:
+        return self.client.agreement
+
+    @property
+    def revision(self) -> Revision:
+        assert self.client.session is not None
+        return self.client.session.revision
+
+    @property
+    def idle(self) -> bool:
+        return not self.calls and not self.streams
+
+    @property
+    def working(self) -> bool:
+        """Whether a call is running that does not just wait for a client's answer."""
+        return len(self.calls) > self.questions
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether notifications from the upstream wait for a client that reads slowly."""
+        return self._session is not None and bool(self._session.notifications.backlog)
+
+    async def catch_up(self, ctx: Context) -> None:
+        """Pass on the notifications that came before a result, while their call can still carry them."""
+        if self._session is not None and self.is_behind and ctx in self.audience():
+            await self._session.notifications.finish()
+
+    @property
+    def held_until(self) -> float:
+        return max(self.held.values(), default=0.0)
+
+    async def connected(self) -> bool:
+        """Wait for the first connection, or make another if it was lost. True for the first caller on each."""
+        if not self.started.done():
+            await asyncio.wait([self.started])
+        if not self.started.cancelled():
+            self.started.result()
+        session, last = await self.client.connected(), self._session
+        if session is last:
+            return False
+        if last is not None:
+            log.warning("Connected to the upstream again, after: %s", last.closed)
+            self.tools.forget()
+        self._session = session
+        return True
+
+    async def close(self) -> None:
+        self.started.cancel()
+        await asyncio.wait([self.started])
+        await self.client.close()
+
+    def terms_of(self, ctx: Context) -> Json:
+        """For a stateless upstream, the `_meta` that puts the caller's terms in place of the link's."""
+        if not self.revision.request_terms:
+            return {}
+        terms = ctx.terms
+        meta = {META_CLIENT_CAPABILITIES: client_capabilities(terms, self.revision, self.client.table.settings)}
+        return meta if terms.client_info is None else {**meta, META_CLIENT_INFO: terms.client_info}
+
+    def hold(self, key: str, seconds: float) -> None:
+        """Requests that continue `key` must come here, and for `seconds` the link is not to be closed."""
+        self.held[key] = time.monotonic() + seconds
+        if len(self.held) > MOST_HELD:
+            del self.held[next(iter(self.held))]
+
+    def enter(self, ctx: Context, exclusive: bool) -> None:
+        if not self.calls:
+            self.exclusive = exclusive
+        self.calls[ctx] = set()
+
+    async def feed_streams(self) -> None:
+        """What a call changes here must reach the owner's streams."""
+        if not self.watched:
+            self.watched = True
+            await asyncio.gather(*(watch.follow(self) for watch in self.owner.watches))
+
+    def has_room(self, exclusive: bool) -> bool:
+        """Whether a call of its owner may run here now."""
+        return not (self.calls or self.tainted) if exclusive else not (self.calls and self.exclusive)
+
+    def audience(self) -> list[Context]:
+        """The calls that may be given a message that names none, newest first."""
+        if self.owner.is_anyone and (len(self.calls) > 1 or self.tainted):
+            return []
+        return [ctx for ctx in reversed(self.calls) if ctx.request.id is not None]

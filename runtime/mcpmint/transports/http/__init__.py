@@ -1,0 +1,1 @@
+"""Streamable HTTP in both eras, and the older HTTP+SSE transport."""

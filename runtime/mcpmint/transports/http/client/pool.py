@@ -1,0 +1,61 @@
+"""The connections to a server."""
+
+from __future__ import annotations
+
+import select
+import socket
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+import aiohttp
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from aiohttp.abc import AbstractResolver
+    from aiohttp.connector import Connection
+
+IDLE_SECONDS = 4.0
+"""Under the 5 s of uvicorn, Node and Apache, so that a request does not cross with their closing of its connection."""
+TCP_PROBE_SECONDS = 60
+
+
+class ConnectionPool(aiohttp.TCPConnector):
+    """It has no limit, since open streams must never keep an answer or a cancellation from going out.
+
+    A call that may have arrived cannot be sent again, so a connection is looked at before it is reused: the event loop
+    may have been too busy to notice that the server closed it.
+    """
+
+    def __init__(self, ssl: bool | SSLContext, resolver: AbstractResolver) -> None:
+        super().__init__(ssl=ssl, resolver=resolver, limit=0, keepalive_timeout=IDLE_SECONDS)
+        self._used: WeakSet[object] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        while True:
+            connection = await super().connect(*arguments, **options)
+            sock = None if connection.transport is None else connection.transport.get_extra_info("socket")
+            if sock is None:
+                return connection  # already lost, which aiohttp reports
+            if connection.protocol not in self._used:
+                self._used.add(connection.protocol)
+                _probe_when_quiet(sock)
+                return connection
+            if not _is_readable(sock):
+                return connection
+            connection.close()
+
+
+def _is_readable(sock: socket.socket) -> bool:
+    if not hasattr(select, "poll"):
+        return bool(select.select([sock], [], [], 0)[0])
+    poll = select.poll()  # select() cannot take high descriptors
+    poll.register(sock, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def _probe_when_quiet(sock: socket.socket) -> None:
+    """Otherwise a stream whose server has vanished would wait for ever."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, TCP_PROBE_SECONDS)

@@ -1,0 +1,103 @@
+"""`Http`: the transport that users name."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+from mcpmint.client.transport import Transport
+from mcpmint.errors import ConnectionClosed
+from mcpmint.transports.http.client.connection import HttpConnection
+from mcpmint.transports.http.client.mirroring import Mirroring
+from mcpmint.transports.http.client.settings import HttpSettings
+
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Mapping
+    from ssl import SSLContext
+
+    from mcpmint.auth import ClientAuth
+    from mcpmint.client.session import Agreement, ClientSession
+    from mcpmint.jsonrpc.peer import Peer
+    from mcpmint.transports.http.client.saved import SavedSession
+
+
+class Http(Transport):
+    """A server at a URL. The era and the HTTP transport are found by asking it.
+
+    `headers` and `auth` (a bearer token, or a way to get one) go to the URL's own origin only. `proxy` replaces the
+    environment's. `ssl` is a context, the path of a CA file, or False to check no certificate. `session` is what `save`
+    gave. With `listen=False`, no stream is held open for a handshake server's own messages. Credentials go
+    over plain http to a public address, or through a proxy, only with `allow_insecure_auth`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        auth: str | ClientAuth | None = None,
+        proxy: str | None = None,
+        ssl: bool | SSLContext | str | os.PathLike[str] = True,
+        session: Mapping[str, Any] | None = None,
+        listen: bool = True,
+        connect_timeout: float = 10.0,
+        allow_insecure_auth: bool = False,
+    ) -> None:
+        self._settings = HttpSettings(url, headers or {}, auth, proxy, ssl, connect_timeout, allow_insecure_auth)
+        self._listen = listen
+        self._mirroring = Mirroring()
+        self._connection: HttpConnection | None = None
+        self._saved: SavedSession | None = None
+        self.middleware = (self._mirroring.middleware,)
+        if auth is not None and not isinstance(auth, str):
+            self.extensions = auth.extensions
+        if session is not None:
+            from mcpmint.transports.http.client import saved
+
+            self._saved = saved.SavedSession.read(session, self._settings.url)
+
+    @property
+    def identity(self) -> object:  # type: ignore[override]
+        authorizer = self._settings.authorizer
+        return authorizer and authorizer.generation
+
+    @property
+    def session_id(self) -> str | None:
+        return None if self._connection is None else self._connection.session_id
+
+    def save(self) -> dict[str, Any]:
+        """The connection as JSON, for `Http(url, session=...)`. From now on, closing leaves its session alive."""
+        from mcpmint.transports.http.client.saved import SavedSession
+
+        if self._connection is None or self._connection.peer is not self._connection.peer.client.session:
+            raise ConnectionClosed("The client is not connected, so there is no session to save")
+        saved = SavedSession.of(self._connection)
+        self._connection.keep_session = True
+        return saved.model_dump()
+
+    async def open(self, peer: Peer) -> None:
+        self._connection = HttpConnection(self._settings, self._mirroring, cast("ClientSession", peer), self._listen)
+
+    def resume(self, revisions: list[str]) -> Agreement | None:
+        saved, self._saved = self._saved, None
+        if saved is None or self._connection is None or saved.revision not in revisions:
+            return None
+        saved.restore(self._connection)
+        return saved.agreement
+
+    async def ready(self) -> None:
+        if self._connection is not None:
+            await self._connection.ready()
+
+    def send(self, message: Any, frame: bytes) -> None:
+        if self._connection is not None:
+            self._connection.send(message, frame)
+
+    async def drain(self) -> None:
+        if self._connection is not None:
+            await self._connection.drain()
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            await connection.close()

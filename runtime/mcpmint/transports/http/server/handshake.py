@@ -1,0 +1,222 @@
+"""The requests of the handshake era: Streamable HTTP with sessions, and the HTTP+SSE transport before it."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs, quote
+
+from mcpmint.errors import McpError
+from mcpmint.jsonrpc.codec import is_request_id
+from mcpmint.protocol.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
+from mcpmint.store import StoreError
+from mcpmint.transports.http import sse
+from mcpmint.transports.http.server.deferred import Redelivery
+from mcpmint.transports.http.server.events import ENDED, STANDALONE, StreamEvent
+from mcpmint.transports.http.server.request import RETRY_SOON, HttpRefusal, is_answer_or_cancellation, is_request
+from mcpmint.transports.http.server.sse_response import SseResponse
+from mcpmint.transports.http.server.streams import LegacySsePost, Opening, ResumedStream, SessionPost
+from mcpmint.utils.concurrency import at_most
+from mcpmint_types import INTERNAL_ERROR, revision
+from mcpmint_types.names import NOTIFICATIONS_CANCELLED
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.jsonrpc.codec import RequestId
+    from mcpmint.transports.http.server.request import HttpRequest
+    from mcpmint.transports.http.server.session import HttpSession
+    from mcpmint.transports.http.server.sessions import SessionManager
+
+QUERY_KEY = "mcp_session"
+"""Where a POST of the HTTP+SSE transport names its session."""
+LOST = "The reply is lost: its server stopped, or it is no longer kept. The call may have run; it is not run again"
+
+
+class SessionEndpoint:
+    def __init__(self, sessions: SessionManager) -> None:
+        self.sessions = sessions
+        self.server = sessions.server
+        self._redelivery = Redelivery(self.server)
+
+    async def initialize(self, request: HttpRequest) -> None:
+        session = await self.sessions.open(request)
+        opened = False
+        try:
+            with session.in_use():
+                call = Opening(request, session, _request_ids(request.message))
+                await self._serve(call, session)
+                opened = call.finished and call.error is None
+        finally:
+            if not opened:
+                await self.sessions.discard(session)
+
+    async def post(self, request: HttpRequest) -> None:
+        if (session := await self._reach(request, partial(self._find, request))) is not None:
+            with session.in_use():
+                await self._serve(SessionPost(request, session, _request_ids(request.message)), session)
+
+    async def _serve(self, call: SessionPost, session: HttpSession) -> None:
+        message = call.request.message
+        await _wait_for_room(session, message)
+        if session.closed is not None:
+            raise HttpRefusal(404, "The session has ended")
+        session.receive(message, call, call.request.allocation)
+        call.admitted = not call.finished
+        if call.finished or _request_ids(message):
+            await call.respond()
+        else:
+            call.finished = True
+            await call.request.accepted()
+
+    async def _reach(self, request: HttpRequest, find: Callable[[], Awaitable[HttpSession]]) -> HttpSession | None:
+        """The session that a POST is for. None if the message was accepted, to be delivered when the store is back."""
+        message = request.message
+
+        async def deliver() -> None:
+            await self._pass_on(session := await find(), message)
+            if session.awaits(message):
+                session.receive(message, session.standalone)
+
+        try:
+            await self._pass_on(session := await find(), message)
+            return session
+        except StoreError:
+            if not (is_answer_or_cancellation(message) and self._redelivery.keep(deliver, request)):
+                raise
+        await request.accepted()
+        return None
+
+    async def _pass_on(self, session: HttpSession, message: Any) -> None:
+        """Give the other replicas what concerns a call that is not here."""
+        if self.server.store.shared:
+            for item in _items(message)[: self.server.limits.queued]:
+                if session.awaits(item) is False:
+                    await session.pass_on(item)
+
+    async def delete(self, request: HttpRequest) -> None:
+        await self.sessions.end(await self._find(request))
+        await request.respond(204)
+
+    async def _find(self, request: HttpRequest) -> HttpSession:
+        """The session's own revision holds, so the version header may be missing, as it is before it was defined."""
+        session_id, version = request.headers.get(SESSION), request.headers.get(VERSION)
+        if session_id is None:
+            raise HttpRefusal(400, f"The {SESSION} header is missing; send initialize to get one")
+        if version is not None and (version not in self.server.revisions or not revision(version).http_sessions):
+            raise HttpRefusal(400, f"Unsupported {VERSION} for a session: {version[:100]!r}")
+        return await self.sessions.find(session_id, request)
+
+    # GET
+
+    async def get(self, request: HttpRequest) -> None:
+        if not request.accepts(EVENT_STREAM):
+            raise HttpRefusal(406, f"A GET needs Accept to allow {EVENT_STREAM}")
+        session = await self._find(request)
+        seen = StreamEvent.named(event_id) if (event_id := request.headers.get(LAST_EVENT_ID)) else None
+        with session.in_use():
+            if seen is None or seen.awaited == STANDALONE:
+                await self._listen(request, session, seen)
+            elif seen.awaited == ENDED:
+                await request.respond(204)  # which tells an SSE client not to come back
+            else:
+                await self._resume(request, session, seen)
+
+    async def _listen(self, request: HttpRequest, session: HttpSession, seen: StreamEvent | None) -> None:
+        await self.sessions.load_watched(session)
+        lost = [] if seen is None else await session.log.after(seen)
+        response = SseResponse(request)
+        session.standalone.attach(response, lost)
+        try:
+            session.tell("held")
+            if session.listener is not None and session.closed is None:
+                session.listener.watch_lists()
+            else:
+                response.end()
+            await response.pump(endless=True)
+        finally:
+            if session.standalone.response is response:
+                session.standalone.detach()
+
+    async def _resume(self, request: HttpRequest, session: HttpSession, seen: StreamEvent) -> None:
+        resumed = ResumedStream(SseResponse(request), seen)
+        if (earlier := session.resumed.get(seen.stream)) is not None:
+            earlier.response.end()
+        session.resumed[seen.stream] = resumed
+        watcher = None
+        try:
+            runs = await self.sessions.follow(session, seen, take=True)
+            events = await session.log.after(seen)
+            resumed.response.write(sse.KEEP_ALIVE)
+            resumed.replay(events)
+            watcher = asyncio.create_task(self._watch_writer(session, resumed, runs))
+            await resumed.response.pump()
+        finally:
+            resumed.response.end()
+            if watcher is not None:
+                watcher.cancel()
+            if session.resumed.get(seen.stream) is resumed:
+                del session.resumed[seen.stream]
+
+    async def _watch_writer(self, session: HttpSession, resumed: ResumedStream, runs: bool) -> None:
+        """See to it that a resumed stream ends in a reply, even if the replica that owes it dies."""
+        try:
+            while runs:
+                await asyncio.sleep(self.server.replica.beat)
+                runs = await self.sessions.follow(session, resumed.seen, take=False)
+            resumed.replay(await session.log.after(resumed.seen))
+            for request_id in resumed.seen.waiting():
+                session.send_error(McpError(INTERNAL_ERROR, LOST), resumed, request_id, session.revision)
+        except StoreError:
+            pass  # the client comes back, and is told then
+        finally:
+            resumed.response.end()
+
+    # HTTP+SSE
+
+    async def open_legacy_stream(self, request: HttpRequest) -> None:
+        """The session lasts as long as this response."""
+        session, response = await self.sessions.open(request, anchored=True), SseResponse(request)
+        address = f"{quote(request.scope['path'])}?{QUERY_KEY}={session.id}"
+        response.write(sse.event(address.encode(), name=sse.ENDPOINT))
+        session.standalone.attach(response)
+        try:
+            with session.in_use():
+                await response.pump(endless=True)
+        finally:
+            await self.sessions.discard(session)
+
+    async def post_legacy(self, request: HttpRequest, session_id: str) -> None:
+        session = await self._reach(request, partial(self.sessions.find, session_id, request, anchored=True))
+        if session is None:
+            return
+        with session.in_use():
+            channel = LegacySsePost(request, session)
+            if _request_ids(request.message):
+                await channel.drain()
+            await _wait_for_room(session, request.message)
+            session.receive(request.message, channel, request.allocation)
+            await channel.respond()
+
+
+async def _wait_for_room(session: HttpSession, message: Any) -> None:
+    """Hold a POST of notifications back while their handlers are behind. A cancellation needs no handler."""
+    methods = (item.get("method") for item in _items(message) if type(item) is dict and "id" not in item)
+    if session.notifications.full and any(method != NOTIFICATIONS_CANCELLED for method in methods):
+        async with at_most(session.limits.transfer):
+            return await session.notifications.room()
+        raise HttpRefusal(503, "Too many notifications wait to be handled; this one was not", RETRY_SOON)
+
+
+def legacy_session_id(request: HttpRequest) -> str | None:
+    query = request.scope.get("query_string")
+    return parse_qs(query.decode("latin-1")).get(QUERY_KEY, [None])[0] if query else None
+
+
+def _items(message: Any) -> list[Any]:
+    return message if type(message) is list else [message]
+
+
+def _request_ids(message: Any) -> list[RequestId]:
+    return [item["id"] for item in _items(message) if is_request(item) and is_request_id(item["id"])]

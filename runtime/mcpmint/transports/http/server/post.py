@@ -1,0 +1,141 @@
+"""The channel of one POST. Its reply is plain JSON, unless something has to stream first."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.errors import InsufficientScope
+from mcpmint.jsonrpc.channel import Channel
+from mcpmint.protocol.headers import EVENT_STREAM, JSON
+from mcpmint.transports.http import sse
+from mcpmint.transports.http.server.request import HttpRefusal
+from mcpmint.transports.http.server.sse_response import SseResponse
+from mcpmint.utils.budget import BUDGET, SMALL
+
+if TYPE_CHECKING:
+    from mcpmint.errors import McpError
+    from mcpmint.jsonrpc.codec import RequestId
+    from mcpmint.transports.http.server.request import HttpRequest
+
+
+class Posted(Channel):
+    """The channel that a POST's messages come with."""
+
+    error: McpError | None = None
+
+    def __init__(self, request: HttpRequest) -> None:
+        self.request = request
+        self.principal, self.headers = request.principal, request.headers
+
+    @property
+    def address(self) -> str | None:  # type: ignore[override]
+        return self.request.address
+
+    def failing(self, error: McpError) -> None:
+        self.error = error
+
+    async def forbid(self, error: InsufficientScope) -> None:
+        request = self.request
+        if request.auth is None:
+            raise HttpRefusal(403, f"{error.message}, and this server has no `auth` to check a token with")
+        refusal = request.auth.insufficient_scope(error.scopes)
+        await request.respond(refusal.status, refusal.headers, refusal.body)
+
+
+class PostChannel(Posted):
+    frame: bytes | None = None
+    """The reply, if it goes as JSON."""
+    response: SseResponse | None = None
+    streaming = False
+    finished = False
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request)
+        self._takes_json = request.accepts(JSON)
+        if not self._takes_json and not request.accepts(EVENT_STREAM):
+            raise HttpRefusal(406, f"Accept must allow {JSON} and {EVENT_STREAM}")
+
+    @property
+    def congested(self) -> bool:  # type: ignore[override]
+        """A caller's responses are many connections, so its backlog over all of them counts too."""
+        if BUDGET.reads and BUDGET.backlogged(self.request.caller):
+            return True
+        return self.response is not None and self.response.congested
+
+    async def drain(self) -> None:
+        caller = self.request.caller
+        await BUDGET.wait_for_reader(caller, lambda: not BUDGET.backlogged(caller), self.request.limits.stall)
+        if self.response is not None:
+            await self.response.drain()
+
+    def send(self, message: Any, frame: bytes) -> None:
+        last = type(message) is list or "method" not in message
+        if self.finished:
+            self.divert(message, frame)
+        elif last and not self.streaming and (self._takes_json or self.error is not None):
+            self.frame, self.finished = frame, True
+            if len(frame) > SMALL:
+                self.request.count_output(len(frame))
+            if self.response is not None:
+                self.response.end()
+        elif self.stream():
+            self.finished = last
+            self.emit(frame, last)
+        else:
+            self.divert(message, frame)
+
+    def unanswered(self, request_id: RequestId) -> None:
+        self.finished = True
+        if self.streaming:
+            self.emit(b"", True)
+        elif self.response is not None:
+            self.response.end()
+
+    def stream(self) -> bool:
+        """Make the reply an event stream, if the client takes one."""
+        if not self.streaming and self.request.accepts(EVENT_STREAM):
+            self.streaming = True
+            self.response = self.response or SseResponse(self.request)
+            self.begin()
+        return self.streaming
+
+    def begin(self) -> None:
+        """The stream starts."""
+
+    def emit(self, frame: bytes, last: bool) -> None:
+        """Put a message on the stream. An empty last one only ends it."""
+        assert self.response is not None
+        if frame:
+            self.response.write(sse.event(frame))
+        if last:
+            self.response.end()
+
+    def divert(self, message: Any, frame: bytes) -> None:
+        """Deal with a message that this response cannot carry."""
+
+    def status(self, error: McpError) -> int:
+        """The HTTP status that goes with an error."""
+        return 200
+
+    async def respond(self, *, endless: bool = False) -> None:
+        """Returns when the reply has gone out, or the client has gone."""
+        await asyncio.sleep(0)  # the handler's turn: most need no other, and so no timer and no watcher
+        if self.frame is None:
+            response = self.response = self.response or SseResponse(self.request)
+            if self.streaming or not self.finished:
+                await response.pump(endless=endless, quiet=lambda: self._keep_alive(response))
+            if response.started:
+                return
+            if self.frame is None:
+                return await response.send_empty()
+        frame, self.frame = self.frame, None
+        if isinstance(self.error, InsufficientScope):
+            await self.forbid(self.error)
+        else:
+            await self.request.respond_json(200 if self.error is None else self.status(self.error), frame)
+
+    def _keep_alive(self, response: SseResponse) -> None:
+        """Proxies give up on a response that stays silent, so a long call becomes a stream."""
+        if self.stream():
+            response.write(sse.KEEP_ALIVE)

@@ -1,0 +1,81 @@
+"""uvicorn's HTTP connection, with bounds on what an ASGI app cannot see."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from httptools import HttpRequestParser
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from mcpmint.utils.budget import SMALL, Allocation, over_budget
+from mcpmint.utils.principal import caller_of
+
+MAX_HEAD_BYTES = 1024 * 1024
+
+
+class BoundedHttpProtocol(HttpToolsProtocol):
+    """uvicorn waits without end for a request's head, takes any size of it, and closes only once all was read."""
+
+    _head_bytes = 0
+    _declined_at: int | None = None
+    _last_state: object = None
+    """The last request and the unsent bytes at the last check, if no request was being served then."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.access_log &= self.config.access_log  # uvicorn asks only the logger, which other servers may use
+        # The last long head stays in memory with its request, until the next one or the end of the connection.
+        self._head = Allocation("kept", caller_of(None, self.client[0] if self.client else ""))
+        self._check()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        self._head.release()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        before = self.cycle
+        super().data_received(data)
+        if self._declined_at is not None:
+            rest, self._declined_at = data[self._declined_at :], None
+            self.data_received(self._head_without_upgrade() + rest)
+        elif self.cycle is not before:
+            self._head_bytes = 0
+        elif self._head_bytes > SMALL and not self.transport.is_closing():
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.send_400_response(f"The request's headers are over {MAX_HEAD_BYTES} bytes.")
+            elif not self._head.resize(self._head_bytes, if_room=True):
+                self.send_400_response(over_budget("headers of this length cannot be read now.").message)
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    # Java's client and `curl --http2` offer an upgrade with a POST, whose body the parser then skips. So it is
+    # declined, and the request is read again without the offer.
+
+    def _should_upgrade(self) -> bool:
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def handle_websocket_upgrade(self) -> None:
+        upgrade = sys.exception()
+        assert upgrade is not None
+        self._declined_at = upgrade.args[0]
+        self.parser = HttpRequestParser(self)
+
+    def _head_without_upgrade(self) -> bytes:
+        start = b"%b %b HTTP/%b\r\n" % (self.scope["method"].encode(), self.url, self.scope["http_version"].encode())
+        return start + b"".join(b"%b: %b\r\n" % pair for pair in self.headers if pair[0] != b"upgrade") + b"\r\n"
+
+    def _check(self) -> None:
+        """Drop a connection that has not moved since the last check. While a request is served, the app has the say."""
+        cycle, transport = self.cycle, self.transport
+        unsent = transport.get_write_buffer_size()
+        serving = cycle is not None and not cycle.response_complete and not transport.is_closing()
+        state = None if serving and (cycle.response_started or not unsent) else (cycle, unsent)
+        if state is not None and state == self._last_state:
+            return transport.abort()
+        self._last_state = state
+        self._timer = self.loop.call_later(self.timeout_keep_alive or 1, self._check)

@@ -1,0 +1,132 @@
+"""Requests that bring their own terms. Each is a connection of its own, and none touches the store."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mcpmint.errors import InvalidParams, McpError
+from mcpmint.jsonrpc.codec import meta_of
+from mcpmint.jsonrpc.scheduling import Scheduler
+from mcpmint.protocol.headers import EVENT_STREAM, METHOD, VERSION, agrees, mirrored, mismatch
+from mcpmint.server.session import ServerSession
+from mcpmint.transports.http.server.post import PostChannel
+from mcpmint.transports.http.server.request import RETRY_SOON, HttpRefusal, is_request, params_of
+from mcpmint.utils.fair_share import FairShareLimiter
+from mcpmint_types import (
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    META_CLIENT_CAPABILITIES,
+    META_PROTOCOL_VERSION,
+    METHOD_NOT_FOUND,
+    MISSING_REQUIRED_CLIENT_CAPABILITY,
+    UNSUPPORTED_PROTOCOL_VERSION,
+)
+from mcpmint_types.names import PING, SUBSCRIPTIONS_LISTEN, TOOLS_CALL
+
+if TYPE_CHECKING:
+    from mcpmint.jsonrpc.scheduling import Incoming
+    from mcpmint.limits import Limits
+    from mcpmint.server.app import Server
+    from mcpmint.transports.http.server.request import HttpRequest
+
+STATUSES = {
+    INVALID_REQUEST: 400,
+    HEADER_MISMATCH: 400,
+    UNSUPPORTED_PROTOCOL_VERSION: 400,
+    MISSING_REQUIRED_CLIENT_CAPABILITY: 400,
+    METHOD_NOT_FOUND: 404,
+}
+
+
+class StatelessExchange(PostChannel):
+    def status(self, error: McpError) -> int:
+        if error.code == INVALID_PARAMS and not _has_terms(self.request.message):
+            return 400
+        return STATUSES.get(error.code, 200)
+
+
+class SharedScheduler(Scheduler):
+    """One bound for the requests of all clients, none of which waits for another."""
+
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits._replace(in_flight=limits.calls, queued=0))
+        self.shares = FairShareLimiter(limits.calls)
+
+    def admit(self, incoming: Incoming) -> None:
+        if not self.shares.has_room(caller := incoming.caller):
+            return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
+        self.shares.take(caller)
+        if incoming.id is not None:
+            return super().admit(incoming)
+        self.active.add(incoming)
+        incoming.peer.notifications.put(incoming)
+
+    def release(self, incoming: Incoming) -> None:
+        if incoming in self.active:
+            self.shares.give_back(incoming.caller)
+        super().release(incoming)
+
+    def run_alone(self, incoming: Incoming) -> None:
+        return
+
+
+class StatelessEndpoint:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.peers: set[ServerSession] = set()
+        self._jobs = SharedScheduler(server.limits)
+
+    async def post(self, request: HttpRequest) -> None:
+        message = request.message
+        exchange = StatelessExchange(request)
+        asks = is_request(message)
+        self.check_headers(request)
+        if type(message) is dict and "method" not in message:
+            raise HttpRefusal(400, "Without a session, a POST holds one request or notification")
+        listens = asks and message["method"] == SUBSCRIPTIONS_LISTEN
+        if listens and not request.accepts(EVENT_STREAM):
+            raise HttpRefusal(406, f"{SUBSCRIPTIONS_LISTEN} needs Accept to allow {EVENT_STREAM}")
+        if not asks and not self._jobs.shares.has_room(request.caller):
+            raise HttpRefusal(503, "Too many requests in flight; this notification was not handled", RETRY_SOON)
+
+        peer = ServerSession(self.server, exchange)  # the ids of different clients collide
+        peer.scheduler = self._jobs
+        peer.receive(message, exchange, request.allocation)
+        self.peers.add(peer)
+        try:
+            if not asks and not exchange.finished:
+                exchange.finished = True
+                await peer.notifications.finish()  # with no connection, only a late 202 keeps a client's in order
+                return await request.accepted()
+            await exchange.respond(endless=listens)
+        finally:
+            self.peers.remove(peer)
+            if peer.running:  # a closed stream cancels its request
+                peer.running[message["id"]].cancel()
+
+    def check_headers(self, request: HttpRequest) -> None:
+        if not is_request(message := request.message):
+            return
+        headers, method, params = request.headers, message["method"], params_of(message)
+        version = meta_of(params).get(META_PROTOCOL_VERSION)
+        # What is malformed or has no terms gets its error from the pipeline, but for ping, which it would serve.
+        if type(method) is not str or (version is None and method != PING):
+            return
+        if type(version) is not str:
+            raise HttpRefusal(400, InvalidParams(f"_meta needs a string at {META_PROTOCOL_VERSION}"))
+        if headers.get(VERSION, "").strip() != version:
+            raise HttpRefusal(400, mismatch(VERSION, headers))
+        if version in self.server.revisions:
+            tool = params.get("name") if method == TOOLS_CALL else None
+            header_params = self.server.header_params(tool) if type(tool) is str else {}
+            for name, value in mirrored(self.server.table, method, params, header_params):
+                # The method has no base64 form, behind which it could pass a gateway unseen.
+                if not (headers.get(name, "").strip() == value if name == METHOD else agrees(headers.get(name), value)):
+                    raise HttpRefusal(400, mismatch(name, headers))
+
+
+def _has_terms(message: Any) -> bool:
+    meta = meta_of(params_of(message))
+    return type(meta.get(META_PROTOCOL_VERSION)) is str and type(meta.get(META_CLIENT_CAPABILITIES)) is dict

@@ -1,5 +1,0 @@
-"""The client's side of HTTP: Streamable HTTP in both eras, and the older HTTP+SSE transport."""
-
-from mcpmint.transports.http_client.transport import Http
-
-__all__ = ["Http"]

@@ -1,0 +1,61 @@
+"""Guards against a user's slips that would otherwise pass unseen, or fail far from their cause."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+def check_type(name: str, value: object, kind: type) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be of type {kind.__name__}, not {type(value).__name__}")
+
+
+def check_method_given(method: object) -> None:
+    if callable(method):
+        raise TypeError('A handler needs its method, as in .on("tools/list")')
+
+
+def check_no_running_loop(advice: str) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise RuntimeError(f"An event loop is already running here; {advice}")
+
+
+class Done:
+    """The outcome of a plain function that reads like an async one. Awaiting it changes nothing."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class _UnawaitedQuestion(Coroutine[Any, Any, Any]):
+    def __init__(self, asking: Coroutine[Any, Any, Any]) -> None:
+        self._asking = asking
+
+    def __bool__(self) -> bool:
+        self.close()
+        raise TypeError("The user has not been asked: await the question, or in a sync function use from_thread()")
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
+
+
+def must_be_awaited(ask: F) -> F:
+    """A coroutine is true, so `if ctx.elicit(...)` with no `await` would pass for the user's consent."""
+    return cast("F", functools.wraps(ask)(lambda *args, **kwargs: _UnawaitedQuestion(ask(*args, **kwargs))))
