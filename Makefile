@@ -15,10 +15,11 @@ regen: $(READY) ## Pin new revisions and rebuild schemas/ and generated/ (MOVE=<
 test: $(READY) ## Run the tests, without the network (ARGS=... goes to pytest)
 	$(BIN)/python -m pytest -ra $(ARGS)
 
-lint: $(READY) ## Check style and types
+lint: $(READY) ## Check style, types and the layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 drift: $(READY) ## Pull the pinned files, then run the drift test with no skip allowed
 	$(BIN)/python -m mcpmint_codegen pull

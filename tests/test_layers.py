@@ -1,10 +1,12 @@
-"""The layers of the project, held by reading its source."""
+"""Rules for the project's structure. The layers inside the runtime are held by import-linter, in `make lint`."""
 
 import ast
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
+import grimp
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -64,3 +66,24 @@ def test_every_form_of_import_is_seen(source):
 
 def test_both_spellings_of_a_date_are_seen():
     assert dates_in("from mcpmint_types import v2025_06_18  # 2026-07-28") == ["2025_06_18", "2026-07-28"]
+
+
+def test_few_modules_lie_at_the_top():
+    assert len(list((ROOT / "runtime/mcpmint").glob("*.py"))) <= 6
+
+
+def test_no_import_cycle_is_larger_than_a_pair_in_one_package():
+    """Lazy imports count, and so do those for type checkers."""
+    graph = grimp.build_graph("mcpmint", cache_dir=None)
+    reached = {module: graph.find_upstream_modules(module) for module in graph.modules}
+    cycles = {
+        tuple(sorted({module, *(other for other in reached[module] if module in reached[other])})) for module in reached
+    }
+    assert ("mcpmint.jsonrpc.peer", "mcpmint.jsonrpc.scheduling") in cycles
+    assert [c for c in cycles if len(c) > 2 or len({module.rpartition(".")[0] for module in c}) > 1] == []
+
+
+def test_one_class_name_means_one_thing():
+    found = offenders("runtime", lambda source: set(re.findall(r"^class (\w+)", source, re.M)))
+    counts = Counter(name for names in found.values() for name in names)
+    assert [name for name, count in counts.items() if count > 1] == []

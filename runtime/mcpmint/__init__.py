@@ -31,9 +31,15 @@ if TYPE_CHECKING:
     from mcpmint.protocol.conversion import convert as convert
     from mcpmint.proxy.bridge import Bridge as Bridge
     from mcpmint.server.app import Server as Server
-    from mcpmint.server.catalog import CacheHint as CacheHint
     from mcpmint.server.context import Answer as Answer
     from mcpmint.server.context import Context as Context
+    from mcpmint.server.extension import Extension as Extension
+    from mcpmint.server.extension import Subscribable as Subscribable
+    from mcpmint.server.provider import CacheHint as CacheHint
+    from mcpmint.server.provider import Component as Component
+    from mcpmint.server.provider import Page as Page
+    from mcpmint.server.provider import Provider as Provider
+    from mcpmint.server.responder import Responder as Responder
     from mcpmint.shaping import Loss as Loss
     from mcpmint.shaping import ShapeError as ShapeError
     from mcpmint.transports.child import Stdio as Stdio
@@ -67,7 +73,9 @@ _HOMES = {
     "limits": ("Limits",),
     "utils.principal": ("Principal",),
     "server.app": ("Server",),
-    "server.catalog": ("CacheHint",),
+    "server.extension": ("Extension", "Subscribable"),
+    "server.provider": ("CacheHint", "Component", "Page", "Provider"),
+    "server.responder": ("Responder",),
     "shaping": ("Loss", "ShapeError"),
     "extensions.tasks.handle": ("TaskHandle",),
     "checker.conversation": ("check",),

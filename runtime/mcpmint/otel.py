@@ -69,16 +69,15 @@ class Tracing:
             carrier: dict[str, str] = {}
             W3C.inject(carrier)
             params = with_meta(call.params, carrier) if carrier else call.params
-            return call_next(Call(call.client, call.method, params, call.options))
+            return call_next(Call(call.method, params, call.options, call.spent, call.revision))
 
-        session = call.client.session
-        labels = {"mcp.protocol.version": session.revision.name} if session else {}
+        labels = {"mcp.protocol.version": call.revision} if call.revision else {}
         return await self._measure(trace.SpanKind.CLIENT, call.method, call.params, labels, {}, [], send)
 
     async def _serve(self, ctx: Context, call_next: Callable[[Context], Awaitable[Json]]) -> Json:
         carrier = {key: value for key in TRACE_KEYS if isinstance(value := ctx.meta.get(key), str)}
         labels = {"mcp.protocol.version": ctx.revision}
-        details = {"jsonrpc.request.id": str(ctx.request.id)[:MAX_NAME]}
+        details = {"jsonrpc.request.id": str(ctx.call.request.id)[:MAX_NAME]}
         # The caller's span is the parent. One that was open already, such as the HTTP request's, is linked.
         ambient, parent = trace.get_current_span().get_span_context(), W3C.extract(carrier, context.get_current())
         replaced = ambient.is_valid and trace.get_current_span(parent).get_span_context() != ambient
@@ -86,7 +85,13 @@ class Tracing:
         token = context.attach(parent)
         try:
             return await self._measure(
-                trace.SpanKind.SERVER, ctx.method, ctx.request.params, labels, details, links, lambda: call_next(ctx)
+                trace.SpanKind.SERVER,
+                ctx.method,
+                ctx.call.request.params,
+                labels,
+                details,
+                links,
+                lambda: call_next(ctx),
             )
         finally:
             context.detach(token)

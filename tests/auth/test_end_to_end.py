@@ -209,6 +209,6 @@ async def test_a_subscription_outlasts_an_outage_of_the_issuer(issuer, wire, rev
         heard = asyncio.ensure_future(anext(news))
         async with asyncio.timeout(30):
             while not heard.done():
-                wire.server.tool(lambda: None, name=f"new-{len(wire.server.catalog.tools.entries)}")
+                wire.server.tool(lambda: None, name=f"new-{len(wire.server._dispatcher.functions.components['tool'])}")
                 await asyncio.wait([heard], timeout=0.1)
         assert heard.result().method == "notifications/tools/list_changed"

@@ -21,7 +21,9 @@ async def test_any_revision_reaches_any_other(theirs, ours):
         assert (client.server_info.name, client.server_info.version) == ("shop", "1.2")
         assert client.supports("tools.listChanged") and not client.supports("prompts")
         assert len((await client.list_tools()).tools) == 4
-        assert [tool.name async for tool in client.iter_tools()] == list(upstream.catalog.tools.entries)
+        assert [tool.name async for tool in client.iter_tools()] == list(
+            upstream._dispatcher.functions.components["tool"]
+        )
         assert text(await client.call_tool("echo", {"text": "a\u2028b"})) == "a\u2028b"
         assert (await client.read_resource("shop://stock")).contents[0].text == "12"
         block = (await client.call_tool("beep")).content[0]
@@ -82,7 +84,7 @@ async def test_a_stateless_servers_questions_pass_with_nothing_held():
     bridge = Bridge(shop(NEW))
     async with person(bridge, NEW, answer_questions=False) as client:
         asked = await client.send("tools/call", {"name": "two_steps"})
-        assert list(asked["inputRequests"]) == ["where"] and not bridge.parking.calls
+        assert list(asked["inputRequests"]) == ["where"] and not bridge._dispatcher.parking.calls
 
 
 async def test_an_old_refusal_until_a_page_is_opened_becomes_a_question():
@@ -170,8 +172,8 @@ async def test_the_upstream_stops_watching_when_the_client_does(theirs, ours):
     upstream, topic = shop(theirs), ("notifications/resources/updated", "shop://stock")
     async with Client(Bridge(upstream), revision=ours) as client:
         async with client.listen(resource_subscriptions=["shop://stock"]):
-            assert topic in upstream.changes.listeners
-        await until(lambda: topic not in upstream.changes.listeners)
+            assert topic in upstream._dispatcher.subscriptions.listeners
+        await until(lambda: topic not in upstream._dispatcher.subscriptions.listeners)
 
 
 @pytest.mark.parametrize("theirs", [OLD, NEW])
@@ -199,7 +201,7 @@ async def test_errors(theirs, ours):
 async def test_unknown_methods_and_vendor_keys(theirs, ours):
     upstream = shop(theirs, capabilities={"com.example/fast": {"very": True}})
     async with Client(Bridge(upstream), revision=ours) as client:
-        assert client.agreement.capabilities["com.example/fast"] == {"very": True}
+        assert client._dispatcher.agreement.capabilities["com.example/fast"] == {"very": True}
         result = await client.send("example/count", {"items": [None, 1.5]})
         assert (result["count"], result["_meta"]["com.example/took"]) == (2, 0.5)
         assert ("resultType" in result) == (ours == NEW)
@@ -232,11 +234,11 @@ async def test_a_malformed_result_is_an_error_that_says_so():
     upstream = shop(OLD)
 
     async def nonsense(ctx):
-        ctx.shape = lambda result, _: result
+        ctx.call.route.shape = lambda result, _: result
         return {"contents": "none"}
 
-    upstream.middlewares.clear()
-    upstream.steps["resources/read"] = nonsense
+    upstream._dispatcher.registered.middlewares.clear()
+    upstream._dispatcher.registered.builtins["resources/read"] = nonsense
     async with Client(Bridge(upstream), revision=NEW) as client:
         with pytest.raises(McpError, match="upstream's result for resources/read is invalid: contents") as error:
             await client.read_resource("shop://stock")
@@ -265,5 +267,20 @@ def test_mistakes_are_refused_at_once():
         Bridge("python server.py")
     with pytest.raises(ValueError, match="max_connections"):
         Bridge(Server("s"), max_connections=0)
-    with pytest.raises(TypeError, match="register them on the upstream"):
-        Bridge(Server("s")).tool(lambda: 1, name="one")
+    with pytest.raises(TypeError, match=r"Bridge\(\) got an unexpected keyword argument 'idel'"):
+        Bridge(Server("s"), idel=5)
+
+
+@pytest.mark.parametrize("revision", [OLD, NEW])
+@pytest.mark.parametrize("upstream_revision", [OLD, NEW])
+async def test_a_bridge_serves_its_own_components_beside_the_upstreams(revision, upstream_revision):
+    upstream = Server("far", revisions=upstream_revision, page_size=1)
+    for name in ("far", "both", "last"):
+        upstream.tool(lambda: "far", name=name)
+    bridge = Bridge(upstream)
+    bridge.tool(lambda: "near", name="both")
+    bridge.prompt(lambda: "Hello", name="greet")
+    async with Client(bridge, revision=revision) as client:
+        assert [tool.name async for tool in client.iter_tools()] == ["both", "far", "last"]
+        assert [(await client.call_tool(name)).content[0].text for name in ("both", "far")] == ["near", "far"]
+        assert [prompt.name async for prompt in client.iter_prompts()] == ["greet"]

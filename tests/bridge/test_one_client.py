@@ -41,11 +41,13 @@ async def test_a_handshake_that_overtakes_a_slow_discovery_brings_its_own_capabi
         yield
 
     bridge = Bridge(shop(OLD, lifespan=slow))
-    transport = MemoryTransport(bridge)
+    transport = MemoryTransport(bridge._dispatcher)
     transport.probe_timeout = 0.01
     client = person(transport, None)
-    declare = client.answers.capabilities
-    client.answers.capabilities = lambda revision: declare(revision) if revision.handshake else {}
+    declare = client._dispatcher.settings.callbacks.capabilities
+    client._dispatcher.settings.callbacks.capabilities = lambda revision: (
+        declare(revision) if revision.handshake else {}
+    )
 
     @bridge.middleware
     async def start_on_handshake(ctx, call_next):
@@ -119,7 +121,7 @@ async def test_a_stateless_client_is_not_asked_what_it_has_no_way_to_answer():
     @upstream.tool
     async def odd(ctx: Context) -> int:
         with pytest.raises(RemoteError) as refusal:
-            await ctx.session.call("example/ask", {}, timeout=None)
+            await ctx.call.session.call("example/ask", {}, timeout=None)
         return refusal.value.code
 
     async with person(Bridge(upstream), NEW) as client:
@@ -133,7 +135,7 @@ async def test_context_that_the_client_does_not_offer_is_left_out_of_sampling(ou
     @upstream.tool
     async def ponder(ctx: Context) -> str:
         params = {"messages": [], "maxTokens": 1, "includeContext": "thisServer"}
-        return (await ctx.session.call("sampling/createMessage", params, timeout=None))["content"]["text"]
+        return (await ctx.call.session.call("sampling/createMessage", params, timeout=None))["content"]["text"]
 
     async with person(Bridge(upstream), ours) as client:
         assert text(await client.call_tool("ponder")) == "Ada says hi"
@@ -157,7 +159,7 @@ async def test_a_question_outlives_the_other_call_that_carried_it():
         calls = asyncio.gather(client.call_tool("later"), client.call_tool("pause"))
         await asked.wait()
         upstream.seen.go.set()
-        (link,) = bridge.pool.connections
+        (link,) = bridge._remote.pool.connections
         await until(lambda: len(link.calls) == 1)
         answer.set()
         assert [text(result) for result in await calls] == ["decline", "went on"]
@@ -207,4 +209,4 @@ async def test_an_upstream_that_cannot_start(ours, tmp_path):
     bridge = Bridge([tmp_path / "nothing"])
     with pytest.raises(Exception, match="Cannot start"):
         await Client(bridge, revision=ours).connect()
-    assert not bridge.pool.connections
+    assert not bridge._remote.pool.connections

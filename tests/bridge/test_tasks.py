@@ -59,7 +59,7 @@ async def test_within_an_era_the_client_has_the_task(revision):
 async def test_elsewhere_results_are_plain_and_tasks_are_not_offered(theirs, ours):
     upstream = workshop(theirs)
     async with person(Bridge(upstream), ours) as client:
-        declared = client.agreement.capabilities
+        declared = client._dispatcher.agreement.capabilities
         assert "tasks" not in declared and declared["extensions"] == {"com.example/paint": {}}
         assert not any(tool.execution for tool in (await client.list_tools()).tools)
         assert text(await client.call_tool("sand")) == "plain"
@@ -80,10 +80,10 @@ async def test_a_task_is_found_on_the_connection_that_runs_it():
 
     bridge = Bridge(connect)
     async with serving(bridge) as wire, person(wire.url, NEW, log_level="info") as client:
-        (first,) = bridge.pool.connections
+        (first,) = bridge._remote.pool.connections
         first.tainted = True  # as after a cancelled call, so that one that wants logs goes elsewhere
         task = await client.start_tool("dry")
-        assert len(bridge.pool.connections) == 2
+        assert len(bridge._remote.pool.connections) == 2
         async with Client(wire.url) as later:
             assert (await later.get_task(task.id)).status == "working"
         assert text(await client.call_tool("engrave")) == "engraved Ada"

@@ -41,7 +41,7 @@ def shop(revisions=None, **options):
 
     @server.middleware
     async def remember(ctx, call_next):
-        seen.sessions.add(ctx.session)
+        seen.sessions.add(ctx.call.session)
         return await call_next(ctx)
 
     @server.tool(meta={"com.example/shelf": 7})
@@ -89,10 +89,10 @@ def shop(revisions=None, **options):
 
     @server.tool
     async def whoami(ctx: Context) -> dict:
-        terms = ctx.terms
+        terms = ctx.call.terms
         return {
             "pid": os.getpid(),
-            "session": id(ctx.session),
+            "session": id(ctx.call.session),
             "revision": ctx.revision,
             "client": terms.client_info["name"],
             "capabilities": terms.capabilities,
@@ -127,7 +127,7 @@ def shop(revisions=None, **options):
     @server.tool
     async def restock() -> str:
         server.resource_updated("shop://stock")
-        server.tool(echo, name=f"echo{len(server.catalog.tools.entries)}")
+        server.tool(echo, name=f"echo{len(server._dispatcher.functions.components['tool'])}")
         return "done"
 
     @server.tool

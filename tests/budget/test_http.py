@@ -46,7 +46,9 @@ class Stuck(Caller):
 @contextlib.asynccontextmanager
 async def running(**limits):
     """An app, and a list of tasks that are cancelled at the end."""
-    app, tasks = shop(limits={"stall": 0.05, "drain": 0.05, **limits}).http_app(), []
+    server = shop(limits={"stall": 0.05, "drain": 0.05, **limits})
+    app, tasks = server.http_app(), []
+    app.shop = server
     async with app.lifespan():
         try:
             yield app, tasks
@@ -78,10 +80,10 @@ async def test_requests_wait_for_room_and_count_as_parsed(budget):
         heavy = call("wait")
         heavy["params"]["_meta"]["values"] = [{}] * 6000  # 24 kB on the wire
         calls = asyncio.gather(*(Caller(app).alone(heavy) for _ in range(10)))
-        await until(lambda: len(app.server.seen) == 2 and budget.large["request"].total > 2 * MIB)
+        await until(lambda: len(app.shop.seen) == 2 and budget.large["request"].total > 2 * MIB)
         await others_are_served(app)
-        assert app.server.seen.count("waiting") == 2
-        app.server.gate.set()
+        assert app.shop.seen.count("waiting") == 2
+        app.shop.gate.set()
         assert [text(reply.json()) for reply in await calls] == ["done"] * 10
 
 
@@ -101,11 +103,11 @@ async def test_a_call_in_a_session_counts_after_its_connection_has_gone(budget):
 async def test_unread_replies_fill_only_their_caller_s_share(budget, reports, monkeypatch):
     monkeypatch.setattr("mcpmint.utils.budget.STALLED_POLLS", 5)
     async with running() as (app, tasks):
-        app.server.gate.set()
+        app.shop.gate.set()
         tasks += [
             Stuck(app).post(*stateless(call("wait", size=MIB, reports=reports)), declared=False) for _ in range(9)
         ]
-        await until(lambda: app.server.seen.count("finished") == 9)
+        await until(lambda: app.shop.seen.count("finished") == 9)
         await others_are_served(app)
         assert MIB < budget.used < budget.limit
         late = await Caller(app).alone(call("wait", size=2 * MIB))

@@ -135,7 +135,7 @@ async def test_nothing_is_sent_to_a_server_that_did_not_declare_it(gears, era):
         with pytest.raises(MissingCapability, match=ID):
             await client.notify(gears.METHODS[SLIPPED].replace(senders={"client"}), {"fromGear": 3})
     assert not frames.messages(server.recorder, SHIFT)
-    assert "extensions" not in client.agreement.capabilities
+    assert "extensions" not in client._dispatcher.agreement.capabilities
 
 
 @pytest.mark.parametrize("side", ["client", "server"])
@@ -213,5 +213,5 @@ def test_an_id_needs_a_prefix(bad):
 
 
 def test_one_extension_may_be_given_without_a_list(gears):
-    assert list(Server("s", extensions=ID).table.settings) == [ID]
-    assert list(Server("s", extensions=gears.EXTENSION).table.settings) == [ID]
+    assert list(Server("s", extensions=ID)._dispatcher.table.settings) == [ID]
+    assert list(Server("s", extensions=gears.EXTENSION)._dispatcher.table.settings) == [ID]

@@ -21,6 +21,7 @@ from tests.auth.issuer import Issuer, visit
 from tests.auth.resource import Caller, Resource
 from tests.formats.archive import SECRET, V1, archive
 from tests.http.serving import SESSIONS, STATELESS, Wire, call, hosted, request, text
+from tests.internals import replica_of
 
 URL = "https://mcp.example/mcp"
 
@@ -67,7 +68,7 @@ async def test_a_session_goes_on_with_its_terms_subscriptions_and_events():
         server.resource_updated("note://a")
         assert (await stream.next())["params"]["uri"] == "note://a"
         stream.close()
-        server.replica.beat = 0.1  # for which the stream's old writer is awaited
+        replica_of(server).beat = 0.1  # for which the stream's old writer is awaited
         assert [text(message) for message in await (await session.get(GIVEN["event"])).rest()] == [text(reply)]
 
 

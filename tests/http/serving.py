@@ -57,7 +57,7 @@ async def hosted(app, **options):
 async def serving(server, **options):
     """A `Wire` to the server's endpoint. Its `url` is for a Client."""
     app = server.http_app(**options)
-    async with hosted(app, **uvicorn_options(server)) as origin, Wire(origin + app.path) as wire:
+    async with hosted(app, **uvicorn_options(server.limits)) as origin, Wire(origin + app.path) as wire:
         wire.app = app
         try:
             yield wire

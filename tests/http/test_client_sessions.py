@@ -69,7 +69,8 @@ async def test_nothing_comes_before_the_pause_is_over():
 
 @pytest.mark.parametrize("answer", [status(405), status(404), status(200, "a page"), hang_up, primed])
 async def test_a_reply_that_cannot_be_resumed_is_an_error(answer, monkeypatch):
-    monkeypatch.setattr("mcpmint.transports.http.client.streams.FIRST_PAUSE", 0.001)
+    for module in ("streams", "connection"):
+        monkeypatch.setattr(f"mcpmint.transports.http.client.{module}.FIRST_PAUSE", 0.001)
     async with Mock() as mock, Client(Http(mock.url, listen=False), timeout=None) as client:
         mock.on.update({"tools/call": primed, "GET": answer})
         with pytest.raises(ConnectionClosed, match="may have run"):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from mcpmint.protocol.headers import agrees, decode_value, encode_value, mirrored
-from mcpmint.protocol.tables import Table
+from mcpmint.protocol.tables import MethodTable
 from mcpmint_types import ext_tasks
 
 
@@ -64,15 +64,15 @@ def test_agreement(header, value, expected):
 def test_what_is_mirrored():
     params = {"name": "t", "arguments": {"at": {"zone": "eu"}, "n": None, "flat": 1}}
     wanted = {"Zone": ("at", "zone"), "N": ("n",), "Deep": ("flat", "deep")}
-    assert dict(mirrored(Table(), "tools/call", params, wanted)) == {
+    assert dict(mirrored(MethodTable(), "tools/call", params, wanted)) == {
         "mcp-method": "tools/call",
         "mcp-name": "t",
         "mcp-param-zone": "eu",
         "mcp-param-n": None,
         "mcp-param-deep": None,
     }
-    assert dict(mirrored(Table([ext_tasks.EXTENSION]), "tasks/get", {"taskId": "7"}, {}))["mcp-name"] == "7"
-    assert dict(mirrored(Table(), "vendor/thing", {"name": "x"}, {})) == {"mcp-method": "vendor/thing"}
+    assert dict(mirrored(MethodTable([ext_tasks.EXTENSION]), "tasks/get", {"taskId": "7"}, {}))["mcp-name"] == "7"
+    assert dict(mirrored(MethodTable(), "vendor/thing", {"name": "x"}, {})) == {"mcp-method": "vendor/thing"}
 
 
 PIECES = ["=?base64?", "?=", "=", "YQ", "YQ==", "/w==", " ", "\t", "\n", "\0", "é", "٣", "-", "0", "7", ".", "true"]

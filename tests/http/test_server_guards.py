@@ -179,7 +179,7 @@ async def test_a_connection_that_never_gets_to_a_request_is_dropped_but_a_quiet_
             await reading
 
     server, refused = shop(), b"POST /other HTTP/1.1\r\ncontent-length: 100000\r\n\r\nx"
-    options = {**uvicorn_options(server), "timeout_keep_alive": 0.3}
+    options = {**uvicorn_options(server.limits), "timeout_keep_alive": 0.3}
     async with hosted(server.http_app(), **options) as origin, Wire(origin + "/mcp") as wire, asyncio.timeout(30):
         stream = await wire.alone(call("wait", reports=True))
         await asyncio.gather(*map(trickle, (b"", b"POST /mcp HTTP/1.1\r\nx: x", refused)))
@@ -305,7 +305,7 @@ async def test_endless_streams_end_with_the_token_but_a_call_finishes():
             assert stream.status == 200
             while await stream.read():
                 pass
-        await until(lambda: not server.changes.listeners)
+        await until(lambda: not server._dispatcher.subscriptions.listeners)
         server.gate.set()
         assert text((await running.rest())[-1]) == "done"
 

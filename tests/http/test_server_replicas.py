@@ -9,6 +9,7 @@ from mcpmint import Context
 from mcpmint.store import MemoryBackend, StoreError
 from tests.http.pairs import answer, pair_on
 from tests.http.serving import call, initialize, notification, request, text, until
+from tests.internals import replica_of
 from tests.store.conftest import own_redis, redis  # noqa: F401
 
 
@@ -246,7 +247,7 @@ async def kill(server, wire):
     """What the others see of a process that dies: it says nothing more."""
     life = await wire.app.start()
     life.sessions.local.clear()
-    await server.replica.leave()
+    await replica_of(server).leave()
 
 
 async def test_a_session_outlives_the_replica_that_opened_it(redis):  # noqa: F811

@@ -12,6 +12,7 @@ from tests.http.direct import Caller
 from tests.http.pairs import answer, pair_on
 from tests.http.serving import STATELESS, call, initialize, notification, request, text, until
 from tests.http.shop import shop
+from tests.internals import store_of
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ async def test_a_failed_handshake_leaves_no_session(one):
         reply = await one.wires[0].post(message)
         assert "error" in await reply.json() and "mcp-session-id" not in reply.headers
     assert (await one.wires[0].post(initialize(), {"accept": "text/html"})).status == 406
-    await until(lambda: len(one.first.store.backend) == 0)
+    await until(lambda: len(store_of(one.first).backend) == 0)
 
 
 async def test_batches(one):
@@ -74,7 +75,7 @@ async def test_the_server_can_end_a_session(one):
 
 
 async def leave(params, ctx):
-    ctx.session.close()
+    ctx.call.session.close()
 
 
 async def test_the_longest_idle_session_makes_room():
@@ -110,7 +111,8 @@ async def test_whoever_opens_many_sessions_loses_only_their_own(auth):
     def caller(number):
         return Caller(app, {"authorization": f"Bearer {number}"}, "192.0.2.1" if auth else f"192.0.2.{number}")
 
-    app = shop(limits={"sessions": 5}, auth=auth).http_app()
+    server = shop(limits={"sessions": 5}, auth=auth)
+    app = server.http_app()
     async with app.lifespan():
         quiet = [await caller(number).session() for number in (1, 2)]
         flood = [await caller(3).session() for _ in range(20)]
@@ -119,9 +121,9 @@ async def test_whoever_opens_many_sessions_loses_only_their_own(auth):
         assert statuses == [200] * 3 + [404] * 18 + [200] * 2
 
         calls = [asyncio.create_task(each.post(call("wait"))) for each in flood[-2:]]
-        await until(lambda: app.server.seen.count("waiting") == 2)
+        await until(lambda: server.seen.count("waiting") == 2)
         assert (await caller(3).post(initialize())).status == 503
-        app.server.gate.set()
+        server.gate.set()
         await asyncio.gather(*calls)
 
 
@@ -191,7 +193,7 @@ async def test_abandoned_sessions_are_small_and_freed_on_expiry():
             for session in sessions.local.values():
                 session.used -= server.limits.idle + 1
             await sessions.sweep()
-            assert (len(sessions.local), len(server.store.backend)) == (0, 0)
+            assert (len(sessions.local), len(store_of(server).backend)) == (0, 0)
             await until(lambda: held() < 100_000)
             print(f"{each:.0f} bytes a session; {held()} left in all")
         finally:

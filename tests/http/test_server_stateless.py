@@ -186,7 +186,7 @@ async def test_listening(wire, server):
     server.resource_updated("note://1")
     assert (await stream.next())["params"]["uri"] == "note://1"
     stream.close()
-    await until(lambda: not server.changes.listeners)
+    await until(lambda: not server._dispatcher.subscriptions.listeners)
 
 
 async def test_a_parked_call_outlives_its_response(wire):

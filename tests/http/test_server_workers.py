@@ -21,9 +21,9 @@ def gate():
 
 async def block_threads(server, client, threads):
     """Leave that many threads in calls that were given up."""
-    held = len(server.sync_calls.running)
+    held = len(server._dispatcher.sync_calls.running)
     calls = [asyncio.create_task(client.call_tool("block")) for _ in range(6)]
-    await until(lambda: len(server.sync_calls.running) == held + threads)
+    await until(lambda: len(server._dispatcher.sync_calls.running) == held + threads)
     for call in calls:
         call.cancel()
 
@@ -90,7 +90,7 @@ async def test_a_request_state_of_another_worker(caplog, secret):
 async def test_a_task_of_another_worker(caplog):
     async with Client(worker()) as one, Client(second := worker()) as other:
         task_id = (await one.start_tool("job")).id
-        for unknown in (second.ids.new(40), "0" * 40, "é"):  # its own, and those of no server
+        for unknown in (second._dispatcher.ids.new(40), "0" * 40, "é"):  # its own, and those of no server
             with pytest.raises(McpError, match="never existed, or it has expired"):
                 await other.get_task(unknown)
         assert "MCPMINT_STORE" not in caplog.text

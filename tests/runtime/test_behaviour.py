@@ -42,7 +42,7 @@ async def origin():
             return await send({"type": "http.response.body"})
         await app(scope, receive, send)
 
-    async with hosted(site, **uvicorn_options(server)) as address:
+    async with hosted(site, **uvicorn_options(server.limits)) as address:
         yield address
         await app.stop()
 
@@ -349,7 +349,7 @@ async def test_elicitation_runs_the_code_before_it_once(link, client, name):
 async def test_each_caller_gets_its_own_users_answer(link):
     async def fill(params):
         await everyone.wait()
-        await link.client.ping()  # a callback may call the server
+        await link.client.send("ping")  # a callback may call the server
         return ElicitResult(action="accept", content={"score": 1.5, "note": params.message})
 
     if link.since(ELICITATION):

@@ -98,7 +98,7 @@ async def test_a_callback_may_call_the_client_while_reading_is_paused(era, reach
     logs, steps = [], []
 
     async def on_log(params):
-        await settled(lambda: params.data == 1 and len(client.session.notifications.backlog))
+        await settled(lambda: params.data == 1 and len(client._dispatcher.session.notifications.backlog))
         await client.call_tool("step", on_progress=steps.append)
         async with client.listen(tools_list_changed=True):
             logs.append(params.data)
@@ -166,7 +166,7 @@ async def test_what_a_server_said_before_it_died_is_still_handled(tmp_path):
         logs.append(params.data)
 
     async with Client(program(tmp_path, source), on_log=on_log, limits=SMALL) as client:
-        session = client.session
+        session = client._dispatcher.session
         with pytest.raises(ConnectionClosed):
             await client.call_tool("die")
     assert logs == list(range(50))

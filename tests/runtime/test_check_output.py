@@ -151,7 +151,7 @@ async def test_the_listing_carries_the_meta_that_middleware_gave_the_call(era):
 
 async def test_a_tasks_result_is_checked(era):
     liar = Liar()
-    del liar.server.handlers["tools/call"]
+    del liar.server._dispatcher.registered.handlers["tools/call"]
     liar.server.tool(lambda: {"count": "3"}, name="echo", task=True)
     async with Client(liar.server, revision=era) as client:
         with pytest.raises(ProtocolError, match="does not fit"):

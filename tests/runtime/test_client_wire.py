@@ -42,7 +42,7 @@ async def test_a_pinned_client_offers_exactly_that(name, caplog):
     _, offer = await asyncio.gather(client.connect(), script.greet(name))
     assert (offer["params"]["protocolVersion"], offer["params"]["capabilities"]) == (name, {})
     stages = [message.split()[1].strip(",") for message in caplog.messages if message.startswith("Handshake")]
-    assert stages == ["sent", "answered", "confirmed", "open"]
+    assert stages == ["sent", "answered", "confirmed"]
     await client.close()
 
 

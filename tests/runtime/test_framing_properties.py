@@ -140,7 +140,7 @@ def conversation(rng, name):
 
 
 async def answers(pieces):
-    session = ServerSession(server, output := Output())
+    session = ServerSession(server._dispatcher, output := Output())
     splitter = LineSplitter(
         LIMIT, lambda line: session.feed(line, output), lambda head, tail: session.oversize(head, tail, output)
     )

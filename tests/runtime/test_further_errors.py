@@ -117,6 +117,6 @@ async def test_a_bridge_keeps_its_own_failed_login_from_http_clients():
         async def open(self, peer):
             await log_in()
 
-    async with serving(Bridge(lambda: Client(Locked(Server("s"))))) as wire:
+    async with serving(Bridge(lambda: Client(Locked(Server("s")._dispatcher)))) as wire:
         with pytest.raises(RemoteError, match="the bridge's log has the reason"):
             await Client(wire.url, revision=OLD).connect()

@@ -51,10 +51,10 @@ async def test_a_task_cancelled_before_its_first_step_answers_and_gives_up_its_p
 
     @server.tool
     async def run(ctx: Context) -> str:
-        if second := ctx.request.peer.running.get(1):
+        if second := ctx.call.request.peer.running.get(1):
             second.task.cancel()
         await asyncio.sleep(0)
-        return str(len(ctx.request.peer.scheduler.active))
+        return str(len(ctx.call.request.peer.scheduler.active))
 
     async with raw(server) as wire:
         wire.send(call(0, "run"), call(1, "run"))
@@ -157,8 +157,10 @@ async def test_nothing_of_a_call_is_kept_however_it_ends(era):
             pass
         await client.ping()
         gc.collect()
-        assert not contexts and not client.session.pending and not server.changes.listeners
-    assert asyncio.all_tasks() == before and not server.changes.sessions
+        assert (
+            not contexts and not client._dispatcher.session.pending and not server._dispatcher.subscriptions.listeners
+        )
+    assert asyncio.all_tasks() == before and not server._dispatcher.subscriptions.sessions
 
 
 # The lifespan
@@ -455,6 +457,6 @@ async def test_closing_while_connecting(target):
         await client.close()
         (outcome,) = await asyncio.gather(connecting, return_exceptions=True)
         assert outcome is None or isinstance(outcome, ConnectionClosed)
-        assert client.session is None or client.session.closed
+        assert client._dispatcher.session is None or client._dispatcher.session.closed
     async with client:
         await client.ping()

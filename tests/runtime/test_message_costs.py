@@ -146,10 +146,10 @@ async def test_no_request_takes_much_more_memory_than_the_largest_message():
     """Validation that is not linear shows as memory, or never ends."""
     server = server_of_many_tools()
     async with raw(server) as wire:
-        for tool in server.catalog.tools.entries:  # Validators are built on first use.
+        for tool in server._dispatcher.functions.components["tool"]:  # Validators are built on first use.
             await wire.ask(call(1, tool, value=1))
         for rng in generators(150):
-            frame = costly_request(rng, rng.choice(list(server.catalog.tools.entries)))
+            frame = costly_request(rng, rng.choice(list(server._dispatcher.functions.components["tool"])))
             tracemalloc.start()
             try:
                 reply = await wire.ask(frame + b"\n") if frame.strip() else {}

@@ -62,7 +62,11 @@ async def test_a_parked_call_resumes_once():
         replies = await wire.read_by_id(2)
         assert (said(replies[2]), code(replies[3])) == ("accept", -32602)
         assert code(await wire.ask(retry(first, asked, YES))) == -32602
-        assert server.trail == ["began", "resumed"] and not server.parking.calls and not server.parking.tickets
+        assert (
+            server.trail == ["began", "resumed"]
+            and not server._dispatcher.parking.calls
+            and not server._dispatcher.parking.tickets
+        )
 
 
 async def test_progress_follows_the_retrys_token():
@@ -102,7 +106,7 @@ async def test_an_old_revision_is_no_way_round_the_seal():
 async def test_returned_state_holds_nothing_and_opens_wherever_the_secret_is_known(secret, opens):
     async with raw(server := asking_server(SECRET)) as wire:
         asked = await wire.ask(first := call(1, "stepwise"))
-        assert not server.parking.calls
+        assert not server._dispatcher.parking.calls
     async with raw(asking_server(secret)) as wire:
         assert ("result" in await wire.ask(retry(first, asked))) == opens
 
@@ -127,7 +131,7 @@ async def test_at_the_limit_the_oldest_call_of_whoever_has_most_is_dropped():
         asked = [(wire, await wire.ask(first)) for wire in (quiet, *[flood] * 6, late)]
         replies = [await wire.ask(retry(first, question, YES)) for wire, question in asked]
         assert ["result" in reply for reply in replies] == [True, *[False] * 4, True, True, True]
-        assert server.trail.count("cancelled") == 4 and not server.parking.calls
+        assert server.trail.count("cancelled") == 4 and not server._dispatcher.parking.calls
 
 
 async def test_a_resumed_call_is_never_dropped_and_counts_as_in_flight():
@@ -151,7 +155,7 @@ async def test_a_parked_call_ends_with_the_connection_that_was_asked_last():
             asked = await stays.ask(retry(first, await leaves.ask(first), YES))
         await until(lambda: "cancelled" in server.trail)
         assert said(await stays.ask(retry(first, asked, NO))) == "accept decline"
-        assert not server.parking.calls
+        assert not server._dispatcher.parking.calls
 
 
 async def test_parked_calls_and_returned_state_expire():
@@ -161,7 +165,7 @@ async def test_parked_calls_and_returned_state_expire():
         await until(lambda: "cancelled" in server.trail)
         for first, asked in rounds:
             assert code(await wire.ask(retry(first, asked, YES))) == -32602
-        assert server.trail == ["began", "cancelled"] and not server.parking.calls
+        assert server.trail == ["began", "cancelled"] and not server._dispatcher.parking.calls
 
 
 async def test_an_unanswered_question_expires_in_a_session_too():
@@ -180,7 +184,7 @@ async def test_cancelling_the_retry_cancels_the_handler():
         await until(lambda: "resumed" in server.trail)
         wire.send(note("cancelled", requestId=2))
         await until(lambda: "cancelled" in server.trail)
-        assert await wire.is_quiet() and not server.parking.calls
+        assert await wire.is_quiet() and not server._dispatcher.parking.calls
 
 
 async def test_stopping_the_server_cancels_parked_calls():
@@ -205,7 +209,7 @@ async def test_a_handler_that_stopped_waiting_keeps_its_result_for_the_retry():
         server.gate.set()
         await until(lambda: server.trail)
         assert said(await wire.ask(retry(first, asked, YES))) == "no answer"
-        assert not server.parking.calls
+        assert not server._dispatcher.parking.calls
 
 
 async def accept(params):

@@ -95,12 +95,12 @@ async def test_initialize_cannot_be_cancelled_and_what_is_piped_in_behind_it_wai
         assert (await wire.read())["method"] == "notifications/tools/list_changed"
 
 
-async def test_the_four_stages_are_logged(caplog):
+async def test_the_stages_are_logged(caplog):
     caplog.set_level(logging.DEBUG, "mcpmint")
     async with raw(build()) as wire:
         await wire.handshake()
     stages = [message.split()[1] for message in caplog.messages if message.startswith("Handshake")]
-    assert stages == ["sent", "answered", "confirmed", "open"]
+    assert stages == ["sent", "answered", "confirmed"]
 
 
 async def test_a_session_hears_only_of_lists_that_its_handshake_named():

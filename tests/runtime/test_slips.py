@@ -165,9 +165,12 @@ async def test_arguments_by_keyword_are_not_dropped():
 
     async with Client(server) as client:
         for use in (client.call_tool, client.start_tool):
-            with pytest.raises(TypeError, match="no option 'dry_run'; arguments go in one dict"):
+            with pytest.raises(
+                TypeError,
+                match=rf"Client.{use.__name__}\(\) got an unexpected keyword argument 'dry_run'; arguments go in",
+            ):
                 await use("wipe", dry_run=True)
-        with pytest.raises(TypeError, match="no option 'time_out'"):
+        with pytest.raises(TypeError, match=r"Client.send\(\) got an unexpected keyword argument 'time_out'"):
             await client.send("tools/list", time_out=1)
         with pytest.raises(TypeError, match=r"METHODS\['tools/list'\]"):
             await client.request("tools/list")
@@ -186,7 +189,7 @@ async def test_an_announcement_may_be_awaited(era):
     server = Server("clock")
     server.resource("clock://now", name="now")(lambda: "noon")
     async with Client(server, revision=era) as client, client.listen(resource_subscriptions=["clock://now"]) as changes:
-        await server.resource_updated("clock://now")
+        server.resource_updated("clock://now")
         assert (await anext(aiter(changes))).params.uri == "clock://now"
 
 

@@ -120,7 +120,7 @@ async def raw(server):
         lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(from_server, "rb")
     )
     writer, _ = await loop.connect_write_pipe(asyncio.Protocol, os.fdopen(to_server, "wb"))
-    serving = asyncio.create_task(serve_stdio(server, (source, sink)))
+    serving = asyncio.create_task(serve_stdio(server._dispatcher, (source, sink)))
     wire = Raw(reader, writer)
     wire.reading = reading
     try:

@@ -7,6 +7,7 @@ import pytest
 from mcpmint import Client, McpError, Server
 from mcpmint.store import MemoryBackend, StoreError
 from mcpmint_types import REVISIONS
+from tests.internals import store_of
 from tests.replicas.support import eventually
 
 URIS = [f"note://{letter}" for letter in "abc"]
@@ -47,7 +48,7 @@ async def test_what_was_announced_before_anyone_listened_is_not_replayed(shared,
     one, two = replica(name, shared), replica(name, shared)
     async with one.running():
         one.resource_updated(URIS[0])
-        await eventually(lambda: one.store.read("changes"))
+        await eventually(lambda: store_of(one).read("changes"))
         async with Client(two) as client, client.listen(resource_subscriptions=URIS) as changes:
             one.resource_updated(URIS[1])
             assert await next_uri(changes) == URIS[1]
@@ -56,7 +57,7 @@ async def test_what_was_announced_before_anyone_listened_is_not_replayed(shared,
 async def test_a_change_in_a_later_format_holds_up_no_other(shared, name, caplog):
     one, two = replica(name, shared), replica(name, shared)
     async with one.running(), Client(two) as client, client.listen(resource_subscriptions=URIS) as changes:
-        await one.store.backend.append(f"{one.store.prefix}changes", b"2:something new", 60, 10**6)
+        await store_of(one).backend.append(f"{store_of(one).prefix}changes", b"2:something new", 60, 10**6)
         one.resource_updated(URIS[0])
         assert await asyncio.wait_for(next_uri(changes), 30) == URIS[0]
     assert "cannot read their format" in caplog.text

@@ -7,6 +7,7 @@ import pytest
 
 from mcpmint import InvalidParams, Limits, McpError, Server
 from mcpmint.store import MemoryBackend, ReplicaLost, StoreError
+from tests.internals import replica_of, store_of
 from tests.replicas.support import eventually
 
 QUICK = Limits(lease=1)
@@ -16,9 +17,9 @@ QUICK = Limits(lease=1)
 async def pair(shared, name):
     one, two = (Server(name, store=shared, limits=QUICK) for _ in range(2))
     async with one.running(), two.running():
-        await one.replica.join()
-        await two.replica.join()
-        yield one.replica, two.replica
+        await replica_of(one).join()
+        await replica_of(two).join()
+        yield replica_of(one), replica_of(two)
 
 
 @pytest.fixture
@@ -27,9 +28,9 @@ async def timed(clock):
     backend = MemoryBackend()
     one, two = (Server("x", store=backend) for _ in range(2))
     async with one.running(), two.running():
-        await one.replica.join()
-        await two.replica.join()
-        yield one.replica, two.replica
+        await replica_of(one).join()
+        await replica_of(two).join()
+        yield replica_of(one), replica_of(two)
 
 
 def inbox(replica):
@@ -58,11 +59,11 @@ async def test_a_message_to_all_reaches_its_sender_too(pair):
 async def test_a_server_with_no_store_talks_to_itself():
     server = Server("x")
     async with server.running():
-        replica = server.replica
+        replica = replica_of(server)
         replica.on("echo", lambda body: body)
         assert await replica.ask(await replica.join(), "echo", {"a": 1}) == {"a": 1}
         assert await replica.alive(first := replica.id)
-        assert len(server.store.backend) == 0
+        assert len(store_of(server).backend) == 0
     async with server.running():
         assert await replica.ask(await replica.join(), "echo", {}) == {}
         assert not await replica.alive(first)
@@ -150,16 +151,16 @@ class Lossy(MemoryBackend):
 async def test_a_lost_question_or_answer_is_noticed_and_not_sent_again(lost, runs):
     server = Server("x", store=Lossy(lost), limits=QUICK)
     async with server.running():
-        received = inbox(server.replica)
+        received = inbox(replica_of(server))
         with pytest.raises(StoreError):
-            await server.replica.ask(await server.replica.join(), "note", {})
+            await replica_of(server).ask(await replica_of(server).join(), "note", {})
         assert len(received) == runs
 
 
 async def test_a_message_in_another_format_costs_only_itself(pair, caplog):
     one, two = pair
     received = inbox(two)
-    await one.store.backend.publish([(one.address(two.id), b"2:something new")])
+    await store_of(one).backend.publish([(one.address(two.id), b"2:something new")])
     one.post(two.id, "note", {})
     await eventually(lambda: received)
     assert "cannot read its format" in caplog.text
@@ -169,8 +170,8 @@ async def test_handlers_do_not_inherit_the_context_of_the_request_that_joined(sh
     user, server = contextvars.ContextVar("user", default=None), Server(name, store=shared)
     async with server.running():
         user.set("alice")
-        server.replica.on("who", lambda body: user.get())
-        assert await server.replica.ask(await server.replica.join(), "who", {}) is None
+        replica_of(server).on("who", lambda body: user.get())
+        assert await replica_of(server).ask(await replica_of(server).join(), "who", {}) is None
 
 
 async def test_a_pause_that_outlasts_every_lease_makes_no_one_look_dead(timed, clock):
@@ -194,8 +195,8 @@ async def test_time_spent_waiting_for_the_store_does_not_count_against_the_recei
 
     server = Server("x", store=Slow(), limits=QUICK)
     async with server.running():
-        server.replica.on("echo", lambda body: body)
-        assert await server.replica.ask(await server.replica.join(), "echo", {}) == {}
+        replica_of(server).on("echo", lambda body: body)
+        assert await replica_of(server).ask(await replica_of(server).join(), "echo", {}) == {}
 
 
 async def test_leaving_ends_what_this_replica_was_asking(pair):

@@ -18,6 +18,7 @@ from mcpmint_types import (
     META_PROTOCOL_VERSION,
     InputRequiredResult,
 )
+from tests.internals import replica_of
 from tests.replicas.support import eventually
 
 OLD, NEW = "the secret that is being retired", "the secret that takes its place"
@@ -43,7 +44,7 @@ class Request(Channel):
             result = after["result"]
             params["requestState"] = result["requestState"]
             params["inputResponses"] = {key: {"action": "accept"} for key in result.get("inputRequests", ())}
-        self.session = ServerSession(server, self)
+        self.session = ServerSession(server._dispatcher, self)
         self.session.receive({"jsonrpc": "2.0", "id": "r", "method": "tools/call", "params": params}, self)
 
     def __await__(self):
@@ -92,7 +93,7 @@ async def test_progress_logs_and_further_questions_come_through(replicas):
     runs = []
 
     async def tool(ctx: Context) -> str:
-        runs.append(ctx.server)
+        runs.append(ctx.call.session.server)
         for step in (1, 2, 3):
             await ctx.elicit(f"Step {step}?")
             await ctx.progress(step)
@@ -108,7 +109,7 @@ async def test_progress_logs_and_further_questions_come_through(replicas):
         reply = await (request := Request(server, reply, headers={"x-step": str(step)}))
         assert request.notifications == [{"progressToken": "p", "progress": step}, {"level": "info", "data": str(step)}]
     assert (reply["id"], text(reply), runs) == ("r", "done", [owner])
-    assert not owner.parking.calls
+    assert not owner._dispatcher.parking.calls
 
 
 async def test_of_retries_that_race_one_resumes_the_call(replicas):
@@ -149,7 +150,7 @@ async def test_nothing_in_the_store_reveals_the_caller_s_token(replicas, secret)
     retry = parse(next(message for message in published if b'"sealed"' in message)[2:])["body"]
     for server in (owner, other):
         with pytest.raises(InvalidParams):
-            await server.parking.keyring.open(retry["sealed"], retry["relay"].encode())
+            await server._dispatcher.parking.keyring.open(retry["sealed"], retry["relay"].encode())
 
 
 @pytest.mark.parametrize("error", [InvalidParams("No", {"why": 1}), InsufficientScope(["write"])])
@@ -182,12 +183,12 @@ async def test_the_call_is_cancelled_when(replicas, how, clock):
     if how == "the client cancels":
         request.session.cancelled("r")
     else:
-        other.replica.post = lambda *_: None
+        replica_of(other).post = lambda *_: None
         request.session.close()
         while not cancelled.is_set():
             await clock.run(1)
     await cancelled.wait()
-    await eventually(lambda: not owner.parking.calls)
+    await eventually(lambda: not owner._dispatcher.parking.calls)
 
 
 async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas, clock):
@@ -215,13 +216,13 @@ async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas, clock):
 
 async def test_a_retry_whose_owner_has_stopped_fails_and_runs_nothing(replicas, shared, name):
     [other] = await replicas(confirm, NEW)
-    other.replica.beat = 0.1
+    replica_of(other).beat = 0.1
     owner = Server(name, store=shared, secret=NEW)
     owner.tool(confirm, name="tool")
     async with owner.running():
         asked = await Request(owner)
     assert "has stopped" in (await Request(other, asked))["error"]["message"]
-    assert not other.parking.calls
+    assert not other._dispatcher.parking.calls
 
 
 @pytest.mark.parametrize(("tool", "result"), [(confirm, "accept"), (remember, "remembered")])
@@ -267,9 +268,9 @@ async def test_keys_that_the_store_has_lost_are_written_again(replicas, own_redi
     own_redis.kill()
     assert "store is unavailable" in (await Request(one))["error"]["message"]
     own_redis.start()
-    await eventually(two.replica.join)
+    await eventually(replica_of(two).join)
     assert "start the call again" in (await Request(two, before))["error"]["message"]
-    await eventually(one.replica.join)
+    await eventually(replica_of(one).join)
     assert text(await Request(two, await Request(one))) == "remembered"
 
 
@@ -295,7 +296,7 @@ async def test_with_the_store_down_no_one_is_asked_but_returned_state_works(repl
     assert text(await Request(two, await Request(one))) == "remembered"
     one, _ = await replicas(confirm, store=own_redis.url)
     assert "store is unavailable" in (await Request(one))["error"]["message"]
-    assert not one.parking.calls
+    assert not one._dispatcher.parking.calls
 
 
 async def test_a_parked_call_outlasts_an_outage(replicas, own_redis):
@@ -304,5 +305,5 @@ async def test_a_parked_call_outlasts_an_outage(replicas, own_redis):
     own_redis.kill()
     assert "store is unavailable" in (await Request(other, asked))["error"]["message"]
     own_redis.start()
-    await eventually(owner.replica.join)
+    await eventually(replica_of(owner).join)
     assert text(await Request(other, asked)) == "accept"

@@ -10,6 +10,7 @@ import pytest
 
 from mcpmint import Server
 from mcpmint.store import MemoryBackend, Store, StoreError
+from tests.internals import store_of
 from tests.replicas.support import eventually
 
 SOON = 0.05
@@ -19,7 +20,7 @@ SOON = 0.05
 async def store(shared, name):
     server = Server(name, store=shared)
     async with server.running():
-        yield server.store
+        yield store_of(server)
 
 
 async def lacks(store, key):
@@ -78,7 +79,7 @@ async def test_racing_updates_from_two_replicas_lose_nothing(store, shared, name
 
     await store.put("a", {"n": 0}, 60)
     async with other.running():
-        await asyncio.gather(*(one.update("a", increment) for one in [store, other.store] * 100))
+        await asyncio.gather(*(one.update("a", increment) for one in [store, store_of(other)] * 100))
     assert await store.get("a") == {"n": 200}
     assert len(tries) <= 400
 

@@ -13,6 +13,7 @@ from redis import Redis as Inspector
 
 from mcpmint import Client, Limits, Server
 from mcpmint.store import StoreError
+from tests.internals import replica_of, store_of
 from tests.replicas.programs import Redis
 from tests.replicas.support import eventually, installed
 
@@ -93,9 +94,9 @@ async def test_a_password_is_used_and_never_shown(tmp_path, caplog, form):
     with installed(), Redis(tmp_path, "--requirepass", "hunter/2") as redis:
         right, wrong = (Server("x", store=form.format(word, redis.port)) for word in ("hunter%2F2", "hunter3"))
         async with right.running(), wrong.running():
-            await right.store.put("a", {}, 60)
+            await store_of(right).put("a", {}, 60)
             with pytest.raises(StoreError) as raised:
-                await wrong.store.get("a")
+                await store_of(wrong).get("a")
     assert f"127.0.0.1:{redis.port}" in caplog.text and "password" in caplog.text
     assert "hunter" not in caplog.text + "".join(traceback.format_exception(raised.value))
     assert str(redis.port) not in str(raised.value)
@@ -106,7 +107,7 @@ async def test_a_password_that_the_store_echoes_is_hidden(tmp_path, caplog):
         server = Server("x", store=f"redis://:hunter2@127.0.0.1:{redis.port}")
         async with server.running():
             with pytest.raises(StoreError):
-                await server.store.get("a")
+                await store_of(server).get("a")
     assert "***" in caplog.text and "hunter2" not in caplog.text
 
 
@@ -115,17 +116,17 @@ async def test_a_bad_option_is_explained_in_the_log(redis, caplog, option):
     server = Server("x", store=f"{redis.url}?{option}")
     async with server.running():
         with pytest.raises(StoreError):
-            await server.replica.join()
+            await replica_of(server).join()
     assert option.partition("=")[0] in caplog.text
 
 
 async def round_trip(url):
     server = Server("x", store=url)
     async with server.running():
-        server.replica.on("echo", lambda body: body)
-        address = await server.replica.join()
+        replica_of(server).on("echo", lambda body: body)
+        address = await replica_of(server).join()
         await asyncio.sleep(0.1)
-        return await server.replica.ask(address, "echo", {"a": 1}) == {"a": 1}
+        return await replica_of(server).ask(address, "echo", {"a": 1}) == {"a": 1}
 
 
 async def test_options_meant_for_other_users_of_the_url_do_no_harm(redis, caplog):
@@ -142,27 +143,27 @@ async def test_a_demoted_primary_is_given_up(own_redis):
     server = Server("x", store=own_redis.url)
     with Inspector.from_url(own_redis.url) as inspector, socket.create_server(("127.0.0.1", 0)) as new_primary:
         async with server.running():
-            await server.store.put("a", {}, 60)
+            await store_of(server).put("a", {}, 60)
             inspector.replicaof(*new_primary.getsockname())
             with pytest.raises(StoreError):
-                await server.store.put("a", {}, 60)
+                await store_of(server).put("a", {}, 60)
             await eventually(lambda: inspector.info()["connected_clients"] == 1)
 
 
 async def test_databases_share_no_messages(redis, name):
     one, two = (Server(name, store=f"{redis.url}/{database}") for database in (1, 2))
     async with one.running(), two.running():
-        assert not await one.replica.send(await two.replica.join(), "note", {})
+        assert not await replica_of(one).send(await replica_of(two).join(), "note", {})
 
 
 async def test_every_key_has_the_server_s_name_and_an_expiry(own_redis):
     server = Server("my shop", store=own_redis.url)
     async with server.running():
-        await server.store.put("record", {}, 60)
-        await server.store.update("record", lambda record: {"n": 1})
-        await server.store.append("log", b"x", 60, 10)
-        await server.store.enlist("set", "x", 60)
-        await server.replica.send(await server.replica.join(), "note", {"text": "x" * 10**5})
+        await store_of(server).put("record", {}, 60)
+        await store_of(server).update("record", lambda record: {"n": 1})
+        await store_of(server).append("log", b"x", 60, 10)
+        await store_of(server).enlist("set", "x", 60)
+        await replica_of(server).send(await replica_of(server).join(), "note", {"text": "x" * 10**5})
     with Inspector.from_url(own_redis.url) as inspector:
         keys = inspector.keys()
         assert len(keys) == 5
@@ -173,14 +174,18 @@ async def test_it_fails_while_the_store_is_down_and_recovers_with_it(own_redis, 
     server = Server("x", store=own_redis.url)
     own_redis.kill()
     async with server.running():
-        server.replica.on("echo", lambda body: body)
+        replica_of(server).on("echo", lambda body: body)
         for _ in range(2):
-            for attempt in (server.store.get("a"), server.replica.send(None, "echo", {}), server.replica.join()):
+            for attempt in (
+                store_of(server).get("a"),
+                replica_of(server).send(None, "echo", {}),
+                replica_of(server).join(),
+            ):
                 with pytest.raises(StoreError, match="unavailable"):
                     await attempt
             own_redis.start()
-            assert await server.store.get("a") is None
-            assert await server.replica.ask(await server.replica.join(), "echo", {"a": 1}) == {"a": 1}
+            assert await store_of(server).get("a") is None
+            assert await replica_of(server).ask(await replica_of(server).join(), "echo", {"a": 1}) == {"a": 1}
             own_redis.kill()
             await asyncio.sleep(0.05)
     assert caplog.text.count("is unavailable") <= 2
@@ -189,11 +194,11 @@ async def test_it_fails_while_the_store_is_down_and_recovers_with_it(own_redis, 
 async def test_a_silent_store_fails_every_waiter_and_nothing_is_sent_twice(own_redis):
     server = Server("x", store=own_redis.url, limits=QUICK)
     async with server.running():
-        store = server.store
+        store = store_of(server)
         await store.put("a", {}, 60)
         with own_redis.frozen():
             waiters = [store.append("log", b"x", 60, 100), *(store.update("a", dict) for _ in range(500))]
-            outcomes = await asyncio.gather(*waiters, server.replica.join(), return_exceptions=True)
+            outcomes = await asyncio.gather(*waiters, replica_of(server).join(), return_exceptions=True)
         assert {type(outcome) for outcome in outcomes} == {StoreError}
         assert await eventually(lambda: store.append("log", b"y", 60, 100)) <= 2
 
@@ -202,34 +207,34 @@ async def test_a_cancelled_caller_does_not_shift_the_replies(redis, name):
     server = Server(name, store=redis.url)
     async with server.running():
         for key in "ab":
-            await server.store.put(key, {"key": key}, 60)
-        first = asyncio.create_task(server.store.get("a"))
+            await store_of(server).put(key, {"key": key}, 60)
+        first = asyncio.create_task(store_of(server).get("a"))
         await asyncio.sleep(0)
         first.cancel()
-        assert await server.store.get("b") == {"key": "b"}
+        assert await store_of(server).get("b") == {"key": "b"}
 
 
 async def test_a_blocked_loop_is_not_taken_for_a_silent_store(redis, name):
     server = Server(name, store=redis.url, limits=QUICK)
     async with server.running():
-        await server.store.put("a", {}, 60)
-        reading = asyncio.create_task(server.store.get("a"))
+        await store_of(server).put("a", {}, 60)
+        reading = asyncio.create_task(store_of(server).get("a"))
         await asyncio.sleep(0)
-        time.sleep(1.5 * QUICK.store)
+        time.sleep(1.5 * store_of(QUICK))
         assert await reading == {}
 
 
 async def test_an_outage_does_not_make_the_living_look_dead(own_redis):
     one, two = (Server("x", store=own_redis.url, limits=Limits(lease=4)) for _ in range(2))
     async with one.running(), two.running():
-        other = await two.replica.join()
-        await one.replica.join()
+        other = await replica_of(two).join()
+        await replica_of(one).join()
         own_redis.kill()
         await asyncio.sleep(0.05)
         own_redis.start()
         verdicts = []
         while len(verdicts) < 30:
-            verdicts.append(await one.replica.alive(other))
+            verdicts.append(await replica_of(one).alive(other))
             await asyncio.sleep(0.01)
         assert all(verdicts)
 
@@ -238,11 +243,11 @@ async def test_a_message_sent_as_the_store_returns_reaches_a_replica_that_is_slo
     one, two = (Server("x", store=own_redis.url) for _ in range(2))
     async with one.running(), two.running():
         received = []
-        two.replica.on("note", received.append)
+        replica_of(two).on("note", received.append)
         for server in (one, two):
-            await server.replica.join()
+            await replica_of(server).join()
         own_redis.kill()
         await asyncio.sleep(0.05)
         own_redis.start()
-        await one.replica.send(None, "note", {})
+        await replica_of(one).send(None, "note", {})
         await eventually(lambda: received)

@@ -21,7 +21,7 @@ async def refund(ctx: Context) -> bool:
 def reason(tool=add, **options):
     server = Server("x", **options)
     server.tool(tool)
-    return why_one_worker(server)
+    return why_one_worker(server._dispatcher)
 
 
 @pytest.mark.parametrize(
@@ -55,4 +55,4 @@ def test_a_function_that_can_ask_needs_a_store():
 def test_other_state_is_named(register, named):
     server = Server("x", revisions=LATEST)
     register(server)
-    assert named in why_one_worker(server)
+    assert named in why_one_worker(server._dispatcher)

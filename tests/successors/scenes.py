@@ -137,7 +137,7 @@ async def everyday_as_before(client):
 @contextlib.asynccontextmanager
 async def over_http(server):
     app = server.http_app()
-    async with hosted(app, **uvicorn_options(server)) as origin:
+    async with hosted(app, **uvicorn_options(server.limits)) as origin:
         yield f"{origin}/mcp"
         await app.stop()
 

@@ -18,4 +18,4 @@ async def server():
     async with server.running():
         yield server
     assert frames.check(server.recorder)
-    assert server.tasks.records.watchers == {}
+    assert server._tasks.records.watchers == {}

@@ -9,6 +9,7 @@ from mcpmint import Client, Context, HttpError, Limits, McpError, Principal, Rem
 from mcpmint_types import META_CLIENT_CAPABILITIES
 from tests.http.direct import Caller
 from tests.http.serving import Wire, hosted, initialize, request, stateless
+from tests.internals import store_of
 from tests.replicas.support import eventually
 from tests.tasks.jobs import CORE, EXTENSION, Jobs, echo, raw, reaches, text
 
@@ -180,7 +181,7 @@ async def test_a_list_is_the_session_s_whatever_its_requests_say():
 
         @server.middleware
         async def same_header(ctx, call_next):
-            ctx.request.channel.headers = {"mcp-session-id": "0" * 32}
+            ctx.call.request.channel.headers = {"mcp-session-id": "0" * 32}
             return await call_next(ctx)
 
         await owner.start_tool("hold")
@@ -192,7 +193,7 @@ async def test_a_task_that_is_kept_briefly_leaves_nothing_in_the_list(server, cl
         task = (await client.send("tools/call", {"name": "quick", "task": {"ttl": 60_000}}))["task"]
         await reaches(client, task["taskId"], "completed")
         clock.skip(70)
-        await eventually(lambda: len(server.store.backend) == 0)
+        await eventually(lambda: len(store_of(server).backend) == 0)
 
 
 async def test_a_task_s_life_is_logged_without_its_whole_id(caplog):
@@ -241,7 +242,7 @@ async def test_a_task_that_outlasts_its_ttl_fails_and_then_leaves_nothing(server
             await handle.result()
         await server.until("cancelled")
         clock.skip(110)
-        await eventually(lambda: len(server.store.backend) == 0)
+        await eventually(lambda: len(store_of(server).backend) == 0)
         with pytest.raises(RemoteError, match="Task not found"):
             await handle.status()
 
@@ -268,4 +269,4 @@ async def test_listeners_for_one_task_are_bounded(server):
         task_id = (await client.start_tool("hold")).id
         streams = [await stack.enter_async_context(client.listen(task_ids=[task_id] * 3)) for _ in range(40)]
         assert streams[0].accepted["taskIds"] and not streams[-1].accepted["taskIds"]
-        assert len(server.tasks.records.watchers[task_id]) <= 33
+        assert len(server._tasks.records.watchers[task_id]) <= 33

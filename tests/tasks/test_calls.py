@@ -9,6 +9,7 @@ import pytest
 
 from mcpmint import Client, Context, RemoteError, RequestTimeout, Server, TaskCancelled, from_thread
 from mcpmint_types import REVISIONS, ElicitResult
+from tests.internals import store_of
 from tests.replicas.support import eventually
 from tests.tasks.frames import messages
 from tests.tasks.jobs import BEFORE_TASKS, CORE, EXTENSION, Jobs, Name, echo, text
@@ -49,7 +50,7 @@ async def test_a_plain_tool_stays_plain(server, era):
         results = await asyncio.gather(*(client.call_tool("plain") for _ in range(5)))
     assert {text(result) for result in results} == {"plain"}
     assert not messages(server.recorder, "tasks/get") and len(messages(server.recorder, "tools/list")) <= 1
-    assert len(server.store.backend) == 0
+    assert len(store_of(server).backend) == 0
 
 
 async def test_failures_are_those_of_an_ordinary_call(server, era):
@@ -138,7 +139,7 @@ async def test_asking_first_and_becoming_a_task_then(server, era):
 
     async with Client(server, revision=era, on_elicit=echo) as client:
         assert text(await client.call_tool("careful")) == f"a {era == CORE} b True"
-    assert server.parking.calls == set()
+    assert server._dispatcher.parking.calls == set()
 
 
 async def test_sampling_and_roots_in_a_task_that_runs_in_a_thread(server, era):
@@ -294,7 +295,7 @@ async def test_a_flood_of_progress_is_few_writes(server):
     async with Client(server) as client:
         handle, steps = await client.start_tool("chatty"), []
         await handle.result(on_progress=lambda step: steps.append(step.progress))
-    assert steps == [4999] and (await server.tasks.records.read(handle.id))["version"] == 1
+    assert steps == [4999] and (await server._tasks.records.read(handle.id))["version"] == 1
 
 
 async def test_the_end_is_heard_of_without_waiting_for_the_next_poll(server, era):

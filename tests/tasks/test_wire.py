@@ -34,7 +34,7 @@ def accept(name):
 @pytest.mark.parametrize("revision", [BEFORE_TASKS, CORE, EXTENSION])
 async def test_each_revision_sees_only_its_own_kind_of_task(server, revision):
     async with Client(server, revision=revision) as client:
-        declared = client.agreement.capabilities
+        declared = client._dispatcher.agreement.capabilities
         tools = {tool["name"]: tool.get("execution") for tool in (await client.send("tools/list"))["tools"]}
     core = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
     assert declared.get("tasks") == (core if revision == CORE else None)
@@ -58,7 +58,7 @@ async def test_answers_may_come_one_by_one_and_strays_are_ignored():
     async with raw(Jobs(), EXTENSION, on_elicit=echo) as client:
         task_id = await start(client, "awaits", count=2)
         first, second = (await reaches(client, task_id, "input_required"))["inputRequests"]
-        client.table.methods["tasks/update"] = ext_tasks.METHODS["tasks/get"].replace(
+        client._dispatcher.settings.table.methods["tasks/update"] = ext_tasks.METHODS["tasks/get"].replace(
             name="tasks/update", outlines=None
         )
 
@@ -83,7 +83,7 @@ async def test_no_key_is_used_twice(server):
 
 async def test_every_method_needs_the_clients_declaration(server):
     async with Client(server, tasks=False) as client:
-        client.table.methods.update(ext_tasks.METHODS)
+        client._dispatcher.settings.table.methods.update(ext_tasks.METHODS)
         for method in ("tasks/get", "tasks/update", "tasks/cancel"):
             assert await refusal(client.send(method, {"taskId": "x", "inputResponses": {}})) == -32021
         assert await refusal(client.listen(task_ids=["x"]).__aenter__()) == -32021
@@ -201,12 +201,13 @@ def foreign(*states, created=None):
         state = states.pop(0)
         if isinstance(state, Exception):
             raise state
-        ctx.shape = lambda result, losses: {"resultType": "complete", **result}  # Shaping takes only valid results.
+        ctx.call.route.shape = lambda result, losses: {"resultType": "complete", **result}  # Shaping would refuse it.
         return {**task, "pollIntervalMs": 0, **state}
 
-    server.extra_capabilities = {"tools": {}, "prompts": {}}
-    server.steps = {"server/discover": server.steps["server/discover"], "tasks/get": get}
-    server.steps |= {"tools/call": create, "prompts/get": create}
+    registered = server._dispatcher.registered
+    registered.capabilities = {"tools": {}, "prompts": {}}
+    registered.builtins = {"server/discover": registered.builtins["server/discover"], "tasks/get": get}
+    registered.builtins |= {"tools/call": create, "prompts/get": create}
     return server
 
 

@@ -22,7 +22,6 @@ from mcpmint.protocol.capabilities import OTHER_ROLE
 if TYPE_CHECKING:
     from mcpmint.errors import McpError
     from mcpmint.jsonrpc.codec import RequestId
-    from mcpmint.jsonrpc.peer import Peer
 
 log = logging.getLogger("mcpmint")
 
@@ -52,13 +51,12 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def watch(self, peer: Peer, role: str) -> None:
-        """Record a new peer's messages as one connection. `role` is that peer's own."""
+    def tap(self, role: str) -> RecordingTap:
+        """Begin to record a new connection. A Client or a Server calls this, and `role` is its own."""
         self._connections += 1
-        peer.tap = Tap(self, f"{self._run}-{self._connections}", role)
-        peer.channel = TappedChannel(peer.channel, peer.tap)
+        return RecordingTap(self, f"{self._run}-{self._connections}", role)
 
-    def add(self, connection: str, sender: str, key: bytes, value: bytes) -> None:
+    def _append(self, connection: str, sender: str, key: bytes, value: bytes) -> None:
         if self._stopped:
             return
         if self._file is not None and not self.lines:
@@ -103,34 +101,31 @@ def _open_privately(path: str, flags: int) -> int:
     return descriptor
 
 
-class Tap:
+class RecordingTap:
     """One connection of a recording."""
 
     def __init__(self, recorder: Recorder, connection: str, role: str) -> None:
-        self._add = recorder.add
+        self._add = recorder._append
         self._connection = connection
         self._role = role
 
     def sent(self, frame: bytes) -> None:
         self._add(self._connection, self._role, b"message", frame)
 
-    def received(self, message: Any, channel: Channel) -> Channel:
-        """Returns the channel to reply on, so that the reply is recorded too."""
+    def received(self, message: Any) -> None:
         self._add(self._connection, OTHER_ROLE[self._role], b"message", to_json(message))
-        return self._tapped(channel)
 
-    def unreadable(self, frame: bytes, channel: Channel) -> Channel:
+    def received_unreadable(self, frame: bytes) -> None:
         # Were bad bytes replaced, the text might read as valid JSON.
         text = json.dumps(frame.decode(errors="surrogateescape"))
         self._add(self._connection, OTHER_ROLE[self._role], b"text", text.encode())
-        return self._tapped(channel)
 
-    def _tapped(self, channel: Channel) -> Channel:
+    def wrap(self, channel: Channel) -> Channel:
         return channel if isinstance(channel, TappedChannel) else TappedChannel(channel, self)
 
 
 class TappedChannel(Channel):
-    def __init__(self, channel: Channel, tap: Tap) -> None:
+    def __init__(self, channel: Channel, tap: RecordingTap) -> None:
         self.principal, self.headers, self.address = channel.principal, channel.headers, channel.address
         self._channel = channel
         self._tap = tap

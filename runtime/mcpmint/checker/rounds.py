@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import Method, Revision
 
-Call = tuple[str | None, Any]
+CallKey = tuple[str | None, Any]
 """The connection and the id of a request."""
 
 MAX_ROUNDS = 20_000
@@ -43,7 +43,7 @@ class RoundRules:
         """By subject, the rounds that no retry has followed yet."""
         self._has_forgotten = False
 
-    def asked(self, subject: int, body: Json, revision: Revision, call: Call | None = None) -> None:
+    def asked(self, subject: int, body: Json, revision: Revision, call: CallKey | None = None) -> None:
         key = (subject, hash(str(body.get("requestState"))))
         self._asked[key] = {name: row.name for name, row, _ in questions_in(body, revision)}, hash(str(call))
         self._open[subject] = self._open.get(subject, 0) + 1
@@ -52,7 +52,7 @@ class RoundRules:
             self._has_forgotten = True
 
     def answered(
-        self, row: Method[Any, Any], params: Json, revision: Revision, call: Call, found: list[Problem]
+        self, row: Method[Any, Any], params: Json, revision: Revision, call: CallKey, found: list[Problem]
     ) -> list[Problem]:
         """`found`, with each answer held to its own question's result in place of the union of all."""
         subject = subject_of(row, params)

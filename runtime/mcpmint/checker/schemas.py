@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import mcpmint_types
 from mcpmint.checker.models import Models, describe_revisions, models_of
 from mcpmint.checker.nodes import Node, Object, Path, Problem
-from mcpmint.protocol.tables import Table
+from mcpmint.protocol.tables import MethodTable
 from mcpmint_types import METHODS, REVISIONS
 from mcpmint_types.names import RESULT_COMPLETE, RESULT_INPUT_REQUIRED
 
@@ -34,7 +34,7 @@ def pinned_extensions() -> list[Extension]:
 
 class SchemaRules:
     def __init__(self, extensions: Iterable[Extension]) -> None:
-        self.table = Table([*pinned_extensions(), *extensions])
+        self.table = MethodTable([*pinned_extensions(), *extensions])
         self._elsewhere: dict[tuple[Any, ...], list[str]] = {}
 
     def row(self, name: str, revision: Revision) -> Method[Any, Any] | None:

@@ -61,7 +61,7 @@ def command(
       mcpmint bridge https://mcp.example.com/mcp
       mcpmint bridge --http 8000 --record talk.jsonl server.py
     """
-    from mcpmint.proxy import Bridge
+    from mcpmint.proxy.bridge import Bridge
 
     given = {name: value for name, value in http_options.items() if value}
     if given and port is None:

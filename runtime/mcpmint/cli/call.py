@@ -79,7 +79,9 @@ def command(
 
     pairs, base = read_pairs(values), read_object(whole)
     questions = TerminalCallbacks(
-        lambda: str((client.agreement.server_info or {}).get("name", "The server")), read_pairs(answers), confirms=yes
+        lambda: str((client._dispatcher.agreement.server_info or {}).get("name", "The server")),
+        read_pairs(answers),
+        confirms=yes,
     )
     callbacks = {"on_elicit": questions.form, "on_elicit_url": questions.url, "on_log": None if quiet else _log}
     client: Client = connection.client([target], quiet=quiet, **callbacks)

@@ -101,12 +101,12 @@ async def _look(client: Client, patience: float | None = None) -> Json:
     timeout, client.timeout = client.timeout, min(filter(None, (client.timeout, patience)), default=None)
     async with connected(client):
         client.timeout = timeout
-        agreement, stateless = client.agreement, not revision(client.revision).handshake
+        agreement, stateless = client._dispatcher.agreement, not revision(client.revision).handshake
         overview: Json = {
             "serverInfo": agreement.server_info,
             "era": "stateless" if stateless else "handshake",
             "revision": client.revision,
-            "supportedVersions": (await client.connected()).introduction.get("supportedVersions")
+            "supportedVersions": (await client._dispatcher.connected()).introduction.get("supportedVersions")
             if stateless
             else None,
             "capabilities": agreement.capabilities,

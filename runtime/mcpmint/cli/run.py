@@ -56,7 +56,7 @@ def command(ctx: click.Context, /, file: str, http: bool, **options: Any) -> Non
         if descriptors is None:
             _serve_http(server, file, **options)
         else:
-            run_until_interrupted(serve_stdio(server, descriptors))
+            run_until_interrupted(serve_stdio(server._dispatcher, descriptors))
     except UsageFailure:
         raise
     except Exception as error:
@@ -71,7 +71,7 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
     from mcpmint.transports.http.server.hosting import uvicorn_options
     from mcpmint.transports.process import run_until_interrupted
 
-    if workers > 1 and (reason := why_one_worker(server)):
+    if workers > 1 and (reason := why_one_worker(server._dispatcher)):
         raise UsageFailure(f"Cannot run {workers} workers: {reason}")
     try:
         path = server.http_app(**options).path
@@ -98,7 +98,7 @@ def _serve_http(server: Server, file: str, host: str, port: int, workers: int, *
         return True
 
     logging.getLogger("uvicorn.error").addFilter(remember)
-    uvicorn.run(factory, factory=True, host=host, port=port, workers=workers, **uvicorn_options(server))
+    uvicorn.run(factory, factory=True, host=host, port=port, workers=workers, **uvicorn_options(server.limits))
     if logging.ERROR in levels:
         raise SystemExit(1)
 

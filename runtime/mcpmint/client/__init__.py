@@ -1,1 +1,1 @@
-"""The client side: finding the era, making calls, and answering the server."""
+"""The client side. `dispatch.py` has the way of a call, and `app.py` the `Client` that users hold."""

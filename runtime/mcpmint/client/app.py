@@ -1,35 +1,42 @@
-"""The `Client`: one server, in whichever revision the two share."""
+"""The `Client`: one server, in whichever revision the two share. The work is done by its `ClientDispatcher`."""
 
 from __future__ import annotations
 
-import asyncio
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
-
-from pydantic_core import ValidationError
+import inspect
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast
 
 import mcpmint_types
-from mcpmint.client import requests
-from mcpmint.client.cache import Cache
-from mcpmint.client.call import Call, max_timeout_of, wrap
 from mcpmint.client.callbacks import ClientCallbacks
-from mcpmint.client.negotiation import negotiate
-from mcpmint.client.outputs import OutputCheck
-from mcpmint.client.paging import paginator
-from mcpmint.client.subscriptions import Subscription, Subscriptions
-from mcpmint.client.targets import transport_for
-from mcpmint.errors import ConnectionClosed, ProtocolError, explain
+from mcpmint.client.dispatch import ClientDispatcher
+from mcpmint.client.settings import ClientSettings
+from mcpmint.client.subscriptions import Subscription
+from mcpmint.client.targets import Target, transport_for
 from mcpmint.limits import Limits
-from mcpmint.protocol.capabilities import extension_settings, has
-from mcpmint.protocol.tables import Table, chosen_revisions, params_to_wire, to_wire
-from mcpmint.reading import read_result
-from mcpmint.utils.usage_checks import check_method_given, check_type
-from mcpmint_types import ext_tasks, revision
+from mcpmint.protocol.capabilities import extension_settings
+from mcpmint.protocol.tables import Declaration, MethodTable, chosen_revisions, params_to_wire, to_wire
+from mcpmint.utils.usage_checks import check_method_given, check_options, check_type
+from mcpmint_types import (
+    CancelTaskResult,
+    ClientCapabilities,
+    CreateMessageRequestParams,
+    CreateMessageResult,
+    ElicitRequestFormParams,
+    ElicitRequestURLParams,
+    ElicitResult,
+    GetTaskResult,
+    Implementation,
+    ListRootsResult,
+    LoggingLevel,
+    LoggingMessageNotificationParams,
+    Method,
+    RequestMetaObject,
+    ServerCapabilities,
+    ext_tasks,
+)
 from mcpmint_types.calls import CallOptions, Calls, Paginator
 from mcpmint_types.names import (
     NOTIFICATIONS_MESSAGE,
     NOTIFICATIONS_ROOTS_LIST_CHANGED,
-    RESULT_COMPLETE,
     ROOTS_LIST,
     SAMPLING_CREATE_MESSAGE,
 )
@@ -38,50 +45,60 @@ if TYPE_CHECKING:
     import os
     from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
-    from mcpmint.auth import ClientAuth
-    from mcpmint.checker.recorder import Recorder
-    from mcpmint.client.call import ClientMiddleware, Send
-    from mcpmint.client.session import Agreement, ClientSession
-    from mcpmint.client.targets import Target
+    from mcpmint.auth.client import ClientAuth
+    from mcpmint.client.transport import Transport
     from mcpmint.extensions.tasks.client import ClientTasks
     from mcpmint.extensions.tasks.handle import TaskHandle
+    from mcpmint.jsonrpc.channel import TapSource
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.protocol.tables import Extensions
-    from mcpmint_types import (
-        CancelTaskResult,
-        ClientCapabilities,
-        CreateMessageRequestParams,
-        CreateMessageResult,
-        ElicitRequestFormParams,
-        ElicitRequestURLParams,
-        ElicitResult,
-        GetTaskResult,
-        Implementation,
-        ListRootsResult,
-        LoggingLevel,
-        LoggingMessageNotificationParams,
-        Method,
-        RequestMetaObject,
-        ServerCapabilities,
-    )
 
 P = TypeVar("P")
 R = TypeVar("R")
 F = TypeVar("F", bound="Callable[..., Any]")
 
-NOT_CONNECTED = "The client is not connected; use `async with Client(...) as client`"
+_CALL_OPTIONS = CallOptions.__optional_keys__
 
 
 class Client(Calls):
-    """Use it with `async with`. The typed calls, such as `call_tool` and `iter_tools`, are generated.
+    """A client of one MCP server, for use with `async with`.
 
-    `target` is a Server, a URL, an argv list, an entry of an `mcpServers` file, or a transport such as `Stdio`.
-    `revision` pins one revision, or limits the choice to several. Capabilities follow from the callbacks, and
-    `capabilities` adds to them. `timeout` bounds a call's silence, and `max_timeout` a call that keeps reporting
-    progress: by default ten minutes, or for a task, as long as the server lets it run. With
-    `answer_questions=False`, `send` hands back `input_required` results as they are. With that or with
-    `tasks=False`, the client neither declares, asks for nor follows tasks. A tool's result that does not fit its
-    `outputSchema` is a ProtocolError, unless `check_output` is False.
+    Each request of the protocol is a method, such as `call_tool`, `read_resource` or `iter_tools`. Each takes the call
+    options `timeout`, `max_timeout`, `on_progress` and `cache`, and may raise RemoteError for the server's error,
+    MissingCapability with nothing sent, RequestTimeout, TransportError, or ProtocolError for an unusable answer.
+
+    Args:
+        target: A `Server`, a URL, an argv list, an entry of an `mcpServers` file, or a `Stdio` or `Http`.
+        revision: One revision to speak, or several to choose from. By default the newest that both sides have.
+        name: The name that the server sees.
+        version: The version that the server sees.
+        on_elicit: Answers a form. Each callback declares its capability.
+        on_elicit_url: Answers a request to open a page.
+        on_sample: Answers a request to the model.
+        on_roots: Gives the roots.
+        on_log: Takes the server's log messages.
+        log_level: The lowest level to send. With `on_log` it defaults to "info".
+        capabilities: What to declare beyond what follows from the callbacks.
+        extensions: Each is a generated package's `EXTENSION` or an id, alone or paired with its settings.
+        check_capabilities: With False, a call is sent even if the server did not declare its capability.
+        check_output: With False, a tool's result is not checked against its `outputSchema`.
+        answer_questions: With False, `send` returns `input_required` results as they are, and there are no tasks.
+        tasks: With False, the client neither declares, asks for nor follows tasks.
+        timeout: Seconds of silence after which a call fails, or None.
+        max_timeout: Seconds after which a call fails even if it reports progress, or None. By default ten minutes,
+            and no limit for a task.
+        limits: Bounds on what the server can make the client hold or wait for.
+        env: For a command, variables to add to its minimal environment.
+        cwd: For a command, its folder.
+        headers: For a URL, headers to send.
+        auth: For a URL, a bearer token or a way to get one, such as `OAuth()`.
+
+    Raises:
+        ValueError: The target or a revision cannot be used.
+        TypeError: An option does not go with this kind of target.
+
+    Example:
+        async with Client(["python", "server.py"]) as client:
+            result = await client.call_tool("price", {"item": "tea"})
     """
 
     def __init__(
@@ -98,7 +115,7 @@ class Client(Calls):
         on_log: Callable[[LoggingMessageNotificationParams], object] | None = None,
         log_level: LoggingLevel | None = None,
         capabilities: ClientCapabilities | Mapping[str, Any] | None = None,
-        extensions: Extensions = (),
+        extensions: Iterable[Declaration] = (),
         check_capabilities: bool = True,
         check_output: bool = True,
         answer_questions: bool = True,
@@ -112,104 +129,123 @@ class Client(Calls):
         auth: str | ClientAuth | None = None,
     ) -> None:
         check_type("limits", limits, Limits)
-        self.transport = transport_for(target, env=env, cwd=cwd, headers=headers, auth=auth)
-        self.revisions = chosen_revisions(revision)
-        self.info: Json = {"name": name, "version": version}
-        # A stateless server logs nothing unless it is given a level.
-        self.log_level = log_level or ("info" if on_log else None)
-        self.check_capabilities = check_capabilities
-        self.check_output = check_output
-        self.answer_questions = answer_questions
-        self.timeout = timeout
-        self.max_timeout, self.task_timeout = (600.0, None) if max_timeout == "auto" else (max_timeout, max_timeout)
-        self.limits = limits or Limits()
-        self.follows_tasks = tasks and answer_questions
-        built_in = [ext_tasks.EXTENSION] if self.follows_tasks else []
-        self.table = Table([*built_in, *self.transport.extensions])
-        self.table.extend(extensions)
-        self.answers = ClientCallbacks(self.table, to_wire(capabilities or {}))
-        self.answers.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
-        callbacks = {SAMPLING_CREATE_MESSAGE: on_sample, ROOTS_LIST: on_roots, NOTIFICATIONS_MESSAGE: on_log}
-        self.answers.handlers = {method: callback for method, callback in callbacks.items() if callback}
-        self.expect_handshake = False
-        """Whether to offer the handshake first, and probe only if it is refused."""
-        self.cache = Cache()
-        self.recorder: Recorder | None = None
-        self.subscriptions: Subscriptions = Subscriptions(self)
-        self.session: ClientSession | None = None
-        self.closing = asyncio.Event()
-        self.closing.set()
-        self.on_close: list[Callable[[], Awaitable[None]]] = []
-        """Awaited as closing begins, while requests can still be sent."""
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._connecting: asyncio.Task[ClientSession] | None = None
-        self._ending: asyncio.Task[None] | None = None
-        self._chores: set[asyncio.Task[None]] = set()
-        self._middlewares: list[ClientMiddleware] = []
-        self.outputs = OutputCheck(self)
-        self._serve: Send = wrap([self.outputs], requests.serve)
-        self._send = self._serve
-        self.exchange = wrap(self.transport.middleware, requests.exchange)
-        """Sends one request as it is, and returns its result: no middleware of the user's, cache or further round."""
-
-    # What connecting found out
+        transport = transport_for(target, env=env, cwd=cwd, headers=headers, auth=auth)
+        follows_tasks = tasks and answer_questions
+        table = MethodTable([*([ext_tasks.EXTENSION] if follows_tasks else []), *transport.extensions])
+        table.extend(extensions)
+        callbacks = ClientCallbacks(table, to_wire(capabilities or {}))
+        callbacks.modes = {mode: call for mode, call in (("form", on_elicit), ("url", on_elicit_url)) if call}
+        by_method = {SAMPLING_CREATE_MESSAGE: on_sample, ROOTS_LIST: on_roots, NOTIFICATIONS_MESSAGE: on_log}
+        callbacks.handlers = {method: callback for method, callback in by_method.items() if callback}
+        settings = ClientSettings(
+            revisions=chosen_revisions(revision),
+            info={"name": name, "version": version},
+            table=table,
+            callbacks=callbacks,
+            limits=limits or Limits(),
+            log_level=log_level or ("info" if on_log else None),  # A stateless server logs nothing without a level.
+            timeout=timeout,
+            max_timeout=600.0 if max_timeout == "auto" else max_timeout,
+            task_timeout=None if max_timeout == "auto" else max_timeout,
+            check_capabilities=check_capabilities,
+            check_output=check_output,
+            answer_questions=answer_questions,
+            follows_tasks=follows_tasks,
+        )
+        self._dispatcher = ClientDispatcher(transport, settings, _load_tasks)
 
     @property
-    def agreement(self) -> Agreement:
-        if self.session is None or self.session.agreement is None:
-            raise ConnectionClosed(NOT_CONNECTED)
-        return self.session.agreement
+    def transport(self) -> Transport:
+        """The `Stdio` or `Http` that the target became."""
+        return self._dispatcher.transport
+
+    @property
+    def timeout(self) -> float | None:
+        """Seconds of silence after which a call fails. It can be changed at any time."""
+        return self._dispatcher.settings.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float | None) -> None:
+        self._dispatcher.settings.timeout = seconds
+
+    @property
+    def max_timeout(self) -> float | None:
+        """Seconds after which a call fails even if it reports progress."""
+        return self._dispatcher.settings.max_timeout
+
+    @property
+    def recorder(self) -> TapSource | None:
+        """The `Recorder` that gets the messages of each connection that opens after it is set."""
+        return self._dispatcher.settings.recorder
+
+    @recorder.setter
+    def recorder(self, recorder: TapSource | None) -> None:
+        self._dispatcher.settings.recorder = recorder
+
+    # What connecting found out. Each of these raises ConnectionClosed before that.
 
     @property
     def revision(self) -> str:
-        return self.agreement.revision
+        """The revision that is spoken."""
+        return self._dispatcher.agreement.revision
 
     @property
     def server_info(self) -> Implementation | None:
-        info = self.agreement.server_info
+        """The server's name and version, if it gave them."""
+        info = self._dispatcher.agreement.server_info
         return None if info is None else mcpmint_types.Implementation.model_validate(info)
 
     @property
     def server_capabilities(self) -> ServerCapabilities:
-        return mcpmint_types.ServerCapabilities.model_validate(self.agreement.capabilities)
+        """What the server declared."""
+        return mcpmint_types.ServerCapabilities.model_validate(self._dispatcher.agreement.capabilities)
 
     @property
     def instructions(self) -> str | None:
-        return self.agreement.instructions
+        """The server's advice on how a model should use it."""
+        return self._dispatcher.agreement.instructions
 
     def supports(self, capability: str) -> bool:
-        """Whether the server declared a capability, such as "tools" or "resources.subscribe"."""
-        return has(self.agreement.capabilities, capability, revision(self.revision))
+        """Whether the server declared a `capability`, given as a dotted path such as "resources.subscribe"."""
+        return self._dispatcher.supports(capability)
 
     def extension(self, extension_id: str) -> Json | None:
-        """The server's settings for an extension, which may be empty; None if it did not declare it."""
-        return extension_settings(self.agreement.capabilities, extension_id)
+        """The server's settings for the extension `extension_id`, or None if it did not declare it."""
+        return extension_settings(self._dispatcher.agreement.capabilities, extension_id)
 
     # Registering
 
     def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
-        """Register `handler(params)` for a server's request or notification; for "*", `handler(method, params)`."""
+        """Return a decorator that registers `handler(params)` for a request or a notification of the server's.
+
+        Args:
+            method: A name, or a row of a method table. For "*", `handler(method, params)` takes all that nothing else
+                does.
+
+        Example:
+            @client.on("notifications/tools/list_changed")
+            async def refresh(params): ...
+        """
         check_method_given(method)
 
         def register(function: F) -> F:
+            settings = self._dispatcher.settings
             if method == "*":
-                self.answers.fallback = function
+                settings.callbacks.fallback = function
             else:
-                self.answers.handlers[self.table.learn(method)] = function
-            if self.session is not None and self.session.closed is None:
-                if self.session.revision.request_terms:
-                    self.session.speak(self.session.revision)  # its capability is declared from the next request on
-                chore = asyncio.create_task(self.subscriptions.watch_lists(self.session))
-                self._chores.add(chore)
-                chore.add_done_callback(self._chores.discard)
+                settings.callbacks.handlers[settings.table.learn(method)] = function
+            self._dispatcher.callbacks_changed()
             return function
 
         return register
 
     def middleware(self, function: F) -> F:
-        """Register `async def middleware(call, call_next)` around every call. The first registered is outermost."""
-        self._middlewares.append(function)
-        self._send = wrap(self._middlewares, self._serve)
+        """Register a function that runs around every call. The first registered is outermost.
+
+        Args:
+            function: `async def middleware(call, call_next)`. It gets a `Call`, and returns the result as JSON.
+        """
+        self._dispatcher.add_middleware(function)
         return function
 
     # Calling
@@ -217,54 +253,103 @@ class Client(Calls):
     async def request(
         self, method: Method[P, R], params: P | Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
     ) -> R:
-        """Call any method of a table, with the generated model or JSON as its params."""
-        result = await self._send(Call(self, self.table.learn(method), params_to_wire(method, params), options))
-        return self.read(method, result)
+        """Call any method of a table, and return its result as the generated model.
 
-    def read(self, method: Method[Any, R], result: Json) -> R:
-        """The model of a result that `send` gave."""
-        try:
-            kind = result.get("resultType")
-            if kind is None or kind == RESULT_COMPLETE:
-                return read_result(method, result)
-            if (model := self.table.other_result(method, kind)) is None:
-                raise ProtocolError(f"The result of {method.name} has the unknown resultType {kind!r:.100}")
-            other: R = model.model_validate(result)
-            return other
-        except ValidationError as error:
-            raise ProtocolError(f"The result of {method.name} is invalid: {explain(error)}") from None
+        Args:
+            method: A row, such as `METHODS["tools/list"]` or one of an extension's package.
+            params: The generated model, or JSON by wire key.
+            **options: `timeout`, `max_timeout`, `on_progress` and `cache`.
+
+        Raises:
+            ValidationError: The params do not fit the method. Nothing was sent. See the class for the other errors.
+        """
+        dispatcher, wire = self._dispatcher, params_to_wire(method, params)
+        if options:
+            self._check_options(options, wire)
+        return dispatcher.read(method, await dispatcher.call(dispatcher.settings.table.learn(method), wire, options))
 
     async def send(self, method: str, params: Json | None = None, **options: Unpack[CallOptions]) -> Json:
-        """Call any method by name, with JSON in and out. The result is not checked against its method's type."""
-        return await self._send(Call(self, method, params_to_wire(self.table.row(method, "request"), params), options))
+        """Call any method by name, with JSON in and out. The result is not checked against the method's type.
+
+        Args:
+            method: Its name, which may be a vendor's.
+            params: JSON by wire key.
+            **options: `timeout`, `max_timeout`, `on_progress` and `cache`.
+        """
+        self._check_options(options, params or {})
+        return await self._dispatcher.send(method, params, **options)
+
+    def _check_options(self, options: Mapping[str, Any], params: Json) -> None:
+        if options.keys() <= _CALL_OPTIONS:
+            return
+        # The generated methods pass their options on, so the user called the outermost one of this client's.
+        name, frame = "", inspect.currentframe()
+        while frame is not None and frame.f_locals.get("self") is self:
+            name, frame = frame.f_code.co_name, frame.f_back
+        advice = "; arguments go in one dict, after the name" if "name" in params else ""
+        check_options(f"Client.{name}", options, _CALL_OPTIONS, advice)
 
     def _paginator(self, options: CallOptions) -> Paginator:
-        return paginator(self.limits, max_timeout_of(self, options))
+        settings = self._dispatcher.settings
+        return settings.paginator(settings.max_timeout_of(options))
 
     async def notify(self, method: str | Method[Any, Any], params: Any = None) -> None:
-        session, name = await self.connected(), self.table.learn(method)
-        wire = params_to_wire(self.table.row(name, "notification"), params)
-        session.notify(name, session.outgoing(name, wire, "notification"))
-        await self.transport.drain()
+        """Send any notification.
+
+        Args:
+            method: Its name, or its row in a method table.
+            params: The generated model, or JSON by wire key.
+
+        Raises:
+            McpError: The revision has no such notification, or its capability is not declared.
+        """
+        await self._dispatcher.notify(self._dispatcher.settings.table.learn(method), params)
 
     async def roots_changed(self) -> None:
         """Tell the server to ask for the roots again. A stateless one always asks afresh, so nothing is sent."""
-        if NOTIFICATIONS_ROOTS_LIST_CHANGED in (await self.connected()).revision.methods:
+        if NOTIFICATIONS_ROOTS_LIST_CHANGED in (await self._dispatcher.connected()).revision.methods:
             await self.notify(NOTIFICATIONS_ROOTS_LIST_CHANGED)
 
-    def listen(self, **wanted: bool | Sequence[str]) -> Subscription:
-        """Changes, in either era, chosen by the fields of `SubscriptionFilter`: `tools_list_changed=True` and so on."""
-        if "task_ids" in wanted:  # the Tasks extension's
-            wanted["taskIds"] = wanted.pop("task_ids")
-        return Subscription(self, mcpmint_types.SubscriptionFilter(**wanted).to_wire())  # type: ignore[arg-type]
+    def listen(
+        self,
+        *,
+        tools_list_changed: bool | None = None,
+        prompts_list_changed: bool | None = None,
+        resources_list_changed: bool | None = None,
+        resource_subscriptions: Sequence[str] | None = None,
+        task_ids: Sequence[str] | None = None,
+        **extension_fields: bool | Sequence[str],
+    ) -> Subscription:
+        """Listen for changes, in either era. Use the result with `async with`, and iterate over it.
+
+        Args:
+            tools_list_changed: Hear when the list of tools changes.
+            prompts_list_changed: Hear when the list of prompts changes.
+            resources_list_changed: Hear when the list of resources changes.
+            resource_subscriptions: The URIs of resources whose updates to hear of.
+            task_ids: The tasks whose changes to hear of, in the stateless era.
+            **extension_fields: What an extension adds to the filter, by wire key.
+
+        Example:
+            async with client.listen(resource_subscriptions=["clock://now"]) as changes:
+                async for change in changes:
+                    print(change.method, change.params.uri)
+        """
+        wanted: Json = {
+            "tools_list_changed": tools_list_changed,
+            "prompts_list_changed": prompts_list_changed,
+            "resources_list_changed": resources_list_changed,
+            "resource_subscriptions": resource_subscriptions,
+            "taskIds": task_ids,
+        }
+        given: Json = {key: value for key, value in wanted.items() if value is not None} | extension_fields
+        return Subscription(self._dispatcher.subscriptions, mcpmint_types.SubscriptionFilter(**given).to_wire())
 
     # Tasks
 
-    @cached_property
-    def tasks(self) -> ClientTasks:
-        from mcpmint.extensions.tasks.client import ClientTasks
-
-        return ClientTasks(self)
+    @property
+    def _tasks(self) -> ClientTasks:
+        return cast("ClientTasks", self._dispatcher.tasks)
 
     async def start_tool(
         self,
@@ -274,24 +359,63 @@ class Client(Calls):
         meta: RequestMetaObject | Json | None = None,
         **options: Unpack[CallOptions],
     ) -> TaskHandle:
-        """Call a tool, and return as soon as it has become a task."""
-        return await self.tasks.start({"name": name, "arguments": arguments, "_meta": meta and to_wire(meta)}, options)
+        """Call a tool, and return as soon as it has become a task.
 
-    def task(self, task_id: str) -> TaskHandle:
-        """The handle of a task that this client or another has started."""
-        return self.tasks.handle(task_id)
+        Args:
+            name: The tool's name.
+            arguments: Its arguments.
+            meta: The request's `_meta`.
+            **options: `timeout`, `max_timeout` and `on_progress`, for the request that starts the task.
+
+        Example:
+            task = await client.start_tool("report", {"year": 2025})
+            result = await task.result()
+        """
+        params = {"name": name, "arguments": arguments, "_meta": meta and to_wire(meta)}
+        self._check_options(options, params)
+        return await self._tasks.start(params, options)
+
+    def task(self, task_id: str, *, tool: str | None = None) -> TaskHandle:
+        """The handle of a task that this client or another has started.
+
+        Args:
+            task_id: The `id` of its first handle.
+            tool: The tool's name, so that the result is checked against its `outputSchema`. The client knows it for
+                the tasks that it started itself.
+        """
+        return self._tasks.handle(task_id, tool)
 
     async def get_task(
         self, task_id: str, *, meta: RequestMetaObject | Json | None = None, **options: Unpack[CallOptions]
     ) -> GetTaskResult:
-        """A task's state, as the same model in either era."""
-        return await self.tasks.get(task_id, to_wire(meta) if meta else None, options)
+        """A task's state, as the same model in either era.
+
+        Args:
+            task_id: The task's id.
+            meta: The request's `_meta`.
+            **options: `timeout` and `max_timeout`.
+
+        Raises:
+            RemoteError: The task does not exist, has expired, or is another principal's.
+        """
+        self._check_options(options, {})
+        return await self._tasks.get(task_id, to_wire(meta) if meta else None, options)
 
     async def cancel_task(
         self, task_id: str, *, meta: RequestMetaObject | Json | None = None, **options: Unpack[CallOptions]
     ) -> CancelTaskResult:
-        """Stop a task, and return its state. One that has ended stays as it is."""
-        return await self.tasks.cancel(task_id, to_wire(meta) if meta else None, options)
+        """Stop a task, and return its state. One that has ended stays as it is.
+
+        Args:
+            task_id: The task's id.
+            meta: The request's `_meta`.
+            **options: `timeout` and `max_timeout`.
+
+        Raises:
+            RemoteError: The task does not exist, has expired, or is another principal's.
+        """
+        self._check_options(options, {})
+        return await self._tasks.cancel(task_id, to_wire(meta) if meta else None, options)
 
     # Connecting and closing
 
@@ -303,79 +427,23 @@ class Client(Calls):
         await self.close()
 
     async def connect(self) -> None:
-        while self._ending is not None and not self._ending.done():
-            await asyncio.wait([self._ending])
-        if self.closing.is_set():
-            self.closing, self._loop = asyncio.Event(), asyncio.get_running_loop()
-        self.check_loop()
-        try:
-            await self.subscriptions.watch_lists(await self.connected())
-        except BaseException:
-            await self.close()
-            raise
+        """Reach the server and agree on a revision. `async with` does this.
 
-    def check_loop(self) -> None:
-        if not self.closing.is_set() and self._loop is not asyncio.get_running_loop():
-            raise RuntimeError("This client is connected in another event loop; connect, call and close it in one")
-
-    async def connected(self) -> ClientSession:
-        """The open session. If the last was lost, all callers share one attempt at another."""
-        if not self.closing.is_set():
-            if self.session is not None and self.session.closed is None:
-                return self.session
-            if self._connecting is None or self._connecting.done():
-                self._connecting = asyncio.create_task(self._negotiate())
-                self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
-            attempt = self._connecting
-            await asyncio.wait([attempt])
-            if not attempt.cancelled():
-                return attempt.result()
-        raise ConnectionClosed(NOT_CONNECTED)
-
-    async def _negotiate(self) -> ClientSession:
-        session = self.session = await negotiate(self)
-        for subscription in self.subscriptions.open:
-            subscription.wake()
-        return session
+        Raises:
+            TransportError: The server cannot be started or reached.
+            ProtocolError: It has no revision in common with this client.
+        """
+        await self._dispatcher.connect()
 
     async def close(self) -> None:
         """Let the callbacks handle what has arrived, fail every pending call, and end the connection.
 
         It may be called from any task, any number of times.
         """
-        self.check_loop()
-        try:
-            if not self.closing.is_set():
-                if self.session is not None and not self.session.notifications.in_handler and not _cancelling():
-                    await self.session.notifications.finish()
-                for finish in self.on_close:
-                    await finish()
-        finally:
-            await self._close()
-
-    async def _close(self) -> None:
-        if not self.closing.is_set():
-            self.closing.set()
-            tasks: list[asyncio.Task[Any]] = [*self._chores, *filter(None, [self._connecting])]
-            for task in tasks:
-                task.cancel()
-            if self.session is not None:
-                self.session.abandon_calls()
-                tasks += self.session.abort()
-            # In a task of its own, so that it runs its course even if this caller is cancelled, as a callback now is.
-            self._ending = asyncio.create_task(self._end(tasks))
-        if self._ending is not None and not self._ending.done():
-            await asyncio.shield(self._ending)
-
-    async def _end(self, cancelled: list[asyncio.Task[Any]]) -> None:
-        try:
-            await self.subscriptions.close()
-            if cancelled:
-                await asyncio.wait(cancelled, timeout=self.limits.drain)
-        finally:
-            await self.transport.close()
+        await self._dispatcher.close()
 
 
-def _cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+def _load_tasks(client: ClientDispatcher) -> ClientTasks:
+    from mcpmint.extensions.tasks.client import ClientTasks
+
+    return ClientTasks(client)

@@ -15,25 +15,25 @@ MAX_ENTRIES = 1024
 MAX_BYTES = 64 * 1024 * 1024
 
 
-class Key(NamedTuple):
+class CacheKey(NamedTuple):
     method: str
     params: bytes
     identity: object
 
 
-class Cache:
+class ResultCache:
     def __init__(self) -> None:
-        self._entries: dict[Key, tuple[float, bytes]] = {}
+        self._entries: dict[CacheKey, tuple[float, bytes]] = {}
         self._bytes = 0
         self.generation = 0
         """Rises with each invalidation: a result that was asked for before one may already be stale."""
 
-    def get(self, key: Key) -> Json | None:
+    def get(self, key: CacheKey) -> Json | None:
         expires, frame = self._entries.get(key, (0.0, b""))
         # Kept as bytes, so that no caller can change what the next one gets.
         return parse(frame) if time.monotonic() < expires else None
 
-    def put(self, key: Key, result: Json, generation: int) -> None:
+    def put(self, key: CacheKey, result: Json, generation: int) -> None:
         self._drop(key)
         ttl = result.get("ttlMs")
         if type(ttl) in (int, float) and ttl and ttl > 0 and generation == self.generation:
@@ -53,5 +53,5 @@ class Cache:
         for key in [key for key in self._entries if key.method in methods or not methods]:
             self._drop(key)
 
-    def _drop(self, key: Key) -> None:
+    def _drop(self, key: CacheKey) -> None:
         self._bytes -= len(self._entries.pop(key, (0.0, b""))[1])

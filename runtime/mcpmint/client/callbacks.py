@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams, MethodNotFound
 from mcpmint.protocol.capabilities import applies, declare, declare_changes, has, owner_of
-from mcpmint.protocol.tables import Table, decode
+from mcpmint.protocol.tables import MethodTable, decode
 from mcpmint.shaping import shaper
 from mcpmint.utils.concurrency import run_callback
 from mcpmint_types.names import ELICITATION_CREATE, PING
@@ -16,7 +16,6 @@ from mcpmint_types.names import ELICITATION_CREATE, PING
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mcpmint.client.session import ClientSession
     from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import Method, Revision
 
@@ -27,7 +26,7 @@ IGNORABLE = ("task", "includeContext")
 
 
 class ClientCallbacks:
-    def __init__(self, table: Table, extra_capabilities: Json) -> None:
+    def __init__(self, table: MethodTable, extra_capabilities: Json) -> None:
         self.table = table
         self.extra_capabilities = extra_capabilities
         self.handlers: dict[str, Callable[[Any], Any]] = {}
@@ -51,16 +50,15 @@ class ClientCallbacks:
         declare_changes(declared, (row for row in revision.methods.values() if row.senders == {"client"}), revision)
         return declared
 
-    async def answer(self, name: str, params: Json, session: ClientSession) -> Json:
+    async def answer(self, name: str, params: Json, revision: Revision, declared: Json) -> Json:
         """The result of a server's request, whether it came by itself or inside `inputRequests`."""
-        revision = session.revision
         method = self.table.find(name, revision, "server", "request")
-        if method is None or (method.capability and not has(session.declared, method.capability, revision)):
+        if method is None or (method.capability and not has(declared, method.capability, revision)):
             raise MethodNotFound(f"This client does not answer {name[:200]}")
         decoded = decode(method, params)
         for gate in method.gates:
             needed = gate.param not in IGNORABLE and applies(gate, params)
-            if needed and not has(session.declared, gate.capability, revision):
+            if needed and not has(declared, gate.capability, revision):
                 raise InvalidParams(f"This client did not declare the capability {gate.capability!r}")
         result = self.finish(method, params, await self._call(method, decoded, params))
         return shaper(revision, method, "result")(result, None)
@@ -84,10 +82,10 @@ class ClientCallbacks:
             raise MethodNotFound(f"This client does not answer {method.name[:200]}")
         return None
 
-    async def notified(self, name: str, params: Json, session: ClientSession) -> None:
-        method = self.table.find(name, session.revision, "server", "notification")
+    async def notified(self, name: str, params: Json, revision: Revision) -> None:
+        method = self.table.find(name, revision, "server", "notification")
         if method is None:
-            log.debug("Ignored %r, which a %s server does not send", name, session.revision.name)
+            log.debug("Ignored %r, which a %s server does not send", name, revision.name)
         elif name in self.handlers or self.fallback is not None:
             await self._call(method, decode(method, params), params)
 

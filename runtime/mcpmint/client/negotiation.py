@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from mcpmint.client.session import Agreement, ClientSession
+from mcpmint.client.core import ClientCore, supported_by
+from mcpmint.client.session import ClientSession
+from mcpmint.client.transport import Agreement
 from mcpmint.errors import (
     MAX_QUOTED,
     ConnectionClosed,
@@ -31,43 +33,36 @@ from mcpmint_types import (
     META_SERVER_INFO,
     METHODS,
     MISSING_REQUIRED_CLIENT_CAPABILITY,
-    UNSUPPORTED_PROTOCOL_VERSION,
     revision,
 )
 from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, NOTIFICATIONS_INITIALIZED, SERVER_DISCOVER
 
 if TYPE_CHECKING:
-    from mcpmint.client.app import Client
     from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
 
-class NotStateless(Exception):
+class HandshakeServer(Exception):
     """The probe found a server of the handshake era."""
 
 
-def supported_by(error: BaseException) -> list[Any] | None:
-    """The revisions that a server lists when it refuses a version."""
-    if isinstance(error, RemoteError) and error.code == UNSUPPORTED_PROTOCOL_VERSION and isinstance(error.data, dict):
-        supported = error.data.get("supported")
-        return supported if isinstance(supported, list) else None
-    return None
-
-
-async def negotiate(client: Client) -> ClientSession:
+async def negotiate(client: ClientCore) -> ClientSession:
     """A new session that is ready for calls. The era of the client's last one is tried first."""
-    handshake = client.expect_handshake if client.session is None else client.session.revision.handshake
-    handshake = handshake and newest(client.revisions, handshake=True) is not None
-    session = await Negotiation(client, client.revisions).run(handshake)
+    handshake = client.settings.expect_handshake if client.session is None else client.session.revision.handshake
+    handshake = handshake and newest(client.settings.revisions, handshake=True) is not None
+    session = await Negotiation(client, client.settings.revisions).run(handshake)
     client.cache.clear()
+    client.tools.invalidate()
     assert session.agreement is not None
     logs = has(session.agreement.capabilities, "logging", session.revision)
     try:
-        if client.log_level is not None and logs and LOGGING_SET_LEVEL in session.revision.methods:
+        if client.settings.log_level is not None and logs and LOGGING_SET_LEVEL in session.revision.methods:
             with contextlib.suppress(RemoteError):  # a log level is no reason to give up the connection
-                await session.call(LOGGING_SET_LEVEL, {"level": client.log_level}, timeout=client.timeout)
+                await session.call(
+                    LOGGING_SET_LEVEL, {"level": client.settings.log_level}, timeout=client.settings.timeout
+                )
     except BaseException:
         session.close()
         raise
@@ -77,7 +72,7 @@ async def negotiate(client: Client) -> ClientSession:
 class Negotiation:
     """One attempt to connect. `candidates`, newest first, shrinks as the server tells what it supports."""
 
-    def __init__(self, client: Client, candidates: list[str]) -> None:
+    def __init__(self, client: ClientCore, candidates: list[str]) -> None:
         self.client = client
         self.candidates = candidates
         self.session: ClientSession | None = None
@@ -111,7 +106,7 @@ class Negotiation:
 
     async def _agree(self, session: ClientSession, agreement: Agreement) -> ClientSession:
         session.agreement = agreement
-        session.speak(revision(agreement.revision))
+        session.use_revision(revision(agreement.revision))
         await self.client.transport.ready()
         return session
 
@@ -141,18 +136,18 @@ class Negotiation:
         try:
             await asyncio.wait([probe], timeout=client.transport.probe_timeout if old else None)
             return probe.result() if probe.done() else await self._race(session, probe)
-        except NotStateless as error:
+        except HandshakeServer as error:
             if newest(self.candidates, handshake=True) is None:
                 wanted = ", ".join(self.candidates)
                 raise ProtocolError(f"The server does not speak {wanted}: {error.__cause__}") from error
         finally:
             probe.cancel()
             await asyncio.gather(probe, return_exceptions=True)
-        return await self._handshake(session, client.timeout)
+        return await self._handshake(session, client.settings.timeout)
 
     async def _race(self, session: ClientSession, probe: asyncio.Task[Agreement]) -> Agreement:
         """Silence is an old server, or one that is slow to start: offer the handshake, and keep listening."""
-        timeout = self.client.timeout
+        timeout = self.client.settings.timeout
         offer = asyncio.create_task(self._offer(session, timeout and timeout / 2))
         try:
             await asyncio.wait([probe, offer], return_when=asyncio.FIRST_COMPLETED)
@@ -167,24 +162,26 @@ class Negotiation:
 
     async def _discover(self, session: ClientSession, retry: bool = True) -> Agreement:
         if (stateless := newest(self.candidates, handshake=False)) is None:
-            raise NotStateless
-        session.speak(stateless)
+            raise HandshakeServer
+        session.use_revision(stateless)
         try:
             params = session.outgoing(SERVER_DISCOVER, {})
-            result = await session.call(SERVER_DISCOVER, params, timeout=self.client.timeout, cancellable=False)
+            result = await session.call(
+                SERVER_DISCOVER, params, timeout=self.client.settings.timeout, cancellable=False
+            )
             read_result(METHODS[SERVER_DISCOVER], result)
         except (RemoteError, Rejected, ProtocolError, ValidationError) as error:
             if isinstance(error, RemoteError) and error.code in (HEADER_MISMATCH, MISSING_REQUIRED_CLIENT_CAPABILITY):
                 raise  # only a stateless server says these
             if (supported := supported_by(error)) is None:
-                raise NotStateless from error
+                raise HandshakeServer from error
             self._narrow(supported, error)
             if not retry:
                 raise
             return await self._discover(session, retry=False)
         self._narrow(result["supportedVersions"])
         if (chosen := newest(self.candidates, handshake=False)) is None:
-            raise NotStateless
+            raise HandshakeServer
         if chosen is not stateless:
             return await self._discover(session, retry=False)
         info = meta_of(result).get(META_SERVER_INFO)
@@ -193,7 +190,7 @@ class Negotiation:
 
     async def _handshake_first(self, session: ClientSession) -> Agreement:
         try:
-            return await self._handshake(session, self.client.timeout)
+            return await self._handshake(session, self.client.settings.timeout)
         except (RemoteError, Rejected):
             if newest(self.candidates, handshake=False) is None:
                 raise
@@ -205,7 +202,7 @@ class Negotiation:
     async def _offer(self, session: ClientSession, timeout: float | None) -> Json:
         offered = newest(self.candidates, handshake=True)
         assert offered is not None
-        session.speak(offered)
+        session.use_revision(offered)
         params = {"protocolVersion": offered.name, "capabilities": session.capabilities, "clientInfo": session.info}
         log.debug("Handshake sent, offering %s", offered.name)
         return await session.call(INITIALIZE, params, timeout=timeout, cancellable=False)
@@ -219,9 +216,8 @@ class Negotiation:
         self._narrow([answered])
         if not revision(answered).handshake:
             raise ProtocolError(f"The server answered initialize with {answered}, which has no handshake")
-        session.speak(revision(answered))
+        session.use_revision(revision(answered))
         session.notify(NOTIFICATIONS_INITIALIZED)
         log.debug("Handshake confirmed")
-        log.debug("Handshake open")
         session.introduction = result
         return Agreement(answered, result["capabilities"], result["serverInfo"], result.get("instructions"))

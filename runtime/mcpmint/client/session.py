@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import McpError, MethodNotFound
 from mcpmint.jsonrpc.codec import meta_of, with_meta
 from mcpmint.jsonrpc.peer import Peer
 from mcpmint.protocol.capabilities import has, missing, needed_extension, owner_of, prepare, shape_capabilities
+from mcpmint.protocol.dialect import dialect_of
 from mcpmint.shaping import shape_type
 from mcpmint_types import (
     META_CLIENT_CAPABILITIES,
@@ -19,14 +20,16 @@ from mcpmint_types import (
     META_PROTOCOL_VERSION,
     META_RELATED_TASK,
 )
-from mcpmint_types.names import NOTIFICATIONS_CANCELLED, NOTIFICATIONS_TOOLS_LIST_CHANGED, PING
+from mcpmint_types.names import NOTIFICATIONS_CANCELLED, PING
 
 if TYPE_CHECKING:
     from typing import Literal
 
-    from mcpmint.client.app import Client
+    from mcpmint.client.core import ClientCore
+    from mcpmint.client.transport import Agreement
     from mcpmint.jsonrpc.channel import Channel
     from mcpmint.jsonrpc.codec import Json, RequestId
+    from mcpmint.jsonrpc.dialect import Dialect
     from mcpmint.jsonrpc.scheduling import Incoming
     from mcpmint.utils.budget import Allocation
     from mcpmint_types import Revision
@@ -34,61 +37,48 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 
-class Agreement(NamedTuple):
-    """What connecting found out. It is plain JSON throughout."""
-
-    revision: str
-    capabilities: Json
-    server_info: Json | None
-    instructions: str | None
-
-
 class ClientSession(Peer):
-    revision: Revision
-
-    def __init__(self, client: Client, revision: Revision) -> None:
-        super().__init__(client.transport, client.limits)
+    def __init__(self, client: ClientCore, revision: Revision) -> None:
+        settings = client.settings
+        tap = None if settings.recorder is None else settings.recorder.tap("client")
+        super().__init__(client.transport, settings.limits, tap)
         self.client = client
         self.agreement: Agreement | None = None
         self.introduction: Json = {}
         """The whole result of the handshake or of discovery."""
         self.ended = asyncio.Event()
-        self.tool_changes = 0
-        """How often the server has said that its tools changed."""
         self._questions: dict[Incoming, float] = {}
         """When each open question came, oldest first."""
         self._answered = -math.inf
-        self.speak(revision)
-        if client.recorder is not None:
-            client.recorder.watch(self, "client")
+        self.use_revision(revision)
 
-    def speak(self, revision: Revision) -> None:
+    def use_revision(self, revision: Revision) -> None:
         """Use this revision from now on, with the capabilities that the client's callbacks give it there."""
-        client = self.client
-        self.revision = revision
-        self.declared = client.answers.capabilities(revision)
+        settings = self.client.settings
+        self.revision, self.dialect = revision, dialect_of(revision)
+        self.declared = settings.callbacks.capabilities(revision)
         self.capabilities = shape_capabilities(revision, "ClientCapabilities", self.declared)
-        self.info: Json = shape_type(revision, "Implementation", client.info)
+        self.info: Json = shape_type(revision, "Implementation", settings.info)
         self._terms: Json = {
             META_PROTOCOL_VERSION: revision.name,
             META_CLIENT_INFO: self.info,
             META_CLIENT_CAPABILITIES: self.capabilities,
         }
-        if client.log_level is not None:
-            self._terms[META_LOG_LEVEL] = client.log_level
+        if settings.log_level is not None:
+            self._terms[META_LOG_LEVEL] = settings.log_level
         if revision.request_terms:
             self._terms = shape_type(revision, "RequestMetaObject", self._terms)
 
     def outgoing(self, name: str, params: Json, kind: Literal["request", "notification"] = "request") -> Json:
         """Params as they go on the wire, or the reason why this message cannot be sent."""
         revision, agreement = self.revision, self.agreement
-        method = self.client.table.find(name, revision, "client", kind)
+        method = self.client.settings.table.find(name, revision, "client", kind)
         if method is None:
             raise MethodNotFound(f"Revision {revision.name} has no client {kind} {name}")
         declared: Json | None = self.declared
         capability = needed_extension(method, "server")
         if owner_of(method, "client") == "server":
-            declared = agreement.capabilities if agreement and self.client.check_capabilities else None
+            declared = agreement.capabilities if agreement and self.client.settings.check_capabilities else None
         elif capability and agreement and not has(agreement.capabilities, capability, revision):
             raise missing(name, capability, "server", revision)
         elif revision.request_terms:
@@ -101,29 +91,26 @@ class ClientSession(Peer):
         return with_meta(params, {**self._terms, **own, META_PROTOCOL_VERSION: revision.name} if own else self._terms)
 
     def _receive_notification(self, method: str, params: Any, channel: Channel, allocation: Allocation | None) -> None:
-        self.client.cache.invalidate(method)  # at once: its handler may wait its turn behind slow callbacks
-        self.tool_changes += method == NOTIFICATIONS_TOOLS_LIST_CHANGED
         try:
-            # Subscriptions hear at once too: a callback may itself be waiting for one's acknowledgement.
-            if type(params) is dict and not self.client.subscriptions.notice(method, params):
+            if not self.client.notification_arrived(method, params):
                 return
         except McpError as error:
             return log.warning("Ignored %s: %s", method, error)
         super()._receive_notification(method, params, channel, allocation)
 
     async def handle(self, incoming: Incoming) -> Json | None:
-        client, name, params = self.client, incoming.method, incoming.params
+        callbacks, name, params = self.client.settings.callbacks, incoming.method, incoming.params
         if incoming.id is None:
-            await client.answers.notified(name, params, self)
+            await callbacks.notified(name, params, self.revision)
             return None
         if not self.revision.server_requests:
             raise MethodNotFound(f"A {self.revision.name} server may not send requests")
         if name == PING:
-            return await client.answers.answer(name, params, self)
+            return await callbacks.answer(name, params, self.revision, self.declared)
         clock = asyncio.get_running_loop().time
         self._questions[incoming] = clock()
         try:
-            result = await client.answers.answer(name, params, self)
+            result = await callbacks.answer(name, params, self.revision, self.declared)
             task = meta_of(params).get(META_RELATED_TASK)  # an answer belongs to the task that its question does
             return result if task is None else with_meta(result, {META_RELATED_TASK: task})
         finally:
@@ -137,8 +124,7 @@ class ClientSession(Peer):
         return self._answered
 
     def unclaimed(self, result: Json) -> None:
-        if self.client.follows_tasks and ("taskId" in result or "task" in result):
-            self.client.tasks.cancel_unclaimed(result)
+        self.client.result_unclaimed(result)
 
     def abandon_calls(self) -> None:
         """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""
@@ -154,19 +140,17 @@ class ClientSession(Peer):
             and (pending := self.pending.get(request_id))
             and not pending.future.done()
         ):
-            if self.client.subscriptions.stream(request_id) is not None:
+            if self.client.is_listen_stream(request_id):
                 pending.future.set_result({})
         else:
             super().cancelled(request_id)
 
-    def send_error(
-        self, error: McpError, channel: Channel, request_id: RequestId | None, revision: Revision | None
-    ) -> None:
+    def send_error(self, error: McpError, channel: Channel, request_id: RequestId | None, dialect: Dialect) -> None:
         """Only a real request is answered: a server's stray output, such as a banner, is just noted."""
         if request_id is None or not self.revision.server_requests:
             log.warning("Ignored output of the server: %s", error)
         else:
-            super().send_error(error, channel, request_id, revision)
+            super().send_error(error, channel, request_id, dialect)
 
     def close(self, reason: Exception | None = None) -> list[asyncio.Task[Any]]:
         self.ended.set()

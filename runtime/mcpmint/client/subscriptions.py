@@ -14,7 +14,7 @@ from mcpmint.jsonrpc.codec import is_request_id, meta_of
 from mcpmint.protocol.capabilities import has, lacking, missing
 from mcpmint.protocol.subscriptions import FILTERS, Topic
 from mcpmint.protocol.tables import decode
-from mcpmint.utils.concurrency import wait_for
+from mcpmint.utils.concurrency import backoff, wait_for
 from mcpmint_types import META_SUBSCRIPTION_ID, METHODS
 from mcpmint_types.names import (
     NOTIFICATIONS_RESOURCES_UPDATED,
@@ -27,7 +27,7 @@ from mcpmint_types.names import (
 if TYPE_CHECKING:
     from collections.abc import Container
 
-    from mcpmint.client.app import Client
+    from mcpmint.client.core import ClientCore
     from mcpmint.client.session import ClientSession
     from mcpmint.jsonrpc.codec import Json, RequestId
 
@@ -49,27 +49,30 @@ class Subscription:
     Iteration ends when the server ends the stream or the client closes.
     """
 
-    def __init__(self, client: Client, wanted: Json, *, iterated: bool = True, meta: Json | None = None) -> None:
+    def __init__(
+        self, owner: ClientSubscriptions, wanted: Json, *, iterated: bool = True, meta: Json | None = None
+    ) -> None:
         self.wanted = wanted
         self._meta = meta or {}
         self.accepted: Json = {}
         """The part of the filter that the server honours."""
         self.topics: set[Topic] = {(NOTIFICATIONS_RESOURCES_UPDATED, uri) for uri in wanted.get(URIS, ())}
         self.topics |= {(method, None) for key, (method, _) in FILTERS.items() if key != URIS and wanted.get(key)}
-        self._client = client
+        self._owner, self._client = owner, owner.client
         self.iterated = iterated
         """False for one that only feeds the client's callbacks."""
         self._unread: dict[tuple[Any, ...], Change] = {}
         self._arrived = asyncio.Event()
         self._wake = asyncio.Event()
         self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._keeper: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
         self._ended = False
+        self._failures = 0
         self._failure: Exception | None = None
 
     async def __aenter__(self) -> Self:
-        self._client.subscriptions.add(self)
-        self._keeper = asyncio.create_task(self._keep())
+        self._owner.add(self)
+        self._task = asyncio.create_task(self._keep_open())
         try:
             await self._ready
         except BaseException:
@@ -82,9 +85,9 @@ class Subscription:
         client = self._client
         if client.session is not None and client.session.closed is None and not client.session.revision.listen_streams:
             for method, uri in self.topics:
-                if uri is not None and not client.subscriptions.is_watched((method, uri)):
+                if uri is not None and not self._owner.is_watched((method, uri)):
                     with contextlib.suppress(TransportError):
-                        await client.exchange(Call(client, RESOURCES_UNSUBSCRIBE, {"uri": uri}, {}))
+                        await client.exchange(Call(RESOURCES_UNSUBSCRIBE, {"uri": uri}, {}))
 
     def __aiter__(self) -> Self:
         return self
@@ -99,12 +102,12 @@ class Subscription:
 
     async def stop(self) -> None:
         self._end()
-        if self._keeper is not None:
-            self._keeper.cancel()
-            await asyncio.wait([self._keeper])
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
 
     def acknowledge(self, accepted: Json) -> None:
-        self.accepted, self._delay = accepted, FIRST_RETRY
+        self.accepted, self._failures = accepted, 0
         if not self._ready.done():
             return self._ready.set_result(None)
         # Opened again: what changed meanwhile is not known, so anything may have.
@@ -122,28 +125,27 @@ class Subscription:
         if (
             self.iterated
             and session
-            and (row := self._client.table.find(method, session.revision, "server", "notification"))
+            and (row := self._client.settings.table.find(method, session.revision, "server", "notification"))
         ):
             subject = tuple(value for key, value in params.items() if key in ("uri", "taskId") and type(value) is str)
             self._unread[method, *subject] = Change(method, decode(row, params))
-            if len(self._unread) > self._client.limits.queued:
+            if len(self._unread) > self._client.settings.limits.queued:
                 self._end(ProtocolError("Too many changes were left unread"))
-                assert self._keeper is not None
-                self._keeper.cancel()
+                assert self._task is not None
+                self._task.cancel()
             self._arrived.set()
 
     def _end(self, failure: Exception | None = None) -> None:
         if not self._ended:
             self._ended, self._failure = True, failure
-            self._client.subscriptions.remove(self)
+            self._owner.remove(self)
             self._arrived.set()
         if not self._ready.done():
             self._ready.set_exception(failure or ConnectionClosed("The subscription ended before it was acknowledged"))
         elif failure is not None and not self.iterated:
             log.warning("Stopped listening for %s: %s", self.wanted, failure)
 
-    async def _keep(self) -> None:
-        self._delay = FIRST_RETRY
+    async def _keep_open(self) -> None:
         while True:
             try:
                 session = await self._client.connected()
@@ -154,16 +156,18 @@ class Subscription:
             except Exception as error:
                 if not self._ready.done() or not isinstance(error, TransportError | RequestTimeout):
                     return self._end(error)
-            await wait_for(self._wake, self._delay)
-            self._delay = min(self._delay * 2, LAST_RETRY)
+            await wait_for(self._wake, backoff(self._failures, FIRST_RETRY, LAST_RETRY))
+            self._failures += 1
 
     async def _listen(self, session: ClientSession) -> None:
         params = session.outgoing(SUBSCRIPTIONS_LISTEN, {"notifications": self.wanted, "_meta": self._meta})
         request_id = session.new_id()
-        streams = self._client.subscriptions.streams
+        streams = self._owner.streams
         streams[request_id] = self
         try:
-            await session.call(SUBSCRIPTIONS_LISTEN, params, timeout=self._client.timeout, request_id=request_id)
+            await session.call(
+                SUBSCRIPTIONS_LISTEN, params, timeout=self._client.settings.timeout, request_id=request_id
+            )
         except RequestTimeout:  # the acknowledgement stops the clock
             raise RequestTimeout("The server did not acknowledge the subscription") from None
         finally:
@@ -174,12 +178,12 @@ class Subscription:
         client = self._client
         assert session.agreement is not None
         params, declared = {"notifications": self.wanted}, session.agreement.capabilities
-        if client.check_capabilities and (
+        if client.settings.check_capabilities and (
             capability := lacking(METHODS[SUBSCRIPTIONS_LISTEN], params, declared, session.revision)
         ):
             raise missing("Listening", capability, "server", session.revision)
         for uri in self.wanted.get(URIS, ()):
-            await client.exchange(Call(client, RESOURCES_SUBSCRIBE, {"uri": uri}, {}))
+            await client.exchange(Call(RESOURCES_SUBSCRIBE, {"uri": uri}, {}))
         self.acknowledge({key: value for key, value in self.wanted.items() if key in FILTERS})
         await session.ended.wait()
 
@@ -193,41 +197,41 @@ def _topics(method: str, params: Json) -> list[Topic]:
     return [(method, uri[:end]) for end in (*ends, len(uri))]
 
 
-class Subscriptions:
+class ClientSubscriptions:
     """All of one client's subscriptions."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: ClientCore) -> None:
+        self.client = client
         self.open: set[Subscription] = set()
         self.streams: dict[RequestId, Subscription] = {}
         self._by_uri: dict[str, Subscription] = {}
         self._watched_lists: set[str] = set()
         self._iterated: dict[Topic, set[Subscription]] = {}
-        self._feeding: dict[Topic, set[Subscription]] = {}
+        self._for_callbacks: dict[Topic, set[Subscription]] = {}
 
     def add(self, subscription: Subscription) -> None:
         self.open.add(subscription)
-        index = self._iterated if subscription.iterated else self._feeding
+        index = self._iterated if subscription.iterated else self._for_callbacks
         for topic in subscription.topics:
             index.setdefault(topic, set()).add(subscription)
 
     def remove(self, subscription: Subscription) -> None:
         self.open.discard(subscription)
-        index = self._iterated if subscription.iterated else self._feeding
+        index = self._iterated if subscription.iterated else self._for_callbacks
         for topic in subscription.topics & index.keys():
             index[topic].discard(subscription)
             if not index[topic]:
                 del index[topic]
 
     def is_watched(self, topic: Topic) -> bool:
-        return topic in self._iterated or topic in self._feeding
+        return topic in self._iterated or topic in self._for_callbacks
 
     def stream(self, request_id: Any) -> Subscription | None:
         return self.streams.get(request_id) if is_request_id(request_id) else None
 
-    def notice(self, method: str, params: Json) -> bool:
+    def deliver(self, method: str, params: Json) -> bool:
         """Pass a notification to the subscriptions that it is for. False if it is no news for a callback."""
-        session, stream_id = self._client.session, meta_of(params).get(META_SUBSCRIPTION_ID)
+        session, stream_id = self.client.session, meta_of(params).get(META_SUBSCRIPTION_ID)
         stream = self.stream(stream_id)
         if method == NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED:
             if stream is not None:
@@ -239,7 +243,7 @@ class Subscriptions:
         if stream is not None:
             stream.push(method, params)
             # Every stream that asked gets a copy; a callback that has a stream of its own hears only that one.
-            return not stream.iterated or self._feeding.keys().isdisjoint(_topics(method, params))
+            return not stream.iterated or self._for_callbacks.keys().isdisjoint(_topics(method, params))
         if session is not None and not session.revision.listen_streams:
             for subscription in set().union(*(self._iterated.get(topic, ()) for topic in _topics(method, params))):
                 subscription.push(method, params)
@@ -248,7 +252,7 @@ class Subscriptions:
     async def subscribe(self, call: Call) -> Json:
         uri = call.params["uri"]
         if self._by_uri.get(uri) not in self.open:
-            subscription = self._by_uri[uri] = Subscription(self._client, {URIS: [uri]}, iterated=False)
+            subscription = self._by_uri[uri] = Subscription(self, {URIS: [uri]}, iterated=False)
             await subscription.__aenter__()
         return {}
 
@@ -261,7 +265,7 @@ class Subscriptions:
         """A session hears of list changes unasked. To match that, a callback for one opens a stream."""
         if not session.revision.listen_streams or session.agreement is None:
             return
-        handlers, declared = methods or self._client.answers.handlers, session.agreement.capabilities
+        handlers, declared = methods or self.client.settings.callbacks.handlers, session.agreement.capabilities
         wanted = {
             key: True
             for key, (method, capability) in FILTERS.items()
@@ -272,7 +276,7 @@ class Subscriptions:
         if wanted:
             self._watched_lists.update(wanted)
             try:
-                await Subscription(self._client, wanted, iterated=False).__aenter__()
+                await Subscription(self, wanted, iterated=False).__aenter__()
             except (McpError, RequestTimeout, TransportError) as error:
                 self._watched_lists.difference_update(wanted)
                 log.warning("Cannot listen for list changes: %s", error)

@@ -11,7 +11,8 @@ from mcpmint.client.transport import Transport
 if TYPE_CHECKING:
     from mcpmint.server.app import Server
 
-    Target: TypeAlias = Server | str | Sequence[str | os.PathLike[str]] | Mapping[str, Any] | Transport
+
+Target: TypeAlias = "Server | str | Sequence[str | os.PathLike[str]] | Mapping[str, Any] | Transport"
 
 
 def transport_for(target: Target, **options: Any) -> Transport:
@@ -41,7 +42,7 @@ def transport_for(target: Target, **options: Any) -> Transport:
     if not isinstance(target, Server):
         kinds = "a Server, a URL as a string, an argv list, an mcpServers entry or a transport"
         raise TypeError(f"A target is {kinds}, not a {type(target).__name__}")
-    return MemoryTransport(target)
+    return MemoryTransport(target._dispatcher)
 
 
 def _from_entry(entry: Mapping[str, Any], options: dict[str, Any]) -> Transport:

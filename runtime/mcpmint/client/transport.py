@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from mcpmint.jsonrpc.channel import Channel
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mcpmint.client.call import ClientMiddleware
-    from mcpmint.client.session import Agreement
+    from mcpmint.jsonrpc.codec import Json
     from mcpmint.jsonrpc.peer import Peer
+
+
+class Agreement(NamedTuple):
+    """What connecting found out. It is plain JSON throughout."""
+
+    revision: str
+    capabilities: Json
+    server_info: Json | None
+    instructions: str | None
 
 
 class Transport(Channel):
     """A client's way to a server. It can be opened again after it was closed or lost."""
 
-    middleware: Sequence[ClientMiddleware] = ()
-    """Steps that the transport needs around each call, innermost of all."""
+    mirrors_arguments = False
+    """Whether it repeats some of a tool's arguments in headers, and so needs the tool directory to be right."""
     probe_timeout: float | None = None
     """Seconds of silence after which the probe suspects an old server; None where every server answers something."""
     identity: object = None

@@ -17,25 +17,30 @@ from mcpmint.jsonrpc.channel import Channel
 from mcpmint.jsonrpc.codec import encode, parse
 from mcpmint.server.sealing import Sealer
 from mcpmint.server.session import ServerSession
-from mcpmint.shaping import to_merged_form, to_wire_form
 from mcpmint.store.backend import StoreError
 from mcpmint.utils.budget import BUDGET, Allocation, parsed_size
 from mcpmint.utils.concurrency import wait_for
 from mcpmint_types import JSONRPC_VERSION
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mcpmint.cluster.replica import Replica
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.app import Server
-    from mcpmint.server.context import Context
+    from mcpmint.jsonrpc.scheduling import Incoming
+    from mcpmint.server.core import ServerCore
+    from mcpmint.server.parking import ParkedCall
     from mcpmint.utils.principal import Caller, Principal
 
 RETRY, MORE, CANCEL = "parked/retry", "parked/more", "parked/cancel"
 
 
-class Relay(Channel):
+class RelayChannel(Channel):
     """On the owner, the stand-in for the client's connection."""
 
-    def __init__(self, server: Server, principal: Principal | None, headers: dict[str, str], caller: Caller) -> None:
+    def __init__(
+        self, server: ServerCore, principal: Principal | None, headers: dict[str, str], caller: Caller
+    ) -> None:
         self.principal, self.headers = principal, headers
         self.session = ServerSession(server, self)
         self.expiry: asyncio.TimerHandle | None = None
@@ -43,7 +48,7 @@ class Relay(Channel):
         self._limit = server.limits.output_bytes
         self._messages: list[Json] = []
         self.unsent = Allocation("output", caller)
-        self._lacking: list[str] = []
+        self._missing_scopes: list[str] = []
         self._filled = asyncio.Event()
         self._emptied = asyncio.Event()
 
@@ -60,44 +65,46 @@ class Relay(Channel):
 
     def failing(self, error: McpError) -> None:
         if isinstance(error, InsufficientScope):
-            self._lacking = sorted(error.scopes)
+            self._missing_scopes = sorted(error.scopes)
 
-    async def take(self, patience: float) -> Json:
-        await wait_for(self._filled, patience)
+    async def take(self, timeout: float) -> Json:
+        await wait_for(self._filled, timeout)
         messages, self._messages, self.congested = self._messages, [], False
         self.unsent.resize(0)
         self._filled.clear()
         self._emptied.set()
-        return {"messages": messages, "lackingScopes": self._lacking}
+        return {"messages": messages, "lackingScopes": self._missing_scopes}
 
 
-class Relays:
-    def __init__(self, server: Server) -> None:
+class RetryRelay:
+    def __init__(self, server: ServerCore, replica: Replica) -> None:
         self._server = server
-        self._replica = replica = server.replica
-        self._open: dict[str, Relay] = {}
+        self._replica = replica
+        self._open: dict[str, RelayChannel] = {}
+        self._find_parked: Callable[[str], ParkedCall] | None = None
         replica.on(RETRY, self._begin)
         replica.on(MORE, self._more)
         replica.on(CANCEL, lambda body: self._end(body["relay"]))
 
-    async def open(self) -> str:
+    async def accept(self, find_parked: Callable[[str], ParkedCall]) -> str:
         """Take retries from the other replicas, at the address that is returned."""
+        self._find_parked = find_parked
         return await self._replica.join()
 
     # Where the client is
 
-    async def forward(self, ctx: Context, owner: str, ticket: str, key: str) -> None:
+    async def forward(self, request: Incoming, owner: str, ticket: str, key: str) -> None:
         """Answer a retry with what the owner makes of it."""
-        request, replica = ctx.request, self._replica
+        replica = self._replica
         relay = {"relay": os.urandom(16).hex()}
-        params = to_wire_form(request.revision, request.method, "params", request.params)
+        params = request.dialect.write(request.method, "params", request.params)
         retry = {"id": request.id, "method": request.method, "params": params}
-        content = {"retry": retry, "headers": dict(ctx.headers), "token": _token(ctx.principal)}
+        content = {"retry": retry, "headers": dict(request.channel.headers), "token": _token(request.channel.principal)}
         # The headers hold the caller's token, and the owner trusts what this says of the principal.
         sealed = Sealer([key]).seal(content, relay["relay"].encode(), self._server.limits.question)
         try:
             sent = await replica.ask(owner, RETRY, {**relay, "ticket": ticket, "sealed": sealed})
-            while not _pass_on(ctx, sent):
+            while not _pass_on(request, sent):
                 while request.channel.congested:
                     try:
                         await asyncio.wait_for(request.channel.drain(), replica.beat)
@@ -112,12 +119,14 @@ class Relays:
     # Where the call is
 
     def _begin(self, body: Json) -> Any:
-        call = self._server.parking.find(body["ticket"])
-        content = Sealer([call.key]).open(body["sealed"], body["relay"].encode())
-        principal = call.ctx.principal and dataclasses.replace(call.ctx.principal, **content["token"])
-        relay = self._open[body["relay"]] = Relay(self._server, principal, content["headers"], call.caller)
+        assert self._find_parked is not None  # Only `accept` gives out this replica's address.
+        parked = self._find_parked(body["ticket"])
+        first = parked.call.request.channel.principal
+        content = Sealer([parked.key]).open(body["sealed"], body["relay"].encode())
+        principal = first and dataclasses.replace(first, **content["token"])
+        relay = self._open[body["relay"]] = RelayChannel(self._server, principal, content["headers"], parked.caller)
         retry = {"jsonrpc": JSONRPC_VERSION, **content["retry"]}
-        with Allocation("request", call.caller, parsed_size(encode(retry), retry)) as allocation:
+        with Allocation("request", parked.caller, parsed_size(encode(retry), retry)) as allocation:
             relay.session.receive(retry, relay, allocation)
         return self._more(body)
 
@@ -157,14 +166,13 @@ def _token(principal: Principal | None) -> Json:
     return token
 
 
-def _pass_on(ctx: Context, sent: Json) -> bool:
+def _pass_on(request: Incoming, sent: Json) -> bool:
     """True once the request has its answer."""
-    request = ctx.request
     for message in sent["messages"]:
         if "method" in message:
             request.peer.notify(message["method"], message.get("params"), request.channel)
         elif "result" in message:
-            request.reply(to_merged_form(request.revision, request.method, "result", message["result"]))
+            request.reply(request.dialect.read(request.method, "result", message["result"]))
         elif sent["lackingScopes"]:
             request.fail(InsufficientScope(sent["lackingScopes"]))
         else:

@@ -18,6 +18,7 @@ from mcpmint.errors import McpError, public_error
 from mcpmint.jsonrpc.codec import encode, parse
 from mcpmint.store.backend import ReplicaLost, StoreError
 from mcpmint.store.records import stamp, unstamp
+from mcpmint.utils.concurrency import TaskSet
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
@@ -43,7 +44,7 @@ class Presence:
         self.on_join: list[Callable[[], None]] = []
         """Called on joining, and again after each outage: messages sent in between were missed."""
         self._on_message = receive
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._attempt: asyncio.Event | None = None
         self._joined_at: float | None = None
         self._was_cut_off = False
@@ -58,7 +59,7 @@ class Presence:
         """Join in the background, and again after each outage. The event marks the end of the current attempt."""
         if self._attempt is None:
             self._attempt = asyncio.Event()
-            self.spawn(self._stay_joined())
+            self.spawn(self._keep_joined())
         return self._attempt
 
     async def join(self) -> str:
@@ -74,7 +75,7 @@ class Presence:
         with contextlib.suppress(StoreError):
             await self.store.get(f"replica:{self.id}")
 
-    async def settle(self) -> None:
+    async def wait_for_others(self) -> None:
         """After an outage, give the others the time to subscribe again: until then they would miss a message."""
         if self._was_cut_off:
             await self.join()
@@ -83,9 +84,7 @@ class Presence:
     async def leave(self) -> None:
         joined = self._joined_at is not None
         while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks.cancel())
         if self._attempt is not None:
             self._attempt.set()
         self._attempt, self._was_cut_off = None, False
@@ -108,22 +107,19 @@ class Presence:
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run in the background, outside any request's context, until `leave` at the latest."""
-        task = asyncio.get_running_loop().create_task(work, context=contextvars.Context())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.spawn(work, contextvars.Context())
 
     def address(self, replica: str | None) -> str:
         return f"{self.store.prefix}to:{replica or 'all'}"
 
-    async def _stay_joined(self) -> None:
+    async def _keep_joined(self) -> None:
         addresses = [self.address(self.id), self.address(None)]
         while True:
             attempt, subscribed = self.start(), asyncio.Event()
             try:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self.store.backend.listen(addresses, subscribed.set, self._on_message))
-                    group.create_task(self._hold_lease(subscribed, attempt))
+                    group.create_task(self._keep_lease(subscribed, attempt))
             except* StoreError:
                 pass
             except* Exception:
@@ -134,7 +130,7 @@ class Presence:
             self._was_cut_off = True
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _hold_lease(self, subscribed: asyncio.Event, attempt: asyncio.Event) -> None:
+    async def _keep_lease(self, subscribed: asyncio.Event, attempt: asyncio.Event) -> None:
         await subscribed.wait()
         await self._renew()
         self._joined_at = self._steady_since = time.monotonic()
@@ -228,12 +224,12 @@ class Replica(Presence):
     async def _send(self, to: str | None, message: Json) -> bool:
         future: asyncio.Future[bool | None] = asyncio.get_running_loop().create_future()
         self._queue(to, message, future)
-        if (heard := await future) is None:
+        if (received := await future) is None:
             raise StoreError
-        return heard
+        return received
 
-    def _queue(self, to: str | None, message: Json, heard: asyncio.Future[bool | None] | None) -> None:
-        self._outbox.append((self.address(to), stamp(encode(message)), heard))
+    def _queue(self, to: str | None, message: Json, received: asyncio.Future[bool | None] | None) -> None:
+        self._outbox.append((self.address(to), stamp(encode(message)), received))
         if self._flusher is None or self._flusher.done():
             self._flusher = self.spawn(self._flush())
 
@@ -243,7 +239,7 @@ class Replica(Presence):
             outcomes: list[Any] = [None] * len(batch)
             try:
                 with contextlib.suppress(StoreError):
-                    await self.settle()
+                    await self.wait_for_others()
                     outcomes = await self.store.backend.publish([(address, data) for address, data, _ in batch])
             finally:
                 _report(batch, outcomes)
@@ -290,7 +286,7 @@ class Replica(Presence):
             answer.set_result(reply)
 
 
-def _report(letters: list[OutgoingMessage], outcomes: list[Any]) -> None:
-    for (_, _, heard), outcome in zip(letters, outcomes, strict=True):
-        if heard is not None and not heard.done():
-            heard.set_result(outcome)
+def _report(messages: list[OutgoingMessage], outcomes: list[Any]) -> None:
+    for (_, _, received), outcome in zip(messages, outcomes, strict=True):
+        if received is not None and not received.done():
+            received.set_result(outcome)

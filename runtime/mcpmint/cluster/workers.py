@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from mcpmint.cluster.cluster import cluster_of
 from mcpmint.protocol.tables import newest
-from mcpmint.store.memory import MemoryBackend
+from mcpmint.server.provider import NOUNS
+from mcpmint.store import MemoryBackend
+from mcpmint_types import revision
 from mcpmint_types.names import TASKS_GET
 
 if TYPE_CHECKING:
-    from mcpmint.server.app import Server
+    from mcpmint.server.dispatch import Dispatcher
 
 
-def why_one_worker(server: Server) -> str | None:
+def why_one_worker(server: Dispatcher) -> str | None:
     """What several workers would lose, and how to keep it. None if nothing would be lost."""
-    if isinstance(server.store.backend, MemoryBackend) and (state := _state(server)):
+    if isinstance(cluster_of(server).store.backend, MemoryBackend) and (state := _state(server)):
         return (
             f"each worker would keep to itself its {'; its '.join(state)}. "
             "Set MCPMINT_STORE (or store=) to a Redis or Valkey URL."
@@ -22,28 +25,29 @@ def why_one_worker(server: Server) -> str | None:
     return None
 
 
-def _state(server: Server) -> list[str]:
+def _state(server: Dispatcher) -> list[str]:
     state = []
     if handshake := newest(server.revisions, handshake=True):
         state.append(f"sessions (revision {handshake.name} has them)")
-    if TASKS_GET in server.steps:
+    extensions = server.registered.extensions
+    extended = [name for each in extensions for served in server.revisions for name in each.handlers(revision(served))]
+    if TASKS_GET in extended:
         state.append("tasks")
-    if server.catalog.resources.used or server.catalog.templates.used:
+    if server.catalog.kinds & {"resource", "template"}:
         state.append("resource updates")
     if asking := _may_ask(server):
         state.append(f"calls that wait for an answer ({asking} may ask for one)")
     return state
 
 
-def _may_ask(server: Server) -> str | None:
+def _may_ask(server: Dispatcher) -> str | None:
     """Something that gets a Context. Whether it really asks cannot be known before it runs."""
-    catalog = server.catalog
-    for shelf in (catalog.tools, catalog.prompts, catalog.resources, catalog.templates):
-        for name, entry in shelf.entries.items():
-            if entry.function.takes_context:
-                return f"the {shelf.noun} {name!r}"
-    if server.handlers:
-        return f"the handler of {next(iter(server.handlers))!r}"
-    if server.fallback is not None:
-        return "the handler of unknown methods"
-    return "a middleware" if server.middlewares else None
+    for kind, components in server.functions.components.items():
+        for name, component in components.items():
+            if component.function.takes_context:
+                return f"the {NOUNS[kind]} {name!r}"
+    if server.registered.handlers:
+        return f"the handler of {next(iter(server.registered.handlers))!r}"
+    if providers := server.catalog.providers[1:]:
+        return f"the provider {type(providers[0]).__name__}"
+    return "a middleware" if server.registered.middlewares else None

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import logging
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.jsonrpc.codec import meta_of
+from mcpmint.server.extension import Extension
 from mcpmint.shaping import shape_type
-from mcpmint_types.names import RESOURCES_LIST, RESOURCES_READ, RESOURCES_TEMPLATES_LIST, TOOLS_LIST
+from mcpmint_types.names import RESOURCES_READ
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping
+    from collections.abc import Callable, Collection, Mapping
 
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.app import Server
-    from mcpmint.server.context import Context
-    from mcpmint.server.router import Step
+    from mcpmint.server.context import Context, Handler, Middleware
+    from mcpmint.server.provider import Kind
+    from mcpmint.server.registered import FunctionProvider
+    from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
@@ -30,23 +31,18 @@ def shows_apps(ctx: Context) -> bool:
     settings = ctx.extension(EXTENSION_ID)
     types = None if settings is None else settings.get("mimeTypes", [MIME_TYPE])
     # In a revision whose tools have no `_meta`, none can name its page or be kept from the model.
-    tool = shape_type(ctx.terms.revision, "Tool", {"name": "", "inputSchema": {"type": "object"}, "_meta": {}})
+    tool = shape_type(ctx.call.terms.revision, "Tool", {"name": "", "inputSchema": {"type": "object"}, "_meta": {}})
     return isinstance(types, list) and MIME_TYPE in types and "_meta" in tool
 
 
-class Apps:
-    """Making one turns the extension on for the server."""
-
+class Apps(Extension):
+    id = EXTENSION_ID
     mime_type = MIME_TYPE
+    trusted = True
 
-    def __init__(self, server: Server) -> None:
-        self._catalog, steps = server.catalog, server.steps
+    def __init__(self, functions: FunctionProvider) -> None:
+        self._functions = functions
         self._checked: set[str] = set()
-        server.table.add(EXTENSION_ID, server.table.settings.get(EXTENSION_ID))
-        for method in (TOOLS_LIST, RESOURCES_LIST, RESOURCES_TEMPLATES_LIST):
-            steps[method] = partial(self._list, steps[method])
-        steps[RESOURCES_READ] = partial(self._read, steps[RESOURCES_READ])
-        server.forget_offers()
 
     @staticmethod
     def tool_meta(meta: Mapping[str, Any] | None, ui: str | None, visibility: Collection[str] | None) -> Json:
@@ -62,32 +58,31 @@ class Apps:
         meta = meta or {}
         return {**meta, "ui": {**meta.get("ui", {}), **own}}
 
-    async def _list(self, call_next: Step, ctx: Context) -> Json:
-        result, key = await call_next(ctx), ctx.route.method.items
-        assert key is not None
-        if "cacheScope" in result:  # the list depends on who asks
-            result["cacheScope"] = "private"
-        if not shows_apps(ctx):
-            return {**result, key: [_plain(item) for item in result[key] if not _only_for_apps(item)]}
-        for item in result[key]:
-            self._check_page(item)
-        return result
+    def list_filter(self, kind: Kind, ctx: Context) -> Callable[[Json], Json | None] | None:
+        if kind == "prompt":
+            return None
+        return self._with_page_checked if shows_apps(ctx) else _without_apps
 
-    def _check_page(self, tool: Json) -> None:
-        uri = _ui(tool).get("resourceUri")
+    def wrap(self, method: str, revision: Revision) -> Middleware | None:
+        return _add_policy if method == RESOURCES_READ else None
+
+    def _with_page_checked(self, listing: Json) -> Json:
+        uri = _ui(listing).get("resourceUri")
         if uri is not None and uri not in self._checked:
             self._checked.add(uri)
-            if self._catalog.resolve(uri) is None:
-                log.warning("The tool %s names the page %s, but no resource has that URI", tool["name"], uri)
+            if uri not in self._functions.components["resource"] and self._functions.match(uri) is None:
+                log.warning("The tool %s names the page %s, but no resource has that URI", listing["name"], uri)
+        return listing
 
-    async def _read(self, call_next: Step, ctx: Context) -> Json:
-        """Hosts take a page's policy from its contents, and not only from its listing."""
-        found = self._catalog.resolve(ctx.params.uri) if ctx.params.uri.startswith(SCHEME) else None
-        result = await call_next(ctx)
-        if found is None or "contents" not in result or not (policy := _ui(found[0].function.listing)):
-            return result
-        contents = [{**item, "_meta": {"ui": policy, **meta_of(item)}} for item in result["contents"]]
-        return {**result, "contents": contents}
+
+async def _add_policy(ctx: Context, call_next: Handler) -> Any:
+    """Hosts take a page's policy from its contents, and not only from its listing."""
+    result, page = await call_next(ctx), ctx.component
+    if page is None or not ctx.params.uri.startswith(SCHEME) or "contents" not in result:
+        return result
+    if not (policy := _ui(page.listing)):
+        return result
+    return {**result, "contents": [{**item, "_meta": {"ui": policy, **meta_of(item)}} for item in result["contents"]]}
 
 
 def _ui(item: Json) -> Json:
@@ -95,11 +90,10 @@ def _ui(item: Json) -> Json:
     return ui if isinstance(ui, dict) else {}
 
 
-def _only_for_apps(item: Json) -> bool:
-    return item.get("mimeType") == MIME_TYPE or "model" not in _ui(item).get("visibility", AUDIENCES)
-
-
-def _plain(item: Json) -> Json:
+def _without_apps(item: Json) -> Json | None:
+    """A listing as a client without Apps sees it. What is only for a page is left out."""
+    if item.get("mimeType") == MIME_TYPE or "model" not in _ui(item).get("visibility", AUDIENCES):
+        return None
     meta = {key: value for key, value in meta_of(item).items() if key != "ui"}
     rest = {key: value for key, value in item.items() if key != "_meta"}
     return {**rest, "_meta": meta} if meta else rest

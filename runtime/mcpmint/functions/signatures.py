@@ -27,6 +27,12 @@ from mcpmint.utils.deadline import TooCostly
 _EMPTY = inspect.Parameter.empty
 
 
+class ContextHint:
+    """The base of `Context`. A parameter of this type gets the call's context, and is no argument of the client's."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Parameter:
     name: str
@@ -175,13 +181,11 @@ class Signature:
         return {p.key for p in optional if not any(arm is str or arm is Any for arm in arms(p.hint))}
 
     def _resolve(self, annotation: Any) -> Any:
-        from mcpmint.server.context import Context  # It imports this package.
-
         if annotation is _EMPTY:
             return Any
         module_names = getattr(self._source, "__globals__", {})
         # Linters move the import of Context under TYPE_CHECKING.
-        local_names = ({} if "Context" in module_names else {"Context": Context}) | self._local_names
+        local_names = ({} if "Context" in module_names else {"Context": ContextHint}) | self._local_names
         try:
             return resolve(annotation, module_names, local_names)
         except NameError as error:
@@ -206,10 +210,8 @@ class Signature:
 
 
 def _is_context(hint: Any) -> bool:
-    from mcpmint.server.context import Context
-
     cls = get_origin(hint) or hint
-    return isinstance(cls, type) and issubclass(cls, Context)
+    return isinstance(cls, type) and issubclass(cls, ContextHint)
 
 
 def _refuse_names(reserved: set[str], arguments: dict[str, Any]) -> dict[str, Any]:

@@ -71,22 +71,22 @@ class FunctionTool(RegisteredFunction):
             try:
                 valid = self._validate(arguments)
             except ValidationError as error:
-                return failure(f"Invalid arguments: {explain(error)}")
+                return error_result(f"Invalid arguments: {explain(error)}")
             except TooCostly as error:
-                return failure(f"Invalid arguments: {error}")
+                return error_result(f"Invalid arguments: {error}")
             return output.result(await self._signature.invoke(valid, ctx))
         except ToolError as error:
-            return failure(str(error))
+            return error_result(str(error))
         except BadResult as error:
-            return failure(self._report(error).message)
+            return error_result(self._report(error).message)
         except UnusableSchema as error:
             logger.error("A schema of the tool %s cannot be used: %s", self.name, error)
-            return failure(f"A schema of the tool {self.name} cannot be used: {error}")
+            return error_result(f"A schema of the tool {self.name} cannot be used: {error}")
         except Exception as error:
             if isinstance(error, McpError) and error.public:
                 raise
             logger.exception("The tool %s failed", self.name)
-            return failure(f"The tool {self.name} failed with an internal error")
+            return error_result(f"The tool {self.name} failed with an internal error")
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
@@ -119,5 +119,5 @@ class FunctionTool(RegisteredFunction):
         return output_for(self._signature.returns, self.name)
 
 
-def failure(text: str) -> Wire:
+def error_result(text: str) -> Wire:
     return {"content": [{"type": "text", "text": text}], "isError": True}

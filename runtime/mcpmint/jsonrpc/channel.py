@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -51,3 +51,20 @@ class Channel(ABC):
     def disconnect(self) -> None:
         """Drop the connection but keep the stream, where the client can come back for the rest of it."""
         return
+
+
+class Tap(Protocol):
+    """Sees every message of one connection, in order to record it."""
+
+    def wrap(self, channel: Channel) -> Channel:
+        """Return a channel that also shows the tap what is sent."""
+
+    def received(self, message: Any) -> None: ...
+
+    def received_unreadable(self, frame: bytes) -> None: ...
+
+
+class TapSource(Protocol):
+    """The type of a `recorder`: it gives each new connection a tap."""
+
+    def tap(self, role: str) -> Tap: ...

@@ -18,14 +18,13 @@ from mcpmint.errors import (
     ProtocolError,
     RemoteError,
     RequestTimeout,
-    ResourceNotFound,
     TooManyValues,
     public_error,
 )
 from mcpmint.jsonrpc.codec import Json, RequestId, encode, is_request_id, notification, parse, with_meta
+from mcpmint.jsonrpc.dialect import PLAIN, Dialect
 from mcpmint.jsonrpc.recovery import EDGE_BYTES, is_valid_json, recover_id
 from mcpmint.jsonrpc.scheduling import Batch, Incoming, MemoryBackpressure, NotificationQueue, Scheduler
-from mcpmint.shaping import shape_error, to_merged_form, to_wire_form
 from mcpmint.utils.budget import Allocation, over_budget, parsed_size
 from mcpmint.utils.concurrency import at_most, run_callback
 from mcpmint.utils.deadline import sharing_time
@@ -34,13 +33,11 @@ from mcpmint_types import JSONRPC_VERSION, METHODS
 from mcpmint_types.names import INITIALIZE, NOTIFICATIONS_CANCELLED, NOTIFICATIONS_PROGRESS
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Awaitable, Callable, Iterator
 
-    from mcpmint.checker.recorder import Tap
-    from mcpmint.jsonrpc.channel import Channel
+    from mcpmint.jsonrpc.channel import Channel, Tap
     from mcpmint.jsonrpc.codec import Json, RequestId
     from mcpmint.limits import Limits
-    from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
@@ -138,29 +135,29 @@ class Peer(ABC):
         "_pauses",
         "channel",
         "closed",
+        "dialect",
         "left_running",
         "limits",
         "notifications",
         "pending",
-        "revision",
         "running",
         "scheduler",
         "tap",
     )
 
-    def __init__(self, channel: Channel, limits: Limits) -> None:
-        self.channel = channel
+    def __init__(
+        self, channel: Channel, limits: Limits, tap: Tap | None = None, scheduler: Scheduler | None = None
+    ) -> None:
+        self.channel = channel if tap is None else tap.wrap(channel)
         """Where messages go that belong to no request."""
         self.limits = limits
-        self.revision: Revision | None = None
-        """The connection's revision, once it has one."""
+        self.dialect = PLAIN
         self.running: dict[RequestId, Incoming] = {}
         self.pending: dict[RequestId, PendingRequest] = {}
         self.notifications = NotificationQueue(limits)
-        self.scheduler = Scheduler(limits, self.notifications)
+        self.scheduler = scheduler or Scheduler(limits, self.notifications)
         self.closed: Exception | None = None
-        self.tap: Tap | None = None
-        """Set by a recorder."""
+        self.tap = tap
         self.left_running = False
         """Whether the other side may still be at work on a call that this side stopped waiting for."""
         self._last_id = 0
@@ -169,7 +166,7 @@ class Peer(ABC):
         self._closing: asyncio.Task[None] | None = None
 
     @abstractmethod
-    async def handle(self, incoming: Incoming) -> Json | None:
+    def handle(self, incoming: Incoming) -> Awaitable[Json | None]:
         """Serve a request or a notification. None for a request means that it is answered from elsewhere."""
 
     # What comes in
@@ -189,7 +186,10 @@ class Peer(ABC):
         try:
             message = parse(frame, self.limits.message_values)
         except McpError as error:
-            return self._unparsed(frame, error, channel if self.tap is None else self.tap.unreadable(frame, channel))
+            if self.tap is not None:
+                self.tap.received_unreadable(frame)
+                channel = self.tap.wrap(channel)
+            return self._unparsed(frame, error, channel)
         self.feed_parsed(frame, message, channel)
 
     def feed_parsed(self, frame: bytes, message: Any, channel: Channel) -> None:
@@ -234,7 +234,8 @@ class Peer(ABC):
         if self.closed is not None:
             return
         if self.tap is not None and type(channel) is not Batch:
-            channel = self.tap.received(message, channel)
+            self.tap.received(message)
+            channel = self.tap.wrap(channel)
         if type(message) is not dict:
             if type(message) is list and type(channel) is not Batch:
                 return self._receive_batch(message, channel, allocation)
@@ -250,8 +251,8 @@ class Peer(ABC):
             return self.refuse(InvalidRequest(problem), channel, request_id)
         if params is None:
             params = {}
-        if self.revision is not None and self.revision.rewritten:
-            params = to_merged_form(self.revision, method, "params", params)
+        if self.dialect.rewrites:
+            params = self.dialect.read(method, "params", params)
         if request_id is None:
             return self._receive_notification(method, params, channel, allocation)
         if type(params) is not dict:
@@ -278,10 +279,10 @@ class Peer(ABC):
         """Answer a message that never became a request."""
         if type(channel) is Batch:
             channel.expect()
-        self.send_error(error, channel, request_id, self.revision)
+        self.send_error(error, channel, request_id, self.dialect)
 
     def _receive_batch(self, messages: list[Any], channel: Channel, allocation: Allocation | None) -> None:
-        if self.revision is None and self.running:
+        if self.dialect is PLAIN and self.running:
             # Piped in right behind `initialize`, whose answer says whether there are batches.
             return self.scheduler.admit(
                 Incoming(self, channel, None, "batch", {"batch": messages}, self._unpack_later, allocation)
@@ -292,7 +293,7 @@ class Peer(ABC):
         self._unpack(incoming.params["batch"], incoming.channel, incoming.allocation)
 
     def _unpack(self, messages: list[Any], channel: Channel, allocation: Allocation | None) -> None:
-        if self.revision is None or not self.revision.batches:
+        if not self.dialect.batches:
             return self.refuse(InvalidRequest("This connection's revision has no batches"), channel)
         if not 0 < len(messages) <= self.limits.queued:
             return self.refuse(InvalidRequest(f"A batch holds 1 to {self.limits.queued} messages"), channel)
@@ -331,38 +332,31 @@ class Peer(ABC):
             if type(result) is dict:
                 self.unclaimed(result)
         elif error is None and type(result) is dict:
-            pending.future.set_result(to_merged_form(self.revision, pending.method, "result", result))
+            pending.future.set_result(self.dialect.read(pending.method, "result", result))
         elif type(error) is dict and type(error.get("code")) is int:
-            error = to_merged_form(self.revision, pending.method, "error", error)
+            error = self.dialect.read(pending.method, "error", error)
             pending.fail(RemoteError(error["code"], str(error.get("message", "")), error.get("data")))
         else:
             pending.fail(ProtocolError("The response has neither a result object nor an error with a code"))
 
     # What goes out
 
-    def send_error(
-        self, error: McpError, channel: Channel, request_id: RequestId | None, revision: Revision | None
-    ) -> None:
-        body = error.to_wire()
-        if revision is not None:
-            if isinstance(error, ResourceNotFound):
-                body["code"] = revision.resource_not_found
-            body = to_wire_form(revision, "", "error", shape_error(revision, body))
-        message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "error": body}
-        if request_id is None and (revision is None or revision.anonymous_errors):
+    def send_error(self, error: McpError, channel: Channel, request_id: RequestId | None, dialect: Dialect) -> None:
+        message = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "error": dialect.write_error(error)}
+        if request_id is None and dialect.anonymous_errors:
             del message["id"]
         try:
             frame = encode(message)
         except ValueError as problem:
-            return self.send_error(public_error(problem, "an error response"), channel, request_id, revision)
+            return self.send_error(public_error(problem, "an error response"), channel, request_id, dialect)
         channel.failing(error)
         channel.send(message, frame)
 
     def notify(
-        self, method: str, params: Json | None = None, channel: Channel | None = None, revision: Revision | None = None
+        self, method: str, params: Json | None = None, channel: Channel | None = None, dialect: Dialect | None = None
     ) -> None:
-        """`revision` is that of the request which the notification belongs to, if that has its own."""
-        message = notification(method, params and to_wire_form(revision or self.revision, method, "params", params))
+        """Send a notification. Give `channel` and `dialect` if it belongs to a request that has its own."""
+        message = notification(method, params and (dialect or self.dialect).write(method, "params", params))
         (channel or self.channel).send(message, encode(message))
 
     def skip_ids(self, count: int) -> None:
@@ -401,7 +395,7 @@ class Peer(ABC):
                 params = with_meta(params, {"progressToken": request_id})
             message: Json = {"jsonrpc": JSONRPC_VERSION, "id": request_id, "method": method}
             if params:
-                message["params"] = to_wire_form(self.revision, method, "params", params)
+                message["params"] = self.dialect.write(method, "params", params)
             frame = encode(message)
             pending = self.pending[request_id] = PendingRequest(self, method, timeout, max_timeout, on_progress)
             self.scheduler.resume_reading()

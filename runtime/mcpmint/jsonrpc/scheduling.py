@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.errors import InvalidRequest, McpError, public_error
 from mcpmint.jsonrpc.channel import Channel
 from mcpmint.jsonrpc.codec import Json, RequestId, encode
-from mcpmint.shaping import to_wire_form
 from mcpmint.utils.budget import BUDGET, Allocation, over_budget, poll
 from mcpmint.utils.principal import Caller, caller_of
 from mcpmint_types import INTERNAL_ERROR, JSONRPC_VERSION
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import RequestId
     from mcpmint.jsonrpc.peer import Peer
     from mcpmint.limits import Limits
-    from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
@@ -41,12 +39,12 @@ class Incoming:
         "allocation",
         "channel",
         "context",
+        "dialect",
         "handle",
         "id",
         "method",
         "params",
         "peer",
-        "revision",
         "settled",
         "task",
     )
@@ -73,7 +71,7 @@ class Incoming:
         self.method = method
         self.params = params
         self.handle = handle
-        self.revision: Revision | None = peer.revision
+        self.dialect = peer.dialect
         self.context = copy_context()
         self.task: asyncio.Task[Any] | None = None
         self.settled = False
@@ -130,7 +128,8 @@ class Incoming:
 
     def _try_reply(self, result: Json) -> int | None:
         """Settle the request, or return the size of a reply that has no room in the memory budget."""
-        result = to_wire_form(self.revision, self.method, "result", result)
+        if self.dialect.rewrites:
+            result = self.dialect.write(self.method, "result", result)
         message = {"jsonrpc": JSONRPC_VERSION, "id": self.id, "result": result}
         try:
             frame = encode(message)
@@ -156,7 +155,7 @@ class Incoming:
             if self.task is None:
                 self._settle()
         elif self._settle():
-            self.peer.send_error(public, self.channel, self.id, self.revision)
+            self.peer.send_error(public, self.channel, self.id, self.dialect)
 
     def cancel(self) -> None:
         if self._settle() and self.id is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from base64 import b64decode, b64encode
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.errors import McpError
 from mcpmint_types import HEADER_MISMATCH
@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping
 
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.protocol.tables import Table
+    from mcpmint.protocol.tables import MethodTable
 
-    HeaderParams = Mapping[str, tuple[str, ...]]
-    """What `mcpmint.protocol.header_params.header_params` finds in a tool's schema."""
+
+HeaderParams: TypeAlias = "Mapping[str, tuple[str, ...]]"
+"""What `mcpmint.protocol.header_params.header_params` finds in a tool's schema."""
 
 # Lower case, as ASGI gives them.
 VERSION = "mcp-protocol-version"
@@ -33,7 +34,7 @@ _OPEN, _CLOSE = "=?base64?", "?="
 _DECIMAL = re.compile(r"(-?[0-9]+)(?:\.0+)?")
 
 
-def mirrored(table: Table, method: str, params: Json, header_params: HeaderParams) -> Iterator[tuple[str, Any]]:
+def mirrored(table: MethodTable, method: str, params: Json, header_params: HeaderParams) -> Iterator[tuple[str, Any]]:
     """Each header that mirrors this request, with the value in the body; None where there must be no such header.
 
     `header_params` are those of the tool that is called, and empty for any other request.
@@ -42,8 +43,8 @@ def mirrored(table: Table, method: str, params: Json, header_params: HeaderParam
     field = table.row(method, "request").name_field
     if field is not None:
         yield NAME, _scalar_at(params, (field,))
-    for name, path in header_params.items():
-        yield PARAM_PREFIX + name.lower(), _scalar_at(params.get("arguments"), path)
+    if header_params:
+        yield from _mirrored_arguments(params, header_params)
 
 
 def mismatch(header: str, headers: Mapping[str, str]) -> McpError:
@@ -98,3 +99,14 @@ def media_type(content_type: str) -> str:
 
 def _is_wrapped(text: str) -> bool:
     return text.startswith(_OPEN) and text.endswith(_CLOSE, len(_OPEN))
+
+
+def wrong_param_header(headers: Mapping[str, str], params: Json, header_params: HeaderParams) -> str | None:
+    """The name of the first `Mcp-Param-` header that does not say what the tool's arguments say."""
+    mirrors = _mirrored_arguments(params, header_params)
+    return next((name for name, value in mirrors if not agrees(headers.get(name), value)), None)
+
+
+def _mirrored_arguments(params: Json, header_params: HeaderParams) -> Iterator[tuple[str, Any]]:
+    for name, path in header_params.items():
+        yield PARAM_PREFIX + name.lower(), _scalar_at(params.get("arguments"), path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
 
 from pydantic_core import ValidationError
 
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from mcpmint.shaping.outlines import Outlines
     from mcpmint_types import Extension, Revision
 
-    Extensions: TypeAlias = Iterable[Extension | str | tuple[Extension | str, Json]]
+
+Declaration: TypeAlias = "Extension | str | tuple[Extension | str, Json]"
+"""A generated package's `EXTENSION` or an id, alone or paired with its settings."""
 
 KNOWN_REVISIONS = (*REVISIONS, *HELD_BACK)
 LABEL = "[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
@@ -43,10 +45,17 @@ def newest(names: Iterable[str], *, handshake: bool) -> Revision | None:
     return next((revision(name) for name in names if revision(name).handshake == handshake), None)
 
 
-class Table:
+def declarations_in(extensions: Any) -> Iterable[Any]:
+    """One id and one `EXTENSION` are both iterable, so either would pass for a list of others."""
+    return (
+        [extensions] if isinstance(extensions, str) or hasattr(extensions, "id") else cast("Iterable[Any]", extensions)
+    )
+
+
+class MethodTable:
     """The methods that one side knows: each revision's, its extensions', and its own."""
 
-    def __init__(self, extensions: Extensions = ()) -> None:
+    def __init__(self, extensions: Iterable[Declaration] = ()) -> None:
         self.settings: dict[str, Json] = {}
         """What goes under `capabilities.extensions`."""
         self.methods: dict[str, Method[Any, Any]] = {}
@@ -58,23 +67,30 @@ class Table:
         """Where each of `results` holds core types."""
         self.extend(extensions)
 
-    def extend(self, extensions: Extensions) -> None:
-        # One id and one Extension are both iterable, so either would pass for a list of others.
-        items: Any = [extensions] if isinstance(extensions, str) or hasattr(extensions, "id") else extensions
-        for item in items:
+    def extend(self, extensions: Iterable[Declaration]) -> None:
+        for item in declarations_in(extensions):
             self.add(*(item if type(item) is tuple else (item,)))
 
     def add(self, extension: Extension | str, settings: Json | None = None) -> None:
+        """Declare an extension, and learn its types if it has any."""
         name = extension if isinstance(extension, str) else extension.id
         if not re.fullmatch(EXTENSION_ID, name):
             raise ValueError(f"An extension's id has a prefix and a name, as in 'com.example/gears'; got {name!r}")
         self.settings[name] = to_wire(settings or {})
         if not isinstance(extension, str):
-            self.methods.update({name: _completed(row) for name, row in extension.methods.items()})
-            self.results = ChainMap(extension.results, self.results)  # type: ignore[arg-type]
-            self.result_needs.update(dict.fromkeys(extension.results, EXTENSIONS + name))
-            if outlines := getattr(extension, "outlines", None):  # A package from an earlier release has none.
-                self.result_outlines.update(dict.fromkeys(extension.results, outlines))
+            self.add_types(extension)
+
+    def add_types(self, extension: Extension) -> None:
+        """Learn an extension's methods and result types without declaring it."""
+        self.methods.update({name: _completed(row) for name, row in extension.methods.items()})
+        self.results = ChainMap(extension.results, self.results)  # type: ignore[arg-type]
+        self.result_needs.update(dict.fromkeys(extension.results, EXTENSIONS + extension.id))
+        if outlines := getattr(extension, "outlines", None):  # A package from an earlier release has none.
+            self.result_outlines.update(dict.fromkeys(extension.results, outlines))
+
+    def withdraw(self, extension_id: str) -> None:
+        """Stop declaring an extension, but keep its types."""
+        self.settings.pop(extension_id, None)
 
     def usable(self, capability: str | None, revision: Revision) -> bool:
         """An extension that adds a `resultType` does not exist in a revision that has none."""
@@ -188,3 +204,11 @@ def check_answer(key: str, question: Json, answer: Any) -> None:
         METHODS[question["method"]].read_result(answer)
     except ValidationError as error:
         raise InvalidParams(f"inputResponses.{key} does not answer its question: {explain(error)}") from None
+
+
+def severity(level: str) -> int:
+    """The schema lists the levels by rising severity."""
+    levels = get_args(mcpmint_types.LoggingLevel)
+    if level not in levels:
+        raise ValueError(f"{level!r} is not one of the log levels: {', '.join(levels)}")
+    return levels.index(level)

@@ -1,5 +1,1 @@
-"""Presents any server, the upstream, as a server of every revision. The clients of the bridge are downstream."""
-
-from mcpmint.proxy.bridge import Bridge
-
-__all__ = ["Bridge"]
+"""Presents another server, the upstream, through a server of ours. Its clients are downstream."""

@@ -12,20 +12,17 @@ from mcpmint.errors import McpError, MethodNotFound, MissingCapability
 from mcpmint.jsonrpc.codec import encode, parse
 from mcpmint.protocol.capabilities import applies
 from mcpmint.protocol.subscriptions import FILTERS
-from mcpmint.protocol.tables import decode, to_wire
+from mcpmint.protocol.tables import MethodTable, decode, severity, to_wire
 from mcpmint.proxy.capabilities import client_capabilities
-from mcpmint.server.context import severity
-from mcpmint.utils.concurrency import wait_for
+from mcpmint.utils.concurrency import TaskSet, wait_for
 from mcpmint_types import INTERNAL_ERROR
 from mcpmint_types.names import (
     NOTIFICATIONS_MESSAGE,
     NOTIFICATIONS_PROGRESS,
-    NOTIFICATIONS_TOOLS_LIST_CHANGED,
     ROOTS_LIST,
 )
 
 if TYPE_CHECKING:
-    from mcpmint.client.session import ClientSession
     from mcpmint.jsonrpc.codec import Json, RequestId
     from mcpmint.proxy.upstream import UpstreamConnection
     from mcpmint.server.context import Context
@@ -47,11 +44,11 @@ def lasting_token(token: RequestId) -> str:
 class UpstreamCallbacks(ClientCallbacks):
     """Stands in for a client's callbacks."""
 
-    def __init__(self, connection: UpstreamConnection) -> None:
-        super().__init__(connection.client.table, {})
+    def __init__(self, connection: UpstreamConnection, table: MethodTable) -> None:
+        super().__init__(table, {})
         self._connection = connection
         self._arrived = asyncio.Event()
-        self._held: set[asyncio.Task[Any]] = set()
+        self._held = TaskSet()
         self.fallback = self._ask
 
     def capabilities(self, revision: Revision) -> Json:
@@ -60,11 +57,9 @@ class UpstreamCallbacks(ClientCallbacks):
     def finish(self, method: Method[Any, Any], params: Json, returned: Any) -> Json:
         return self.table.result_to_wire(method, returned)  # with no defaults: the client has had its say
 
-    async def notified(self, name: str, params: Json, session: ClientSession) -> None:
+    async def notified(self, name: str, params: Json, revision: Revision) -> None:
         connection = self._connection
-        if name == NOTIFICATIONS_TOOLS_LIST_CHANGED:
-            connection.tools.forget()
-        if (row := self.table.find(name, session.revision, "server", "notification")) is not None:
+        if (row := self.table.find(name, revision, "server", "notification")) is not None:
             await connection.owner.ready.wait()
             try:
                 await self._tell(name, to_wire(decode(row, params)))
@@ -73,22 +68,22 @@ class UpstreamCallbacks(ClientCallbacks):
 
     async def _tell(self, method: str, params: Json) -> None:
         connection = self._connection
-        standing = connection.owner.standing
+        session_ctx = connection.owner.session_ctx
         if method in CHANGES:  # a stateless client hears of them through its own streams
-            if standing is not None and (listener := standing.session.listener) is not None:
+            if session_ctx is not None and (listener := session_ctx.call.session.listener) is not None:
                 listener.deliver((method, params.get("uri")), params)
             return
         if method == NOTIFICATIONS_PROGRESS:
             token = params["progressToken"]
-            if not (standing and isinstance(token, str) and token.startswith(LASTING)):
+            if not (session_ctx and isinstance(token, str) and token.startswith(LASTING)):
                 return
             params["progressToken"] = parse(
-                token.removeprefix(LASTING).encode(), connection.client.limits.message_values
+                token.removeprefix(LASTING).encode(), connection.client.settings.limits.message_values
             )
-        for ctx in (*connection.audience(), standing):
+        for ctx in (*connection.audience(), session_ctx):
             if (
                 ctx is not None
-                and not ctx.request.settled
+                and not ctx.call.request.settled
                 and (method != NOTIFICATIONS_MESSAGE or _wants(ctx, params["level"]))
             ):
                 return await ctx.notify(method, params)
@@ -96,7 +91,7 @@ class UpstreamCallbacks(ClientCallbacks):
     async def _ask(self, method: str, decoded: Any) -> Json:
         connection = self._connection
         await connection.owner.ready.wait()
-        ctx = self._carrier(method) or connection.owner.standing or await self._hold(method)
+        ctx = self._carrier(method) or connection.owner.session_ctx or await self._hold(method)
         return await self.put(ctx, _question(ctx, method, to_wire(decoded)))
 
     async def put(self, ctx: Context, question: Json) -> Json:
@@ -105,14 +100,16 @@ class UpstreamCallbacks(ClientCallbacks):
         connection.questions += 1
         connection.last_used = time.monotonic()
         try:
-            return await (ctx.put(question) if ctx.terms.revision.server_requests else self._park(ctx, question))
+            return await (
+                ctx.call.ask(question) if ctx.call.terms.revision.server_requests else self._park(ctx, question)
+            )
         finally:
             connection.questions -= 1
 
     async def _park(self, ctx: Context, question: Json) -> Json:
         """A stateless client's answer comes with the retry of `ctx`, which therefore lasts until then."""
         carried = self._connection.calls[ctx]
-        asking = asyncio.create_task(ctx.put(question))
+        asking = asyncio.create_task(ctx.call.ask(question))
         carried.add(asking)
         try:
             await asyncio.wait([asking])
@@ -129,17 +126,20 @@ class UpstreamCallbacks(ClientCallbacks):
 
         def rank(ctx: Context) -> tuple[bool, bool, int]:
             # The client of a parked call may have left, and one user's clients differ in what they can answer.
-            return bool(needed and not ctx.supports(needed)), ctx.request.settled, len(connection.calls[ctx])
+            return bool(needed and not ctx.supports(needed)), ctx.call.request.settled, len(connection.calls[ctx])
 
-        able = (ctx for ctx in connection.audience() if ctx.terms.revision.server_requests or ctx.route.method.asks)
+        able = (
+            ctx
+            for ctx in connection.audience()
+            if ctx.call.terms.revision.server_requests or ctx.call.route.method.asks
+        )
         return min(able, key=rank, default=None)
 
     async def _hold(self, method: str) -> Context:
         """Old servers ask for the roots as they start, but a stateless client can be asked only during some calls."""
         connection, task = self._connection, asyncio.current_task()
         if method == ROOTS_LIST and task is not None:
-            self._held.add(task)
-            task.add_done_callback(self._held.discard)
+            self._held.track(task)
             waiting: set[Context] = set()
             while waiting.isdisjoint(connection.calls):
                 waiting = set(connection.calls)
@@ -158,20 +158,20 @@ class UpstreamCallbacks(ClientCallbacks):
 
 def _wants(ctx: Context, level: str) -> bool:
     """A session's level was passed upstream, and until it sets one, the upstream chooses."""
-    wanted = ctx.terms.log_level
-    return not ctx.terms.revision.request_terms or (wanted is not None and severity(level) >= severity(wanted))
+    wanted = ctx.call.terms.log_level
+    return not ctx.call.terms.revision.request_terms or (wanted is not None and severity(level) >= severity(wanted))
 
 
 def _question(ctx: Context, method: str, params: Json) -> Json:
-    row = ctx.server.table.row(method, "request")
-    if not ctx.terms.revision.server_requests and not getattr(
-        ctx.terms.revision.methods.get(method), "embedded", False
+    row = ctx.call.session.server.table.row(method, "request")
+    if not ctx.call.terms.revision.server_requests and not getattr(
+        ctx.call.terms.revision.methods.get(method), "embedded", False
     ):
         raise MethodNotFound(f"A {ctx.revision} client cannot be asked for {method[:200]}")
     for gate in row.gates:
         if gate.param in IGNORABLE and applies(gate, params) and not ctx.supports(gate.capability):
             del params[gate.param]
     try:
-        return ctx.question(method, params)
+        return ctx.call.question(method, params)
     except MissingCapability as error:
         raise MethodNotFound(error.message) from None

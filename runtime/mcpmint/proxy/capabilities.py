@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import mcpmint_types
-from mcpmint.extensions.tasks.dialects import TOLERANT, is_core
+from mcpmint.extensions.tasks.dialects import is_core
 from mcpmint.jsonrpc.codec import meta_of
 from mcpmint.protocol.capabilities import shape_capabilities
 from mcpmint.protocol.tables import to_wire
@@ -16,7 +16,6 @@ from mcpmint_types.ext_tasks import EXTENSION as TASKS
 
 if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.protocol.tables import Table
     from mcpmint.server.terms import Terms
     from mcpmint_types import Method, Revision
 
@@ -47,18 +46,12 @@ def introduction(said: Json, upstream: Revision, downstream: Revision) -> Json:
     return result
 
 
-def checked(method: Method[Any, Any], result: Json) -> Json:
+def validated_result(method: Method[Any, Any], result: Json) -> Json:
     """A result, or the task or questions that came in its place, made valid for the merged type."""
     other = other_result_type(method, result)
     return to_wire(
         read_result(method, result) if other is None else getattr(mcpmint_types, other).model_validate(result)
     )
-
-
-def know_tasks(table: Table) -> None:
-    """Have the rows of the Tasks extension, but declare it only where the other side does."""
-    table.add(TOLERANT)
-    del table.settings[TASKS.id]
 
 
 def _carried(capabilities: Json, one: Revision, other: Revision) -> Json:

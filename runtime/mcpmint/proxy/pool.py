@@ -9,15 +9,14 @@ import time
 from typing import TYPE_CHECKING
 
 from mcpmint.errors import McpError
-from mcpmint.proxy.owner import Owner, OwnerKind
-from mcpmint.proxy.upstream import ASKED, UpstreamConnection
-from mcpmint.utils.concurrency import wait_for
+from mcpmint.proxy.upstream import ASKED, Owner, OwnerKind, UpstreamConnection
+from mcpmint.utils.concurrency import TaskSet, wait_for
 from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mcpmint.client.app import Client
+    from mcpmint.client.dispatch import ClientDispatcher
     from mcpmint.server.terms import Terms
 
 log = logging.getLogger("mcpmint")
@@ -30,12 +29,12 @@ TICK = 1.0
 
 
 class UpstreamPool:
-    def __init__(self, make_client: Callable[[OwnerKind, Terms], Client], size: int, idle: float) -> None:
+    def __init__(self, make_client: Callable[[OwnerKind, Terms], ClientDispatcher], size: int, idle: float) -> None:
         self.connections: set[UpstreamConnection] = set()
         self._make_client = make_client
         self._size = size
         self._idle = idle
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = TaskSet()
         self._changed = asyncio.Event()
         self._timers: dict[UpstreamConnection, asyncio.TimerHandle] = {}
 
@@ -78,10 +77,10 @@ class UpstreamPool:
                 connection.working and connection.owner.is_stateless for connection in self.connections
             )
         connection = min(spare, key=lambda connection: (_is_attended(connection), connection.last_used))
-        if connection.owner.standing is None:
+        if connection.owner.session_ctx is None:
             self.drop(connection)
         else:
-            connection.owner.standing.session.close()  # its client is told to begin another
+            connection.owner.session_ctx.call.session.close()  # its client is told to begin another
         return True
 
     def _grace(self, connection: UpstreamConnection, now: float) -> float:
@@ -106,9 +105,7 @@ class UpstreamPool:
             connection.owner.connections.remove(connection)
             if (timer := self._timers.pop(connection, None)) is not None:
                 timer.cancel()
-            closing = asyncio.create_task(connection.close())
-            self._closing.add(closing)
-            closing.add_done_callback(self._closed)
+            self._closing.spawn(connection.close()).add_done_callback(lambda _: self._changed.set())
 
     async def close(self) -> None:
         for connection in list(self.connections):
@@ -139,12 +136,8 @@ class UpstreamPool:
                 min(left, self._idle), self._expire, connection
             )
 
-    def _closed(self, closing: asyncio.Task[None]) -> None:
-        self._closing.discard(closing)
-        self._changed.set()
-
 
 def _is_attended(connection: UpstreamConnection) -> bool:
     """Whether its client has a stream open or a question to answer, and so may well still be there."""
-    standing = connection.owner.standing
-    return not connection.idle or (standing is not None and standing.session.busy)
+    session_ctx = connection.owner.session_ctx
+    return not connection.idle or (session_ctx is not None and session_ctx.call.session.busy)

@@ -36,17 +36,17 @@ class ProxiedStream:
         self.accepted: Json = {}
 
     async def serve(self) -> Json:
-        owner = self._home.owner
+        owner, call = self._home.owner, self._ctx.call
         try:
             await self._attach(self._home)
-            owner.watches.add(self)
+            owner.followers.add(self.follow)
             for connection in [connection for connection in owner.connections if connection.watched]:
                 await self.follow(connection)
-            return await self._ctx.server.changes.stream(
-                self._ctx, self.accepted, self._listener.set_result, self._ended
+            return await call.session.server.subscriptions.stream(
+                call.request, call.terms.revision, self.accepted, self._listener.set_result, self._ended
             )
         finally:
-            owner.watches.discard(self)
+            owner.followers.discard(self.follow)
             for feed in self._feeds.values():
                 feed.cancel()
 
@@ -72,7 +72,7 @@ class ProxiedStream:
     async def _feed(self, connection: UpstreamConnection, opened: asyncio.Future[None]) -> None:
         try:
             async with Subscription(
-                connection.client, self._wanted, meta=connection.terms_of(self._ctx)
+                connection.client.subscriptions, self._wanted, meta=connection.terms_of(self._ctx)
             ) as subscription:
                 self._accept(subscription.accepted)
                 opened.set_result(None)

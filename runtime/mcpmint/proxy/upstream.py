@@ -1,27 +1,73 @@
-"""One connection to the upstream, and whom its messages are for: questions and logs name no call."""
+"""One connection to the upstream, and whom it belongs to. An upstream keeps state, asks and logs per connection."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import time
+from collections import defaultdict
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.proxy.callbacks import UpstreamCallbacks
 from mcpmint.proxy.capabilities import client_capabilities
-from mcpmint.proxy.tools import Tools
 from mcpmint_types import META_CLIENT_CAPABILITIES, META_CLIENT_INFO
 
 if TYPE_CHECKING:
-    from mcpmint.client.app import Client
-    from mcpmint.client.session import Agreement, ClientSession
+    from collections.abc import Awaitable, Callable
+
+    from mcpmint.client.dispatch import ClientDispatcher
+    from mcpmint.client.session import ClientSession
+    from mcpmint.client.transport import Agreement
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.proxy.owner import Owner
     from mcpmint.server.context import Context
     from mcpmint.server.terms import Terms
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
+
+
+class OwnerKind(Enum):
+    CONNECTION = auto()
+    """A client on stdio or in memory."""
+    SESSION = auto()
+    """An HTTP session."""
+    USER = auto()
+    """The stateless HTTP calls of one principal, or of everyone if the bridge is `shared`."""
+    CALL = auto()
+    """One stateless HTTP call, if the bridge is to `isolate` them."""
+    ANYONE = auto()
+    """Anonymous stateless HTTP calls to a stateless upstream, where ids keep them apart."""
+
+
+class Owner:
+    """Whom an upstream connection belongs to. An owner has at most one, and gets all that comes over it.
+
+    The exception is `OwnerKind.ANYONE`. A log message names no call, so a call that wants logs borrows a connection.
+    """
+
+    def __init__(self, kind: OwnerKind) -> None:
+        self.kind = kind
+        self.connections: list[UpstreamConnection] = []
+        self.turns: defaultdict[bool, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """The queues for a link, by whether it must be exclusive. Only the first in each looks for one."""
+        self.followers: set[Callable[[UpstreamConnection], Awaitable[None]]] = set()
+        """For each listen stream of the owner's, what makes it hear of a further connection's changes."""
+        self.session_ctx: Context | None = None
+        """Speaks to a session outside any call."""
+        self.ready = asyncio.Event()
+        """Clear while a session's handshake is under way."""
+        self.ready.set()
+
+    @property
+    def is_anyone(self) -> bool:
+        return self.kind is OwnerKind.ANYONE
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether it has no connection or session whose end would close its links."""
+        return self.kind not in (OwnerKind.CONNECTION, OwnerKind.SESSION)
+
 
 MOST_HELD = 10_000
 ASKED = "asked:"
@@ -29,8 +75,9 @@ ASKED = "asked:"
 
 
 class UpstreamConnection:
-    def __init__(self, client: Client, owner: Owner, terms: Terms) -> None:
-        self.client = client
+    def __init__(self, template: ClientDispatcher, owner: Owner, terms: Terms) -> None:
+        self.callbacks = UpstreamCallbacks(self, template.settings.table)
+        self.client = template.derive(callbacks=self.callbacks)
         self.owner = owner
         self.terms = terms
         """Those of the client that it was opened for."""
@@ -50,10 +97,8 @@ class UpstreamConnection:
         self.last_used = time.monotonic()
         self.held: dict[str, float] = {}
         """The upstream's tasks and calls that asked, oldest first, each with the time until which it may last."""
-        self.tools = Tools(client)
         self._session: ClientSession | None = None
-        self.relay = client.answers = UpstreamCallbacks(self)
-        self.started = asyncio.create_task(client.connect())
+        self.started = asyncio.create_task(self.client.connect())
 
     @property
     def agreement(self) -> Agreement:
@@ -98,7 +143,6 @@ class UpstreamConnection:
             return False
         if last is not None:
             log.warning("Connected to the upstream again, after: %s", last.closed)
-            self.tools.forget()
         self._session = session
         return True
 
@@ -111,8 +155,10 @@ class UpstreamConnection:
         """For a stateless upstream, the `_meta` that puts the caller's terms in place of the link's."""
         if not self.revision.request_terms:
             return {}
-        terms = ctx.terms
-        meta = {META_CLIENT_CAPABILITIES: client_capabilities(terms, self.revision, self.client.table.settings)}
+        terms = ctx.call.terms
+        meta = {
+            META_CLIENT_CAPABILITIES: client_capabilities(terms, self.revision, self.client.settings.table.settings)
+        }
         return meta if terms.client_info is None else {**meta, META_CLIENT_INFO: terms.client_info}
 
     def hold(self, key: str, seconds: float) -> None:
@@ -130,7 +176,7 @@ class UpstreamConnection:
         """What a call changes here must reach the owner's streams."""
         if not self.watched:
             self.watched = True
-            await asyncio.gather(*(watch.follow(self) for watch in self.owner.watches))
+            await asyncio.gather(*(follow(self) for follow in self.owner.followers))
 
     def has_room(self, exclusive: bool) -> bool:
         """Whether a call of its owner may run here now."""
@@ -140,4 +186,4 @@ class UpstreamConnection:
         """The calls that may be given a message that names none, newest first."""
         if self.owner.is_anyone and (len(self.calls) > 1 or self.tainted):
             return []
-        return [ctx for ctx in reversed(self.calls) if ctx.request.id is not None]
+        return [ctx for ctx in reversed(self.calls) if ctx.call.request.id is not None]

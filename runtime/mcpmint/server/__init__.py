@@ -1,1 +1,1 @@
-"""The server side: what is registered, and how a request reaches it."""
+"""The server side. `dispatch.py` has the way of a request, and `app.py` the `Server` that users hold."""

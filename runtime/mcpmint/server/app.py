@@ -1,58 +1,80 @@
-"""The `Server`: its settings, its parts, and how it is run."""
+"""The `Server`: what a user registers, and how it is run. The work is done by its `Dispatcher`."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import inspect
 import os
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from contextlib import AbstractAsyncContextManager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
-import mcpmint_types
-from mcpmint.functions.threads import SyncCalls
+from mcpmint.functions.prompts import FunctionPrompt
+from mcpmint.functions.resources import FunctionResource
+from mcpmint.functions.threads import as_async
+from mcpmint.functions.tools import FunctionTool
 from mcpmint.limits import Limits
-from mcpmint.protocol.subscriptions import FILTERS
-from mcpmint.protocol.tables import Table, chosen_revisions, params_to_wire, to_wire
-from mcpmint.server import lifecycle
-from mcpmint.server.catalog import CacheHint, Catalog
-from mcpmint.server.lifespan import Lifespan
-from mcpmint.server.parking import Parking
-from mcpmint.server.registry import Registry
-from mcpmint.server.router import Offer
-from mcpmint.server.subscriptions import SubscriptionManager
-from mcpmint.utils.ids import IdIssuer
-from mcpmint.utils.usage_checks import Done, check_no_running_loop, check_type
-from mcpmint_types import METHODS
+from mcpmint.protocol.tables import Declaration, chosen_revisions, declarations_in, to_wire
+from mcpmint.server.dispatch import Dispatcher
+from mcpmint.server.extension import Extension
+from mcpmint.server.options import ComponentOptions, ResourceOptions, TaskOptions, ToolOptions
+from mcpmint.server.provider import CacheHint, Kind, Provider
+from mcpmint.server.registered import PromptComponent, ResourceComponent, ToolComponent
+from mcpmint.utils.usage_checks import check_method_given, check_no_running_loop, check_options, check_type
 from mcpmint_types.names import NOTIFICATIONS_RESOURCES_UPDATED
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-    from contextlib import AbstractAsyncContextManager
+    from collections.abc import Callable, Iterable, Mapping, Sequence
 
     from mcpmint.auth.server import ServerAuth, Verify
-    from mcpmint.checker.recorder import Recorder
-    from mcpmint.cluster.replica import Replica
     from mcpmint.extensions.apps import Apps
     from mcpmint.extensions.tasks.server import Tasks
+    from mcpmint.jsonrpc.channel import TapSource
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.protocol.headers import HeaderParams
-    from mcpmint.protocol.tables import Extensions
-    from mcpmint.server.router import Step
-    from mcpmint.store import Backend, Store
-    from mcpmint.transports.http.server import HttpApp
-    from mcpmint_types import Icon, Revision, ServerCapabilities
+    from mcpmint.store import Backend
+    from mcpmint.transports.http.server.app import HttpApp
+    from mcpmint_types import Icon, Method, ServerCapabilities
+
+F = TypeVar("F", bound="Callable[..., Any]")
 
 MIN_SECRET = 16
 
 
-class Server(Registry):
-    """An MCP server for every revision at once, or for those in `revisions`.
+class Server:
+    """An MCP server for every revision of the protocol at once.
 
-    `lifespan(server)` is an async context manager, and what it yields is `ctx.state`. `cache` is the hint on lists and
-    discovery. `capabilities` adds to those that follow from what is registered. `secret` (or MCPMINT_SECRET) seals
-    `requestState`: several, separated by commas, all open it and the first seals. `store` (or MCPMINT_STORE) is the
-    URL of a Redis or Valkey that the server's replicas share.
+    Args:
+        name: The name that clients see.
+        version: The version that clients see.
+        title: A name for people to read.
+        description: What the server is for.
+        website_url: Its home page.
+        icons: Its icons.
+        instructions: How a model should use it.
+        lifespan: `lifespan(server)` is an async context manager or generator. What it yields is `ctx.state`.
+        revisions: Serve only these revisions.
+        capabilities: What to declare beyond what follows from the things that are registered.
+        extensions: Each is an `Extension`, a generated package's `EXTENSION`, an id, or one of the last two paired
+            with its settings.
+        page_size: Items on one page of a list. By default there is one page.
+        cache: The cache hint of lists and discovery.
+        auth: What checks the token of each HTTP request: a `JwtAuth`, a `TokenAuth` or a function.
+        store: The URL of a Redis or Valkey that the server's replicas share. Default: MCPMINT_STORE.
+        secret: Seals `requestState`. Of several, separated by commas, the first seals and all open.
+            Default: MCPMINT_SECRET.
+        limits: Bounds on what clients can make the server hold or wait for.
+
+    Raises:
+        ValueError: A revision, an extension's id, the store's URL or the secret cannot be used.
+
+    Example:
+        server = Server("shop")
+
+        @server.tool
+        def price(item: str) -> float:
+            return 2.5
+
+        server.run()
     """
 
     def __init__(
@@ -68,7 +90,7 @@ class Server(Registry):
         lifespan: Callable[[Server], AbstractAsyncContextManager[Any]] | None = None,
         revisions: str | Iterable[str] | None = None,
         capabilities: ServerCapabilities | Mapping[str, Any] | None = None,
-        extensions: Extensions = (),
+        extensions: Iterable[Extension | Declaration] = (),
         page_size: int | None = None,
         cache: CacheHint | None = None,
         auth: ServerAuth | Verify | None = None,
@@ -80,183 +102,377 @@ class Server(Registry):
             check_type(option, text, str)
         check_type("cache", cache, CacheHint)
         check_type("limits", limits, Limits)
-        self.limits = limits or Limits()
-        super().__init__(Table(extensions), Catalog(self._list_changed, page_size, cache, self.limits))
-        self.name = name
-        self.instructions = instructions
-        self.revisions = chosen_revisions(revisions)
-        self.extra_capabilities = to_wire(capabilities or {})
-        self.state: Any = None
-        self.auth = auth
-        """What checks the token of each HTTP request."""
-        self._backend = _backend(os.environ.get("MCPMINT_STORE", "") if store is None else store, self.limits)
-        self.replicated = self._backend is not None
-        """Whether it has a store that other replicas may share."""
-        self.recorder: Recorder | None = None
-        self.ids = IdIssuer()
-        self.changes = SubscriptionManager(self.limits, self.table.methods)
-        self.changes.guards[NOTIFICATIONS_RESOURCES_UPDATED] = self.catalog.may_watch
-        self.parking = Parking(self, _secrets(secret or os.environ.get("MCPMINT_SECRET", "")))
-        self.steps: dict[str, Step] = {**lifecycle.STEPS, **self.catalog.steps, **self.changes.steps}
-        """What the server answers by itself, where it has the method's capability and no handler takes it."""
-        self.fallback: Step | None = None
-        """The step for all other methods."""
-        self.on_stop: list[Callable[[], Awaitable[None]]] = []
-        """Awaited as each run ends, while listeners, parked calls and the store are still there."""
-        self._identity: Json = {"name": name, "version": version, "title": title, "description": description}
-        self._identity |= {"websiteUrl": website_url, "icons": icons and [to_wire(icon) for icon in icons]}
-        bare: Any = lifespan
-        self._user_lifespan = contextlib.asynccontextmanager(bare) if inspect.isasyncgenfunction(bare) else lifespan
-        self._lifespan = Lifespan(self._live)
-        self.sync_calls = SyncCalls()
+        identity: Json = {"name": name, "version": version, "title": title, "description": description}
+        identity |= {"websiteUrl": website_url, "icons": icons and [to_wire(icon) for icon in icons]}
+        enter: Any = lifespan
+        if inspect.isasyncgenfunction(enter):
+            enter = contextlib.asynccontextmanager(enter)
+        self._dispatcher = dispatcher = Dispatcher(
+            identity,
+            instructions=instructions,
+            revisions=chosen_revisions(revisions),
+            capabilities=to_wire(capabilities or {}),
+            page_size=page_size,
+            cache=cache,
+            secrets=_secrets(secret or os.environ.get("MCPMINT_SECRET", "")),
+            limits=limits or Limits(),
+            lifespan=contextlib.nullcontext if enter is None else partial(enter, self),
+        )
+        dispatcher.auth = auth
+        for item in [extensions] if isinstance(extensions, Extension) else declarations_in(extensions):
+            dispatcher.add_extension(item) if isinstance(item, Extension) else dispatcher.table.extend([item])
+        if (store := os.environ.get("MCPMINT_STORE", "") if store is None else store) != "":
+            from mcpmint.cluster.cluster import use_store
+
+            use_store(dispatcher, store)
+
+    @property
+    def name(self) -> str:
+        """The name that the server was given."""
+        return self._dispatcher.name
+
+    @property
+    def limits(self) -> Limits:
+        """The server's limits."""
+        return self._dispatcher.limits
+
+    @property
+    def auth(self) -> ServerAuth | Verify | None:
+        """What checks the token of each HTTP request. Set it before `http_app` or `run`."""
+        return cast("ServerAuth | Verify | None", self._dispatcher.auth)
+
+    @auth.setter
+    def auth(self, auth: ServerAuth | Verify | None) -> None:
+        self._dispatcher.auth = auth
+
+    @property
+    def recorder(self) -> TapSource | None:
+        """The `Recorder` that gets the messages of each connection that opens after it is set."""
+        return self._dispatcher.recorder
+
+    @recorder.setter
+    def recorder(self, recorder: TapSource | None) -> None:
+        self._dispatcher.recorder = recorder
+
+    # Registering
+
+    @overload
+    def tool(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, *, scopes: Iterable[str] = (), **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, *, scopes: Iterable[str] = (), **options: Any) -> Any:
+        """Register a function as a tool. Its hints give the schemas, and its docstring the description.
+
+        Args:
+            function: A sync or async function. Leave it out to get a decorator.
+            scopes: The scopes that a caller's token needs.
+            **options: `name`, `title`, `description`, `annotations`, `icons` and `meta` for its listing;
+                `input_schema` and `output_schema` in place of those from the hints; `task`, `task_ttl`, `task_poll`
+                and `task_start` to run it as a task; `ui` and `visibility` for an App.
+
+        Raises:
+            ValueError: The name is taken, or an option has a bad value.
+            TypeError: The function cannot be a tool, or an option is unknown.
+
+        Example:
+            @server.tool(annotations={"readOnlyHint": True})
+            async def search(query: str, limit: int = 10) -> list[str]: ...
+        """
+        check_options("Server.tool", options, ToolOptions.__optional_keys__)
+        return _register(lambda function: self._add_tool(function, scopes, **options), function)
+
+    def _add_tool(
+        self, function: Any, scopes: Iterable[str], ui: str | None = None, visibility: Any = None, **options: Any
+    ) -> None:
+        if ui is not None or visibility is not None:
+            options["meta"] = self._apps.tool_meta(options.get("meta"), ui, visibility)
+        task_options = {name: options.pop(name) for name in TaskOptions.__optional_keys__ & options.keys()}
+        if task_options.get("task", False) is not False:
+            tool: ToolComponent = self._tasks.tool(FunctionTool(function, **options), scopes, **task_options)
+        elif stray := task_options.keys() - {"task"}:
+            raise TypeError(f'{min(stray)} needs task=True or task="required"')
+        else:
+            tool = ToolComponent(FunctionTool(function, **options), scopes)
+        self._dispatcher.functions.add("tool", tool)
+
+    @overload
+    def prompt(self, function: F, /, *, scopes: Iterable[str] = (), **options: Unpack[ComponentOptions]) -> F: ...
+    @overload
+    def prompt(self, /, *, scopes: Iterable[str] = (), **options: Unpack[ComponentOptions]) -> Callable[[F], F]: ...
+    def prompt(self, function: Any = None, /, *, scopes: Iterable[str] = (), **options: Any) -> Any:
+        """Register a function as a prompt. It returns text, content, a message, or a list of those.
+
+        Args:
+            function: A sync or async function. Leave it out to get a decorator.
+            scopes: The scopes that a caller's token needs.
+            **options: `name`, `title`, `description`, `icons` and `meta` for its listing.
+
+        Raises:
+            ValueError: The name is taken.
+            TypeError: The function cannot be a prompt, or an option is unknown.
+
+        Example:
+            @server.prompt
+            def visit(city: str) -> str:
+                return f"Plan a day in {city}"
+        """
+        check_options("Server.prompt", options, ComponentOptions.__optional_keys__)
+
+        def add(function: Any) -> None:
+            self._dispatcher.functions.add("prompt", PromptComponent(FunctionPrompt(function, **options), scopes))
+
+        return _register(add, function)
+
+    def resource(
+        self,
+        uri: str,
+        *,
+        scopes: Iterable[str] = (),
+        cache: CacheHint | None = None,
+        **options: Unpack[ResourceOptions],
+    ) -> Callable[[F], F]:
+        """Return a decorator that registers a function as a resource, or as all that match a URI template.
+
+        Args:
+            uri: A URI, or a template whose variables are the function's parameters.
+            scopes: The scopes that a caller's token needs.
+            cache: How long clients may keep what they read.
+            **options: `name`, `title`, `description`, `mime_type`, `size`, `annotations`, `icons` and `meta` for its
+                listing; `allow_paths` names the variables that may hold `..` or an absolute path.
+
+        Raises:
+            ValueError: The URI is taken or malformed.
+            TypeError: The function's parameters do not fit the template, or an option is unknown.
+
+        Example:
+            @server.resource("notes://{day}")
+            def notes(day: date) -> str: ...
+        """
+        if not isinstance(uri, str):
+            raise TypeError('A resource needs its URI: @server.resource("scheme://path")')
+        check_options("Server.resource", options, ResourceOptions.__optional_keys__)
+        check_type("cache", cache, CacheHint)
+        if uri.startswith("ui://"):
+            options.setdefault("mime_type", self._apps.mime_type)
+
+        def register(function: F) -> F:
+            resource = FunctionResource(function, uri, **options)
+            kind: Kind = "resource" if resource.template is None else "template"
+            self._dispatcher.functions.add(kind, ResourceComponent(resource, scopes, cache))
+            return function
+
+        return register
+
+    def completion(self, subject: str, argument: str) -> Callable[[F], F]:
+        """Return a decorator that registers `function(typed)` to suggest values for an argument.
+
+        The function may also take `arguments`, the values chosen so far, and `ctx`.
+
+        Args:
+            subject: A prompt's name, or a URI template.
+            argument: The name of its argument or variable.
+        """
+
+        def register(function: F) -> F:
+            self._dispatcher.catalog.add_completer(subject, argument, function)
+            self._dispatcher.refresh()
+            return function
+
+        return register
+
+    def on(self, method: str | Method[Any, Any]) -> Callable[[F], F]:
+        """Return a decorator that registers `handler(params, ctx)` for a request or a notification.
+
+        The handler takes the place of a built-in one, and its method's capability is declared.
+
+        Args:
+            method: A name, or a row of a method table. "*" takes all that nothing else does.
+
+        Example:
+            @server.on("acme/sum")
+            async def total(params, ctx):
+                return {"sum": sum(params.to_wire()["numbers"])}
+        """
+        check_method_given(method)
+
+        def register(function: F) -> F:
+            handler, dispatcher = as_async(function), self._dispatcher
+            dispatcher.registered.handlers[dispatcher.table.learn(method)] = lambda ctx: handler(ctx.params, ctx)
+            dispatcher.refresh()
+            return function
+
+        return register
+
+    def middleware(self, function: F) -> F:
+        """Register a function that runs around every request. The first registered is outermost.
+
+        Args:
+            function: `async def middleware(ctx, call_next)`. It returns the result, usually `await call_next(ctx)`.
+        """
+        self._dispatcher.registered.middlewares.append(function)
+        self._dispatcher.refresh()
+        return function
+
+    def add_provider(self, provider: Provider) -> None:
+        """Serve the components of a provider beside the registered functions.
+
+        Args:
+            provider: Where two have the same name or URI, registered functions win, and then the earlier provider.
+
+        Raises:
+            RuntimeError: The server is already running.
+        """
+        check_type("provider", provider, Provider)
+        self._dispatcher.add_provider(provider)
+
+    def remove_tool(self, name: str) -> None:
+        """Remove the registered tool of this `name`, and tell the clients that listen.
+
+        Raises KeyError if none has it.
+        """
+        self._dispatcher.functions.remove("tool", name)
+
+    def remove_prompt(self, name: str) -> None:
+        """Remove the registered prompt of this `name`, and tell clients that listen. Raises KeyError if none has it."""
+        self._dispatcher.functions.remove("prompt", name)
+
+    def remove_resource(self, uri: str) -> None:
+        """Remove the resource or template at `uri`, and tell the clients that listen.
+
+        Raises KeyError if none is there.
+        """
+        functions = self._dispatcher.functions
+        functions.remove("template" if uri in functions.components["template"] else "resource", uri)
 
     @cached_property
-    def info(self) -> Json:
-        return mcpmint_types.Implementation.model_validate(self._identity).to_wire()
-
-    @cached_property
-    def store(self) -> Store:
-        """The state that outlives a request."""
-        from mcpmint.store import Store
-
-        return Store(self.name, self._backend)
-
-    @cached_property
-    def replica(self) -> Replica:
-        """This process among those that share the store."""
-        from mcpmint.cluster.replica import Replica
-
-        return Replica(self.store, self.limits)
-
-    @cached_property
-    def tasks(self) -> Tasks:
-        """Made when the first tool that can be a task is registered."""
+    def _tasks(self) -> Tasks:
+        """The Tasks extension, which is added when a tool first needs it."""
         from mcpmint.extensions.tasks.server import Tasks
 
-        return Tasks(self)
+        self._dispatcher.add_extension(tasks := Tasks(self._dispatcher))
+        return tasks
 
     @cached_property
     def _apps(self) -> Apps:
+        """The Apps extension, which is added when a tool or a resource first needs it."""
         from mcpmint.extensions.apps import Apps
 
-        return Apps(self)
+        self._dispatcher.add_extension(apps := Apps(self._dispatcher.functions))
+        return apps
 
-    def offer(self, revision: Revision) -> Offer:
-        offers = self.offers
-        if revision not in offers:
-            offers[revision] = Offer(self, revision)
-        return offers[revision]
+    # Telling clients of changes
 
-    def _identify(self, identity: Json) -> None:
-        self._identity = identity
-        vars(self).pop("info", None)
-        self.forget_offers()
+    def resource_updated(self, uri: str) -> None:
+        """Tell the subscribers of the resource at `uri` that it has changed. It may be called from any thread."""
+        self.announce(NOTIFICATIONS_RESOURCES_UPDATED, {"uri": uri})
 
-    def header_params(self, tool: str) -> HeaderParams:
-        """The arguments of a tool that an HTTP request must mirror in headers."""
-        entry = self.catalog.tools.entries.get(tool)
-        try:
-            return {} if entry is None else entry.function.header_params
-        except (TypeError, ValueError):  # a tool without a usable schema fails when it is called
-            return {}
+    def announce(self, method: str, params: Any = None) -> None:
+        """Send a change notification to whoever listens for it, from any thread.
 
-    # Telling clients of changes, from any thread
+        Args:
+            method: The notification's name.
+            params: The generated model, or JSON by wire key.
 
-    def resource_updated(self, uri: str) -> Done:
-        return self.announce(NOTIFICATIONS_RESOURCES_UPDATED, {"uri": uri})
-
-    def announce(self, method: str, params: Any = None) -> Done:
-        """Send a change notification to whoever listens for it. Registering and removing do so by themselves."""
-        wire = params_to_wire(self.table.row(method, "notification"), params)
-        self.changes.announce((method, wire["uri"] if method == NOTIFICATIONS_RESOURCES_UPDATED else None), wire)
-        return Done()
-
-    def _list_changed(self, list_method: str, first: bool) -> None:
-        if first:
-            self.forget_offers()
-        if self.changes.loop is not None:
-            for method, _ in FILTERS.values():
-                if list_method in METHODS[method].invalidates:
-                    self.changes.announce((method, None), {})
+        Raises:
+            ValidationError: The params do not fit the notification.
+        """
+        self._dispatcher.announce(method, params)
 
     # Running
 
-    @contextlib.asynccontextmanager
-    async def _live(self) -> AsyncIterator[None]:
-        async with self._user_lifespan(self) if self._user_lifespan else contextlib.nullcontext() as self.state:
-            self.changes.loop = asyncio.get_running_loop()
-            if self.replicated:
-                from mcpmint.cluster.broadcast import ChangeBroadcaster
-
-                self.changes.spread = ChangeBroadcaster(self.replica, self.limits, self.changes.deliver)
-            try:
-                yield
-            finally:
-                for stop in self.on_stop:
-                    await stop()
-                await self.changes.stop()
-                if parked := self.parking.cancel_all():
-                    await asyncio.wait(parked, timeout=self.limits.drain)
-                await self.sync_calls.drain(self.limits.drain)
-                if "store" in vars(self):  # or asking for it would load it
-                    await self.replica.leave()
-
-    async def start(self) -> None:
-        """Enter the lifespan, unless another transport has. Pair it with `stop`."""
-        await self._lifespan.acquire()
-
-    async def stop(self) -> None:
-        await self._lifespan.release()
-
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        await self.start()
-        try:
-            yield
-        finally:
-            await self.stop()
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Keep the lifespan entered for an `async with` block, however clients come and go."""
+        return self._dispatcher.running()
 
     async def serve_stdio(self) -> None:
-        """`run()`, for a program that has its own event loop."""
+        """Serve on standard input and output until input ends. This is `run()` for a program with its own loop."""
         from mcpmint.transports.stdio import serve_stdio
 
-        await serve_stdio(self)
+        await serve_stdio(self._dispatcher)
 
     def http_app(
         self, *, path: str = "/mcp", allowed_hosts: str | Iterable[str] = (), allowed_origins: str | Iterable[str] = ()
     ) -> HttpApp:
-        """An ASGI app, to run by itself or to mount. `allowed_origins` are those of pages that may call it by CORS."""
-        from mcpmint.transports.http.server import HttpApp
+        """Make an ASGI app, to run by itself or to mount in another.
 
-        return HttpApp(self, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
+        Args:
+            path: The endpoint's path, below wherever the app is mounted.
+            allowed_hosts: The names under which clients reach it, apart from localhost and IP addresses.
+            allowed_origins: The origins of web pages that may call it.
 
-    async def serve_http(self, **options: Any) -> None:
-        """`run("http")`, for a program that has its own event loop."""
-        from mcpmint.transports.http.server.hosting import serve_http
+        Raises:
+            ValueError: The path, a host or an origin is malformed.
+        """
+        from mcpmint.transports.http.server.app import HttpApp
 
-        await serve_http(self, **options)
+        return HttpApp(self._dispatcher, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
+
+    async def serve_http(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        path: str = "/mcp",
+        allowed_hosts: str | Iterable[str] = (),
+        allowed_origins: str | Iterable[str] = (),
+        **uvicorn_options: Any,
+    ) -> None:
+        """Serve HTTP until SIGTERM or Ctrl-C. This is `run("http")` for a program with its own event loop.
+
+        Args:
+            host: The address to listen on.
+            port: The port to listen on.
+            path: As for `http_app`.
+            allowed_hosts: As for `http_app`.
+            allowed_origins: As for `http_app`.
+            **uvicorn_options: Any other setting of uvicorn's, such as `ssl_certfile`.
+
+        Raises:
+            OSError: The server could not start.
+        """
+        from mcpmint.transports.http.server.hosting import UVICORN_OPTIONS, serve_http
+
+        check_options("Server.serve_http", uvicorn_options, UVICORN_OPTIONS)
+        app = self.http_app(path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
+        await serve_http(app, host=host, port=port, **uvicorn_options)
 
     def run(self, transport: Literal["stdio", "http"] = "stdio", **options: Any) -> None:
-        """Serve on standard input and output until input ends, or over HTTP until SIGTERM or Ctrl-C.
+        """Start an event loop and serve: on stdio until input ends, or over HTTP until SIGTERM or Ctrl-C.
 
-        HTTP takes `host` (127.0.0.1), `port` (8000), the keywords of `http_app`, and any other setting of uvicorn's.
+        Args:
+            transport: "stdio" or "http".
+            **options: For "http", the keywords of `serve_http`.
+
+        Raises:
+            RuntimeError: An event loop is already running.
+
+        Example:
+            server.run("http", port=9000)
         """
+        from mcpmint.transports.process import run_until_interrupted
+
         if transport not in ("stdio", "http"):
             raise ValueError(f'The transport is "stdio" or "http"; got {transport!r}')
         if options and transport == "stdio":
             raise TypeError(f'Only run("http") takes options; got {", ".join(options)}')
-        check_no_running_loop(f"use `await server.serve_{transport}()` in place of run()")
-        from mcpmint.transports.process import run_until_interrupted
+        if options:
+            from mcpmint.transports.http.server.hosting import UVICORN_OPTIONS
 
+            check_options("Server.run", options, {*UVICORN_OPTIONS, *inspect.signature(self.http_app).parameters})
+        check_no_running_loop(f"use `await server.serve_{transport}()` in place of run()")
         run_until_interrupted(self.serve_stdio() if transport == "stdio" else self.serve_http(**options))
 
 
-def _backend(store: str | Backend, limits: Limits) -> Backend | None:
-    if store == "":
-        return None
-    from mcpmint.store.urls import backend_of
+def _register(add: Callable[[Any], None], function: Any) -> Any:
+    """Add the function now, or return a decorator that does."""
+    if function is not None and not callable(function):
+        raise TypeError(f"Expected a function, got {function!r}; a name is given as name=...")
 
-    return backend_of(store, limits.store)
+    def register(function: F) -> F:
+        add(function)
+        return function
+
+    return register if function is None else register(function)
 
 
 def _secrets(text: str) -> list[str]:

@@ -26,7 +26,7 @@ class _LifespanTask(asyncio.Task[None]):
         return False
 
 
-class Lifespan:
+class SharedLifespan:
     """The context manager is entered and left in one task of its own, so users may come and go from any task."""
 
     def __init__(self, enter: Callable[[], AbstractAsyncContextManager[Any]]) -> None:

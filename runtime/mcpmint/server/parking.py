@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 from mcpmint.errors import ConnectionClosed, InvalidParams
 from mcpmint.jsonrpc.codec import RETRY_KEYS, encode
 from mcpmint.protocol.tables import check_answer
+from mcpmint.server.call import RequestResponder, ServerCall
 from mcpmint.utils.budget import Allocation, over_budget, parsed_size
+from mcpmint.utils.concurrency import TaskSet
 from mcpmint.utils.fair_share import to_evict
 from mcpmint_types import METHODS
 from mcpmint_types.names import RESULT_INPUT_REQUIRED
@@ -21,10 +23,9 @@ from mcpmint_types.names import RESULT_INPUT_REQUIRED
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mcpmint.cluster.relay import Relays
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.app import Server
     from mcpmint.server.context import Context
+    from mcpmint.server.core import ServerCore
     from mcpmint.server.sealing import Keyring
     from mcpmint.utils.principal import Caller
 
@@ -34,10 +35,10 @@ log = logging.getLogger("mcpmint")
 UNBOUND = ("_meta", *RETRY_KEYS)
 
 
-class Parking:
+class ParkedCalls:
     """A server's parked calls, and the seal on every `requestState`."""
 
-    def __init__(self, server: Server, secrets: Sequence[str]) -> None:
+    def __init__(self, server: ServerCore, secrets: Sequence[str]) -> None:
         self._server = server
         self.limits = server.limits
         self._secrets = secrets
@@ -46,7 +47,8 @@ class Parking:
         """The calls that wait for a retry."""
         self._by_caller: dict[Caller, dict[str, ParkedCall]] = {}
         """The same calls and tickets, oldest first."""
-        self._cancelled: set[asyncio.Task[Any]] = set()
+        self.cancelled = TaskSet()
+        """The handlers of abandoned calls that are still cleaning up."""
 
     @cached_property
     def keyring(self) -> Keyring:
@@ -54,43 +56,49 @@ class Parking:
 
         return Keyring(self._server, self._secrets)
 
-    @cached_property
-    def _relays(self) -> Relays:
-        from mcpmint.cluster.relay import Relays
-
-        return Relays(self._server)
-
     async def address(self) -> str | None:
         """Where other replicas find the calls that are parked here; None if there can be no others."""
-        if not self._server.replicated:
+        if not self._server.replicas.shared:
             return None
         await self.keyring.share()
-        return await self._relays.open()
+        return await self._server.replicas.accept_retries(self.find)
 
-    def seal(self, ctx: Context, content: Json) -> str:
-        return self.keyring.seal(content, _binding(ctx))
+    def seal(self, call: ServerCall, content: Json) -> str:
+        return self.keyring.seal(content, _binding(call))
+
+    async def ask(self, call: ServerCall, question: Json) -> Json:
+        """Park the call, unless it is parked already, and return the answer that a retry brings."""
+        revision, method = call.terms.revision, call.route.method
+        row = self._server.table.find(question["method"], revision, "server", "request")
+        if not (method.asks and row is not None and row.embedded):
+            raise RuntimeError(
+                f"In revision {revision.name}, {method.name} cannot ask the client for {question['method']}"
+            )
+        if not isinstance(parked := call.deferred, ParkedCall):
+            call.defer(parked := ParkedCall(call, self))
+        return await parked.wait_for_answer(question)
 
     async def resume(self, ctx: Context) -> bool:
         """Open a retry's state. True if a parked call took the request over; else the handler gets its own state."""
-        if not ctx.route.method.asks:
+        if not ctx.call.route.method.asks:
             # A handler trusts its state in every revision, so one that cannot have been sealed must not reach it.
             if ctx.method in METHODS and METHODS[ctx.method].asks:
                 raise InvalidParams(f"Revision {ctx.revision} has no requestState")
             return False
-        content = await self.keyring.open(ctx.request.params["requestState"], _binding(ctx))
+        content = await self.keyring.open(ctx.call.request.params["requestState"], _binding(ctx.call))
         if "state" in content:
             ctx.request_state = ctx.params.request_state = content["state"]
             return False
         ticket, owner = content["ticket"], content["owner"]
-        if owner is not None and self._server.replicated and owner != self._server.replica.id:
-            await self._relays.forward(ctx, owner, ticket, content["key"])
-        else:
-            await self.find(ticket).resume(ctx)
+        if owner is None or not await self._server.replicas.forward_retry(
+            ctx.call.request, owner, ticket, content["key"]
+        ):
+            await self.find(ticket).resume(ctx.call)
         return True
 
     def find(self, ticket: str) -> ParkedCall:
         if ticket not in self.tickets:
-            if not self._server.replicated and (cause := self._server.ids.explain_unknown("requestState", ticket)):
+            if cause := self._server.explain_unknown("requestState", ticket):
                 raise InvalidParams(f"The call that this requestState continues is not here: {cause}")
             raise InvalidParams(
                 "The call that this requestState continues has ended, or has gone on; it is not run again"
@@ -124,37 +132,36 @@ class Parking:
         if not self._by_caller[owner]:
             del self._by_caller[owner]
 
-    def cancel(self, handler: asyncio.Task[Any]) -> None:
-        if handler.cancel():
-            self._cancelled.add(handler)
-            handler.add_done_callback(self._cancelled.discard)
-
     def cancel_all(self) -> list[asyncio.Task[Any]]:
         """Returns the tasks of all cancelled handlers that are still cleaning up."""
         for call in list(self.calls):
             call.abandon()
-        cancelled, self._cancelled = self._cancelled, set()
+        cancelled, self.cancelled = self.cancelled, TaskSet()
         return list(cancelled)
 
 
-def _binding(ctx: Context) -> bytes:
-    params = {key: value for key, value in ctx.request.params.items() if key not in UNBOUND and value not in (None, {})}
-    principal = ctx.principal
-    return json.dumps([ctx.server.name, ctx.method, principal and principal.key, params], sort_keys=True).encode()
+def _binding(call: ServerCall) -> bytes:
+    """What a `requestState` is bound to: the server, the method, the principal and the params."""
+    params = {
+        key: value for key, value in call.request.params.items() if key not in UNBOUND and value not in (None, {})
+    }
+    principal = call.request.channel.principal
+    return json.dumps(
+        [call.session.server.name, call.request.method, principal and principal.key, params], sort_keys=True
+    ).encode()
 
 
-class ParkedCall:
+class ParkedCall(RequestResponder):
     """A handler that outlives its request. Invariant: it has either an open request to answer, or one valid ticket."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._parking = parking = ctx.server.parking
-        assert ctx.request.task is not None
-        self.ctx = ctx
-        self.caller = ctx.request.caller
+    def __init__(self, call: ServerCall, parking: ParkedCalls) -> None:
+        super().__init__(call)
+        self._parking = parking
+        assert call.request.task is not None
+        self.caller = call.request.caller
         self.key = os.urandom(16).hex()
         """Seals a retry on its way from another replica. Its only copy is inside the `requestState`."""
-        self._task = ctx.request.task
-        self._session = ctx.session
+        self._task = call.request.task
         self._replied = asyncio.Event()
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._asked = 0
@@ -162,7 +169,7 @@ class ParkedCall:
         self._ticket: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
-        self._first = ctx.request.allocation.share()
+        self._first = call.request.allocation.share()
         """The request that started the handler."""
         self._extra = Allocation("kept", self.caller)
         """The last retry and the questions, and then the outcome."""
@@ -182,8 +189,11 @@ class ParkedCall:
             self._extra.resize(size)
 
     async def ask(self, question: Json) -> Json:
+        return await self._parking.ask(self.call, question)
+
+    async def wait_for_answer(self, question: Json) -> Json:
         self._owner = await self._parking.address()
-        if self._outcome is not None or (self._ticket is None and self.ctx.request.settled):
+        if self._outcome is not None or (self._ticket is None and self.call.request.settled):
             raise self._too_late()
         frame = encode(question)  # what cannot be sent fails here, in the handler, as it does in the other era
         self._keep(parsed_size(frame, question))
@@ -199,38 +209,35 @@ class ParkedCall:
             self._questions.pop(key, None)
 
     def _too_late(self) -> ConnectionClosed:
-        return ConnectionClosed(f"{self.ctx.method} has ended, so no answer will come")
+        return ConnectionClosed(f"{self.call.request.method} has ended, so no answer will come")
 
     def _park(self) -> None:
-        ctx, parking = self.ctx, self._parking
-        request = ctx.request
-        if request.settled or not self._questions:
+        call, parking = self.call, self._parking
+        if call.request.settled or not self._questions:
             return
         self._ticket = parking.issue_ticket(self)
         # The end of a connection abandons the call. A stateless HTTP request has no connection, and closes no session.
-        self._session.on_close.append(self.abandon)
+        call.session.add_close_callback(self.abandon)
         self._expiry = asyncio.get_running_loop().call_later(parking.limits.question, self.abandon)
         result = {
             "resultType": RESULT_INPUT_REQUIRED,
             "inputRequests": {key: question for key, (question, _) in self._questions.items()},
-            "requestState": parking.seal(ctx, {"ticket": self._ticket, "owner": self._owner, "key": self.key}),
+            "requestState": parking.seal(call, {"ticket": self._ticket, "owner": self._owner, "key": self.key}),
         }
-        request.reply(ctx.shaped(result))
-        request.peer.scheduler.release(request)
+        call.reply_early(result)
         self._replied.set()
 
-    async def resume(self, retry: Context) -> None:
+    async def resume(self, retry: ServerCall) -> None:
         """Returns once the retry has its reply, so that a resumed call counts as a request in flight."""
         responses = retry.request.params.get("inputResponses") or {}
         answered = [key for key in self._questions if key in responses]
         for key in answered:
             check_answer(key, self._questions[key][0], responses[key])
         self._void_ticket()
-        self.ctx.request, self.ctx.terms, self._session = retry.request, retry.terms, retry.session
+        self.call.resume_with(retry, self._task if self._outcome is None else None)
         if self._outcome is not None:
-            return self.end(self._outcome)
+            return self._end(self._outcome)
         self._extra.resize(retry.request.allocation.size)
-        retry.request.task = self._task
         for key in answered:
             _, answer = self._questions.pop(key)
             if not answer.done():
@@ -239,7 +246,10 @@ class ParkedCall:
         self._replied.clear()
         await self._replied.wait()
 
-    def end(self, outcome: Json | BaseException) -> None:
+    def finish(self, outcome: Json | BaseException) -> None:
+        self._end(self.shaped(outcome))
+
+    def _end(self, outcome: Json | BaseException) -> None:
         """The handler is done. If it stopped waiting by itself, the outcome is kept for the retry."""
         for _, answer in self._questions.values():  # of tasks that the handler left behind
             if not answer.done():
@@ -250,9 +260,7 @@ class ParkedCall:
                 self._keep_outcome(outcome)
             return
         self.release()
-        request = self.ctx.request
-        if not request.settled or isinstance(outcome, Exception):
-            request.fail(outcome) if isinstance(outcome, BaseException) else request.reply(outcome)
+        self.send(outcome)
 
     def _keep_outcome(self, result: Json) -> None:
         with contextlib.suppress(ValueError):  # the retry is told that it cannot be sent
@@ -270,12 +278,12 @@ class ParkedCall:
     def abandon(self) -> None:
         self._void_ticket()
         self.release()
-        self._parking.cancel(self._task)
+        if self._task.cancel():
+            self._parking.cancelled.track(self._task)
 
     def _void_ticket(self) -> None:
         if self._ticket is not None and self._expiry is not None:
             self._parking.void_ticket(self._ticket)
-            if self.abandon in self._session.on_close:
-                self._session.on_close.remove(self.abandon)
+            self.call.session.remove_close_callback(self.abandon)
             self._ticket = None
             self._expiry.cancel()

@@ -12,40 +12,43 @@ from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import Json
+    from mcpmint.server.call import ServerCall
     from mcpmint.server.context import Context
+    from mcpmint.server.parking import ParkedCalls
 
 
-async def conclude(ctx: Context, result: Json) -> Json:
-    """Hand the questions to the client where the result can carry them; elsewhere ask them, and call again."""
-    if not ctx.route.method.asks or ctx.task is not None:
-        return await ask_until_done(ctx, result)
-    questions, state = _contents(ctx, result)
+async def handle_input_required(ctx: Context, result: Json, parking: ParkedCalls) -> Json:
+    """Send the questions in the result where it can carry them. Elsewhere ask them, and run the handler again."""
+    call = ctx.call
+    if not (call.route.method.asks and call.responder.answers_a_request):
+        return await _ask_until_done(ctx, result)
+    questions, state = _contents(call, result)
     result = {**result, "inputRequests": questions}
     if not questions:
         del result["inputRequests"]
     if state is not None:
-        await ctx.server.parking.keyring.share()
-        result["requestState"] = ctx.server.parking.seal(ctx, {"state": state})
+        await parking.keyring.share()
+        result["requestState"] = parking.seal(call, {"state": state})
     return result
 
 
-async def ask_until_done(ctx: Context, result: Json) -> Json:
-    params = ctx.request.params
-    for _ in range(ctx.server.limits.rounds):
-        questions, ctx.request_state = _contents(ctx, result)
-        responses = await gather_answers({key: ctx.put(question) for key, question in questions.items()}) or None
-        ctx.params = decode(
-            ctx.route.method, {**params, "inputResponses": responses, "requestState": ctx.request_state}
-        )
-        result = await ctx.route.serve(ctx)
+async def _ask_until_done(ctx: Context, result: Json) -> Json:
+    call = ctx.call
+    params, rounds = call.request.params, call.session.limits.rounds
+    for _ in range(rounds):
+        questions, ctx.request_state = _contents(call, result)
+        responses = await gather_answers({key: call.ask(question) for key, question in questions.items()}) or None
+        retry = {**params, "inputResponses": responses, "requestState": ctx.request_state}
+        ctx.params, ctx.component = decode(call.route.method, retry), None
+        result = await call.route.handler(ctx)
         if result.get("resultType") != RESULT_INPUT_REQUIRED:
             return result
-    raise McpError(INTERNAL_ERROR, f"{ctx.method} still asks for input after {ctx.server.limits.rounds} rounds")
+    raise McpError(INTERNAL_ERROR, f"{ctx.method} still asks for input after {rounds} rounds")
 
 
-def _contents(ctx: Context, result: Json) -> tuple[dict[str, Json], str | None]:
+def _contents(call: ServerCall, result: Json) -> tuple[dict[str, Json], str | None]:
     """The questions, each fit for this client, and the handler's state."""
     asked, state = result.get("inputRequests") or {}, result.get("requestState")
     if not asked and state is None:
         raise ValueError("An InputRequiredResult needs input_requests or request_state")
-    return {key: ctx.question(item["method"], item.get("params") or {}) for key, item in asked.items()}, state
+    return {key: call.question(item["method"], item.get("params") or {}) for key, item in asked.items()}, state

@@ -1,153 +1,160 @@
-"""What a server offers in one revision: its capabilities and a route for each method, both from the method table."""
+"""What a server offers in one revision: its capabilities, and a route for each method."""
 
 from __future__ import annotations
 
 import copy
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
-from mcpmint.errors import MethodNotFound, ToolError
-from mcpmint.functions.tools import failure
-from mcpmint.jsonrpc.codec import encode, parse
+from mcpmint.errors import MethodNotFound
+from mcpmint.jsonrpc.codec import Json, encode, parse
 from mcpmint.protocol.capabilities import declare, declare_changes, has, needed_extension, owner_of, shape_capabilities
-from mcpmint.protocol.tables import is_unasked
-from mcpmint.shaping import shape_type, shaper
-from mcpmint_types import META_SERVER_INFO
-from mcpmint_types.names import COMPLETION_COMPLETE, PROMPTS_GET, RESOURCES_READ, TOOLS_CALL
+from mcpmint.protocol.dialect import dialect_of
+from mcpmint.server.call import Route, ask_by_request
+from mcpmint.server.catalog import COMPONENT_METHODS, Catalog, as_tool_result
+from mcpmint.server.extension import ANY_METHOD, Extension
+from mcpmint.shaping import Shaper, shaper
+from mcpmint_types.names import INITIALIZE, TOOLS_CALL
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
+    from collections.abc import Awaitable
 
-    from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.app import Server
-    from mcpmint.server.context import Context
+    from mcpmint.protocol.tables import MethodTable
+    from mcpmint.server.context import Context, Handler, Middleware
+    from mcpmint.server.parking import ParkedCalls
     from mcpmint_types import Method, Revision
 
-    Step: TypeAlias = Callable[[Context], Awaitable[Json]]
-    Middleware: TypeAlias = Callable[[Context, Step], Awaitable[Any]]
-    Handler: TypeAlias = Callable[[Any, Context], Awaitable[Any]]
 
-ANY_METHOD = "*"
-SCOPED = (TOOLS_CALL, PROMPTS_GET, RESOURCES_READ, COMPLETION_COMPLETE)
-"""The requests that name something which may need scopes."""
+@dataclass
+class Registrations:
+    """Everything that a route can be built from."""
 
-
-class Route:
-    """`serve` gives JSON that is valid for the merged result type: our own steps build it so, a user's is checked."""
-
-    def __init__(self, method: Method[Any, Any], offer: Offer, serve: Step) -> None:
-        self.method = method
-        self.serve = serve
-        self.offer = offer
-
-    @cached_property
-    def shape(self) -> Callable[[Json, Any], Json]:
-        return self.offer.result_shaper(self.method)
+    catalog: Catalog
+    parking: ParkedCalls
+    builtins: dict[str, Handler]
+    """These are served only if the method's capability is declared."""
+    extensions: list[Extension]
+    capabilities: Json
+    """What the user declared beyond what follows from the rest."""
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    """The user's, from `server.on`."""
+    middlewares: list[Middleware] = field(default_factory=list)
 
 
-class Offer:
-    """Valid until something more is registered; the server then makes a new one."""
+class Router:
+    """Makes every choice that depends only on the revision. It is replaced when something more is registered."""
 
-    def __init__(self, server: Server, revision: Revision) -> None:
-        self._server = server
+    def __init__(self, revision: Revision, table: MethodTable, registered: Registrations) -> None:
         self.revision = revision
-        self.requests: dict[str, Route] = {}
+        self.dialect = dialect_of(revision)
+        self.routes: dict[str, Route] = {}
+        """The routes of requests that have been built so far."""
+        self._table = table
+        self._registered = registered
+        self._ask = ask_by_request if revision.server_requests else registered.parking.ask
+        self._extension_handlers = {
+            name: handler if extension.trusted else partial(_validated, handler)
+            for extension in registered.extensions
+            for name, handler in extension.handlers(revision).items()
+        }
         self.declared = self._declare()
 
-    @cached_property
-    def capabilities(self) -> Json:
-        return shape_capabilities(self.revision, "ServerCapabilities", self.declared)
-
-    @cached_property
-    def signature(self) -> Json:
-        """The `_meta` that names the server in a result."""
-        return {META_SERVER_INFO: shape_type(self.revision, "Implementation", self._server.info)}
-
-    def result_shaper(self, method: Method[Any, Any]) -> Callable[[Json, Any], Json]:
-        return shaper(self.revision, method, "result", self._server.table.result_outlines)
-
     def _declare(self) -> Json:
-        server, revision = self._server, self.revision
-        declared = copy.deepcopy(server.extra_capabilities)
-        server.table.declare(declared, revision)
-        rows = server.table.rows(revision)
-        for name in (*server.catalog.offered(), *server.handlers):
+        registered, revision = self._registered, self.revision
+        declared = copy.deepcopy(registered.capabilities)
+        self._table.declare(declared, revision)
+        for extension in registered.extensions:
+            extension.declare(declared, revision)
+        rows = self._table.rows(revision)
+        for name in (*registered.catalog.offered(), *self._extension_handlers, *registered.handlers):
             row = rows.get(name)
             if row and row.capability and "client" in row.senders and owner_of(row, "client") == "server":
                 declare(declared, row.capability, revision)
-        declare(declared, "logging", revision)  # any handler can log
+        declare(declared, "logging", revision)  # Any handler can log.
         declare_changes(declared, (row for row in rows.values() if "server" in row.senders), revision)
         return declared
 
     def route(self, name: str, kind: Literal["request", "notification"] = "request") -> Route:
-        server = self._server
-        method = server.table.find(name, self.revision, "client", kind)
+        """Build the route of a method, or raise MethodNotFound."""
+        method = self._table.find(name, self.revision, "client", kind)
         if method is None:
             raise MethodNotFound(f"Method not found: revision {self.revision.name} has no client {kind} {name}")
-        step: Step | None = None
-        if name in server.handlers:
-            step = partial(self._run_handler, server.handlers[name])
-        elif method.capability is None or has(self.declared, method.capability, self.revision):
-            step = server.steps.get(name)
-        known = step is not None
-        if step is None and ANY_METHOD in server.handlers:
-            step = partial(self._run_handler, server.handlers[ANY_METHOD])
-        elif step is None:
-            if server.fallback is None:
-                raise MethodNotFound(f"Method not found: {name[:200]}")
-            step, known = server.fallback, name in self.revision.methods
+        own = self._handler(name, method)
+        if (handler := own or self._handler(ANY_METHOD, method)) is None:
+            raise MethodNotFound(f"Method not found: {name[:200]}")
         if kind == "notification":
-            return Route(method, self, step)
-        if server.middlewares and name in server.steps and not server.table.row(name, kind).asks:
-            step = partial(_copied, step)
-        if capability := needed_extension(method, "client"):
-            step = partial(_require, capability, step)
-        for middleware in reversed(server.middlewares):
-            step = partial(self._run_middleware, middleware, step)
-        if name in SCOPED and step is not server.steps.get(name):
-            step = partial(_with_scopes, partial(_as_tool, step) if name == TOOLS_CALL else step)
-        route = Route(method, self, step)
-        if known:  # names that a client makes up must not fill the cache
-            self.requests[name] = route
+            return Route(method, handler, _unshaped, self._ask)
+        route = Route(method, self._chain(method, handler), self._shaper(method), self._ask)
+        if own is not None or name in self.revision.methods:  # Names that a client makes up must not fill the cache.
+            self.routes[name] = route
         return route
 
-    async def _run_handler(self, handler: Handler, ctx: Context) -> Json:
-        result = await handler(ctx.params, ctx)
-        return {} if ctx.request.id is None else self._checked(ctx, result)
+    def _handler(self, name: str, method: Method[Any, Any]) -> Handler | None:
+        registered = self._registered
+        if name in registered.handlers:
+            return partial(_validated, registered.handlers[name])
+        if name in self._extension_handlers:
+            return self._extension_handlers[name]
+        is_declared = method.capability is None or has(self.declared, method.capability, self.revision)
+        return registered.builtins.get(name) if is_declared else None
 
-    async def _run_middleware(self, middleware: Middleware, call_next: Step, ctx: Context) -> Json:
-        return self._checked(ctx, await middleware(ctx, call_next))
+    def _chain(self, method: Method[Any, Any], innermost: Handler) -> Handler:
+        """Put the steps around a request's handler. From the outside: find the component, middleware, extensions."""
+        registered, name, handler = self._registered, method.name, innermost
+        catalog, middlewares = registered.catalog, registered.middlewares
+        wraps = [(wrap, each.trusted) for each in registered.extensions if (wrap := each.wrap(name, self.revision))]
+        is_builtin = innermost is registered.builtins.get(name)
+        is_intercepted = bool(middlewares) or not all(trusted for _, trusted in wraps)
+        if is_intercepted and is_builtin and not self._table.row(name, "request").asks:
+            handler = partial(_copied, handler)
+        for wrap, trusted in reversed(wraps):
+            handler = (
+                partial(_around, wrap, handler) if trusted else partial(_validated, partial(_around, wrap, handler))
+            )
+        if capability := needed_extension(method, "client"):
+            handler = partial(_requiring, capability, handler)
+        if middlewares and is_builtin and name in COMPONENT_METHODS:
+            handler = partial(catalog.find_then, handler)  # Middleware may have named another component.
+        for middleware in reversed(middlewares):
+            handler = partial(_validated, partial(_around, middleware, handler))
+        if name == TOOLS_CALL:
+            return partial(
+                catalog.call_tool, handler if is_builtin and not is_intercepted else partial(as_tool_result, handler)
+            )
+        if name in COMPONENT_METHODS:
+            return partial(catalog.find_then, handler, may_be_unknown=is_intercepted or not is_builtin)
+        return handler
 
-    def _checked(self, ctx: Context, result: Any) -> Json:
-        table = self._server.table
-        wire = table.result_to_wire(ctx.route.method, result)
-        if is_unasked(ctx.route.method, ctx.request.params, wire.get("resultType")):
-            raise ValueError(f"This {ctx.method} request did not ask for a {wire['resultType']!r} result")
-        if capability := table.result_needs.get(wire.get("resultType", "")):
-            ctx.require(capability)
-        return wire
+    def _shaper(self, method: Method[Any, Any]) -> Shaper:
+        shape = shaper(self.revision, method, "result", self._table.result_outlines)
+        if method.name != INITIALIZE:
+            return shape
+        # Shaping alone would drop the extensions, which hosts do expect in a handshake.
+        return lambda result, losses=None: {
+            **shape(result, losses),
+            "capabilities": shape_capabilities(self.revision, "ServerCapabilities", result["capabilities"]),
+        }
 
 
-async def _copied(call_next: Step, ctx: Context) -> Json:
+async def _validated(handler: Handler, ctx: Context) -> Json:
+    result = await handler(ctx)
+    return {} if ctx.call.request.id is None else ctx.call.validate(result)
+
+
+def _around(middleware: Middleware, call_next: Handler, ctx: Context) -> Awaitable[Any]:
+    return middleware(ctx, call_next)
+
+
+async def _copied(call_next: Handler, ctx: Context) -> Any:
     """Listings and capabilities are kept and shared, and what middleware does to them is meant for one caller."""
-    result: Json = parse(encode(await call_next(ctx)))
-    return result
+    return parse(encode(await call_next(ctx)))
 
 
-async def _as_tool(call_next: Step, ctx: Context) -> Json:
-    """A result or a ToolError from middleware or a handler goes out as the tool's own would."""
-    ctx.server.catalog.expect_tool_result(ctx)
-    try:
-        return await call_next(ctx)
-    except ToolError as error:
-        return failure(str(error))
-
-
-def _with_scopes(call_next: Step, ctx: Context) -> Awaitable[Json]:
-    ctx.server.catalog.check_scopes(ctx)
-    return call_next(ctx)
-
-
-def _require(capability: str, call_next: Step, ctx: Context) -> Awaitable[Json]:
+def _requiring(capability: str, call_next: Handler, ctx: Context) -> Awaitable[Any]:
     ctx.require(capability)
     return call_next(ctx)
+
+
+def _unshaped(value: Json, losses: object = None) -> Json:
+    return value

@@ -19,7 +19,8 @@ from mcpmint.jsonrpc.codec import Json, encode, parse
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from mcpmint.server.app import Server
+    from mcpmint.server.core import ServerCore
+
 
 FORMAT = "1."
 NONCE = 12
@@ -36,7 +37,7 @@ class Sealer:
     def seal(self, content: Json, binding: bytes, lifetime: float) -> str:
         nonce = os.urandom(NONCE)
         sealed = self._ciphers[0].encrypt(nonce, encode({**content, "expires": time.time() + lifetime}), binding)
-        return _spell(nonce + sealed)
+        return _encode_token(nonce + sealed)
 
     def open(self, token: str, binding: bytes) -> Json:
         if re.match(r"[0-9]+\.", token) and not token.startswith(FORMAT):
@@ -45,7 +46,7 @@ class Sealer:
             with contextlib.suppress(InvalidTag, ValueError):
                 raw = base64.urlsafe_b64decode(token.removeprefix(FORMAT))
                 content: Json = parse(cipher.decrypt(raw[:NONCE], raw[NONCE:], binding))
-                if _spell(raw) != token:  # base64 skips stray characters
+                if _encode_token(raw) != token:  # base64 skips stray characters
                     break
                 if content["expires"] < time.time():
                     raise InvalidParams("The requestState has expired; start the call again")
@@ -56,19 +57,19 @@ class Sealer:
 class Keyring:
     """A server's secrets. Without any, each process makes a key, which other replicas fetch from the store."""
 
-    def __init__(self, server: Server, secrets: Sequence[str]) -> None:
+    def __init__(self, server: ServerCore, secrets: Sequence[str]) -> None:
         self._limits, self._ids = server.limits, server.ids
-        self._store = server.store if server.replicated and not secrets else None
+        self._replicas = server.replicas
         self._named = not secrets
         self._name, self._key = server.ids.new(24), os.urandom(32).hex()
         self._sealer = Sealer(secrets or [self._key])
 
     async def share(self) -> None:
         """Call before `seal`. The key is written each time, since the store may have lost it."""
-        if self._store is not None:
+        if self._named:
             # A parked call may ask again, round after round, with no further write.
             lifetime = self._limits.question * (self._limits.rounds + 1)
-            await self._store.put(f"key:{self._name}", {"key": self._key}, lifetime)
+            await self._replicas.publish_key(self._name, self._key, lifetime)
 
     def seal(self, content: Json, binding: bytes) -> str:
         token = self._sealer.seal(content, binding, self._limits.question)
@@ -80,13 +81,13 @@ class Keyring:
         token, name = named.groups()
         if name == self._name:
             return self._sealer.open(token, binding)
-        if self._store is None:
+        if not self._replicas.shared:
             cause = self._ids.explain_unknown("requestState", name) or "it was not issued for this request"
             raise InvalidParams(f"The requestState cannot be opened: {cause}")
-        if (record := await self._store.get(f"key:{name}")) is None:
+        if (key := await self._replicas.fetch_key(name)) is None:
             raise InvalidParams("The key of this requestState is not in the server's store; start the call again")
-        return Sealer([record["key"]]).open(token, binding)
+        return Sealer([key]).open(token, binding)
 
 
-def _spell(raw: bytes) -> str:
+def _encode_token(raw: bytes) -> str:
     return FORMAT + base64.urlsafe_b64encode(raw).decode()

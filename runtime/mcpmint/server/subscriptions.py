@@ -1,4 +1,4 @@
-"""Change notifications: who listens to what, by a session's subscriptions or by a `subscriptions/listen` stream."""
+"""Change notifications: who listens to which topic, and the delivery of each change."""
 
 from __future__ import annotations
 
@@ -6,35 +6,28 @@ import asyncio
 import contextlib
 import sys
 import threading
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import McpError
 from mcpmint.jsonrpc.codec import Json, RequestId, encode, notification, with_meta
-from mcpmint.protocol.capabilities import has, lacking
-from mcpmint.protocol.subscriptions import FILTERS
+from mcpmint.protocol.capabilities import lacking
+from mcpmint.server.replicas import Replicas
 from mcpmint.shaping import shaper, to_wire_form
 from mcpmint.utils.budget import Allocation, over_budget
 from mcpmint.utils.fair_share import FairShareLimiter
 from mcpmint_types import INTERNAL_ERROR, META_SUBSCRIPTION_ID, METHODS
 from mcpmint_types.names import (
-    NOTIFICATIONS_RESOURCES_UPDATED,
     NOTIFICATIONS_SUBSCRIPTIONS_ACKNOWLEDGED,
-    RESOURCES_SUBSCRIBE,
-    RESOURCES_UNSUBSCRIBE,
-    SUBSCRIPTIONS_LISTEN,
 )
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+    from collections.abc import Callable, Collection, Mapping
 
-    from mcpmint.cluster.broadcast import ChangeBroadcaster
     from mcpmint.jsonrpc.channel import Channel
     from mcpmint.jsonrpc.peer import Peer
+    from mcpmint.jsonrpc.scheduling import Incoming
     from mcpmint.limits import Limits
     from mcpmint.protocol.subscriptions import Topic
-    from mcpmint.server.context import Context
-    from mcpmint.server.router import Step
     from mcpmint.utils.principal import Caller
     from mcpmint_types import Method, Revision
 
@@ -48,9 +41,10 @@ class Listener:
     __slots__ = (
         "_backlog",
         "_caller",
-        "_changes",
         "_channel",
         "_flusher",
+        "_is_active",
+        "_manager",
         "_revision",
         "_tag",
         "declared",
@@ -60,17 +54,21 @@ class Listener:
 
     def __init__(
         self,
-        changes: SubscriptionManager,
+        manager: SubscriptionManager,
         channel: Channel,
         revision: Revision,
         caller: Caller,
         tag: RequestId | None = None,
+        is_active: Callable[[], bool] | None = None,
     ) -> None:
         self._caller = caller
-        self._changes = changes
+        self._manager = manager
         self._channel = channel
         self._revision = revision
         self._tag = tag
+        """The id of the listen request that this listener serves, if any."""
+        self._is_active = is_active
+        """If given, changes are dropped while it returns False."""
         self._backlog: dict[Topic, Json] = {}
         self._flusher: asyncio.Task[None] | None = None
         self.topics: dict[Topic, Allocation] = {}
@@ -83,32 +81,32 @@ class Listener:
         """A subscription that another replica has `promised` is taken whether or not there is room."""
         if topic in self.topics:
             return
-        if len(self.topics) >= self._changes.limits.subscriptions:
+        if len(self.topics) >= self._manager.limits.subscriptions:
             raise McpError(
-                INTERNAL_ERROR, f"At most {self._changes.limits.subscriptions} things can be watched at once"
+                INTERNAL_ERROR, f"At most {self._manager.limits.subscriptions} things can be watched at once"
             )
         allocation = Allocation("kept", self._caller)
         if not allocation.resize(TOPIC_BYTES + sys.getsizeof(topic[1]), if_room=not promised):
             raise over_budget("nothing more can be watched. Try again later")
         self.topics[topic] = allocation
-        self._changes.listeners.setdefault(topic, set()).add(self)
-        self._changes.follow()
+        self._manager.listeners.setdefault(topic, set()).add(self)
+        self._manager.replicas.follow_changes()
 
     def watch_lists(self) -> None:
         """A session hears of every change that is about no one thing."""
-        self._changes.sessions.add(self)
-        self._changes.follow()
+        self._manager.sessions.add(self)
+        self._manager.replicas.follow_changes()
 
     def unwatch(self, topic: Topic) -> None:
         if topic in self.topics:
             self.topics.pop(topic).release()
-            listeners = self._changes.listeners[topic]
+            listeners = self._manager.listeners[topic]
             listeners.remove(self)
             if not listeners:
-                del self._changes.listeners[topic]
+                del self._manager.listeners[topic]
 
     def close(self) -> None:
-        self._changes.sessions.discard(self)
+        self._manager.sessions.discard(self)
         for topic in list(self.topics):
             self.unwatch(topic)
         if self._flusher is not None:
@@ -116,7 +114,7 @@ class Listener:
 
     def deliver(self, topic: Topic, params: Json) -> None:
         method = topic[0]
-        if method in self.muted:
+        if method in self.muted or (self._is_active is not None and not self._is_active()):
             return
         if method in METHODS:
             row = self._revision.methods.get(method)
@@ -130,7 +128,7 @@ class Listener:
             self.send(method, params)
 
     def send(self, method: str, params: Json) -> None:
-        params = shaper(self._revision, self._changes.methods.get(method, method), "params")(params, None)
+        params = shaper(self._revision, self._manager.methods.get(method, method), "params")(params, None)
         if self._tag is not None:
             params = with_meta(params, {META_SUBSCRIPTION_ID: self._tag})
         message = notification(method, to_wire_form(self._revision, method, "params", params))
@@ -144,30 +142,25 @@ class Listener:
 
 
 class SubscriptionManager:
+    """All the listeners of one server."""
+
     def __init__(self, limits: Limits, methods: Mapping[str, Method[Any, Any]]) -> None:
         self.limits = limits
         self.methods = methods
         """The rows of the server's extensions."""
-        self.filters = dict(FILTERS)
-        self.guards: dict[str, Callable[[Context, str], Awaitable[bool]]] = {}
-        """By notification: whether this caller may watch that thing."""
-        self.feeds: dict[str, Callable[[Context, str, Callable[[Json], None]], Coroutine[Any, Any, None]]] = {}
-        """By notification, for those that are not announced: what delivers one thing's changes to one stream."""
         self.listeners: dict[Topic, set[Listener]] = {}
         self.sessions: set[Listener] = set()
         self.loop: asyncio.AbstractEventLoop | None = None
-        """Set while the server runs."""
-        self.spread: ChangeBroadcaster | None = None
-        """Set while it runs with a shared store."""
+        """The server's event loop, while it runs."""
+        self.replicas = Replicas()
         self._streams: dict[asyncio.Event, Peer] = {}
         self._shares = FairShareLimiter(limits.subscriptions)
         self._due: dict[Topic, Json] = {}
         self._due_lock = threading.Lock()
-        self.steps: dict[str, Step] = {
-            SUBSCRIPTIONS_LISTEN: self._listen,
-            RESOURCES_SUBSCRIBE: self._subscribe,
-            RESOURCES_UNSUBSCRIBE: self._unsubscribe,
-        }
+
+    def start(self, replicas: Replicas) -> None:
+        self.loop, self.replicas = asyncio.get_running_loop(), replicas
+        replicas.start(self.deliver)
 
     def announce(self, topic: Topic, params: Json) -> None:
         """From any thread. Changes to one topic within one turn of the loop go out as one."""
@@ -184,17 +177,7 @@ class SubscriptionManager:
             params = self._due.pop(topic, None)
         if params is not None:
             self.deliver(topic, params)
-            if self.spread is not None:
-                self.spread.send(topic, params)
-
-    def follow(self) -> None:
-        if self.spread is not None:
-            self.spread.follow()
-
-    async def join(self) -> None:
-        """Return once this replica hears what the others announce. StoreError while it cannot."""
-        if self.spread is not None:
-            await self.spread.join()
+            self.replicas.broadcast(topic, params)
 
     def deliver(self, topic: Topic, params: Json) -> None:
         for listener in (*self.listeners.get(topic, ()), *(self.sessions if topic[1] is None else ())):
@@ -210,36 +193,18 @@ class SubscriptionManager:
         self.loop = None
         self._due.clear()
         self.end_streams()
-        spread, self.spread = self.spread, None
-        if spread is not None:
-            await spread.stop()
-
-    async def _allowed(self, ctx: Context, method: str, subject: str) -> bool:
-        return method not in self.guards or await self.guards[method](ctx, subject)
-
-    async def _listen(self, ctx: Context) -> Json:
-        await self.join()
-        accepted, topics = await self._choose(ctx)
-        feeding: list[asyncio.Task[None]] = []
-
-        def attach(listener: Listener) -> None:
-            for topic in dict.fromkeys(topics):
-                if (feed := self.feeds.get(topic[0])) is not None and topic[1] is not None:
-                    feeding.append(asyncio.create_task(feed(ctx, topic[1], partial(listener.deliver, topic))))
-                else:
-                    listener.watch(topic)
-
-        try:
-            return await self.stream(ctx, accepted, attach, asyncio.Event())
-        finally:
-            for task in feeding:
-                task.cancel()
+        await self.replicas.flush()
 
     async def stream(
-        self, ctx: Context, accepted: Json, attach: Callable[[Listener], object], ended: asyncio.Event
+        self,
+        request: Incoming,
+        revision: Revision,
+        accepted: Json,
+        attach: Callable[[Listener], object],
+        ended: asyncio.Event,
     ) -> Json:
         """Answer a listen request: `attach` gives its listener something to hear, until `ended` is set."""
-        request, revision, caller = ctx.request, ctx.terms.revision, ctx.request.caller
+        caller = request.caller
         if not self._shares.has_room(caller):
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")
         if not request.allocation.keep():
@@ -257,34 +222,3 @@ class SubscriptionManager:
             self._shares.give_back(caller)
             listener.close()
         return {"_meta": {META_SUBSCRIPTION_ID: request.id}}
-
-    async def _choose(self, ctx: Context) -> tuple[Json, list[Topic]]:
-        """The part of the client's filter that this server honours."""
-        revision = ctx.terms.revision
-        declared = ctx.server.offer(revision).declared
-        accepted: dict[str, Any] = {}
-        topics: list[Topic] = []
-        for key, wanted in ctx.request.params["notifications"].items():
-            known = self.filters.get(key)
-            if known is None or not wanted or not has(declared, known.capability, revision):
-                continue
-            if isinstance(wanted, list):
-                subjects = [item for item in wanted[: self.limits.subscriptions + 1] if isinstance(item, str)]
-                accepted[key] = [item for item in subjects if await self._allowed(ctx, known.method, item)]
-                topics += [(known.method, item) for item in accepted[key]]
-            elif known.method not in self.guards:
-                accepted[key] = True
-                topics.append((known.method, None))
-        return accepted, topics
-
-    async def _subscribe(self, ctx: Context) -> Json:
-        assert ctx.session.listener is not None
-        await self.join()
-        if await self._allowed(ctx, NOTIFICATIONS_RESOURCES_UPDATED, ctx.params.uri):
-            ctx.session.listener.watch((NOTIFICATIONS_RESOURCES_UPDATED, ctx.params.uri))
-        return {}
-
-    async def _unsubscribe(self, ctx: Context) -> Json:
-        assert ctx.session.listener is not None
-        ctx.session.listener.unwatch((NOTIFICATIONS_RESOURCES_UPDATED, ctx.params.uri))
-        return {}

@@ -13,7 +13,7 @@ from mcpmint.server.session import ServerSession
 
 if TYPE_CHECKING:
     from mcpmint.jsonrpc.peer import Peer
-    from mcpmint.server.app import Server
+    from mcpmint.server.dispatch import Dispatcher
 
 BURST = 256
 
@@ -67,7 +67,7 @@ class MemoryChannel(Channel):
 
 
 class MemoryTransport(Transport):
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Dispatcher) -> None:
         self.server = server
         self._channel: MemoryChannel | None = None
 

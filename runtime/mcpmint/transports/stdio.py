@@ -20,7 +20,7 @@ from mcpmint.transports.signals import on_signals
 from mcpmint.utils.concurrency import wait_for
 
 if TYPE_CHECKING:
-    from mcpmint.server.app import Server
+    from mcpmint.server.dispatch import Dispatcher
 
 CHUNK = 256 * 1024
 
@@ -39,7 +39,7 @@ def claim_stdio() -> tuple[int, int]:
     return source, sink
 
 
-async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None) -> None:
+async def serve_stdio(server: Dispatcher, descriptors: tuple[int, int] | None = None) -> None:
     """Serve until input ends or SIGTERM comes, let calls in flight finish, and return. SIGTERM cuts that short."""
     source, sink = descriptors or claim_stdio()
     channel, hurry = LineChannel(reads_when_congested=False), asyncio.Event()
@@ -71,14 +71,14 @@ async def serve_stdio(server: Server, descriptors: tuple[int, int] | None = None
         copier.join(server.limits.drain)
 
 
-async def _written(channel: LineChannel, patience: float) -> None:
+async def _written(channel: LineChannel, timeout: float) -> None:
     """Wait for the last replies to be read, for as long as the reader makes headway."""
     assert channel.writer is not None
     left = None
     while not channel.output_ended.is_set():
         if left == (left := channel.writer.get_write_buffer_size()):
             return channel.writer.abort()
-        await wait_for(channel.output_ended, patience)
+        await wait_for(channel.output_ended, timeout)
 
 
 async def _connect(channel: LineChannel, source: int, sink: int) -> threading.Thread | None:

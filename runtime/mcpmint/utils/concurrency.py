@@ -1,9 +1,10 @@
-"""Waiting for a bounded time, where running out of it is no error, and waiting for one's turn."""
+"""Helpers for asyncio: bounded waits, back-off, locks, callbacks and sets of tasks."""
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 
@@ -41,3 +42,26 @@ async def run_callback(callback: Callable[..., object], *arguments: Any) -> Any:
     """Call a function that may or may not be async, on the loop: callbacks keep their order that way."""
     result = callback(*arguments)
     return await result if inspect.isawaitable(result) else result
+
+
+def backoff(failures: int, first: float, longest: float) -> float:
+    """Seconds to wait before the next try. The pause starts at `first` and doubles with each failure."""
+    return min(first * (1 << min(failures, 16)), longest)
+
+
+class TaskSet(set[asyncio.Task[Any]]):
+    """Tasks that are still running. It holds a reference to each, which the event loop does not."""
+
+    def spawn(self, work: Coroutine[Any, Any, Any], context: contextvars.Context | None = None) -> asyncio.Task[Any]:
+        return self.track(asyncio.get_running_loop().create_task(work, context=context))
+
+    def track(self, task: asyncio.Task[Any]) -> asyncio.Task[Any]:
+        self.add(task)
+        task.add_done_callback(self.discard)
+        return task
+
+    def cancel(self) -> list[asyncio.Task[Any]]:
+        """Cancel them all, and return them so that the caller can wait for their clean-up."""
+        for task in self:
+            task.cancel()
+        return list(self)

@@ -1,10 +1,10 @@
-"""Guards against a user's slips that would otherwise pass unseen, or fail far from their cause."""
+"""Checks for mistakes in a user's code that would otherwise pass unseen, or fail far from their cause."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Collection, Coroutine, Generator, Mapping
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
@@ -26,13 +26,6 @@ def check_no_running_loop(advice: str) -> None:
     except RuntimeError:
         return
     raise RuntimeError(f"An event loop is already running here; {advice}")
-
-
-class Done:
-    """The outcome of a plain function that reads like an async one. Awaiting it changes nothing."""
-
-    def __await__(self) -> Generator[None, None, None]:
-        yield from ()
 
 
 class _UnawaitedQuestion(Coroutine[Any, Any, Any]):
@@ -59,3 +52,9 @@ class _UnawaitedQuestion(Coroutine[Any, Any, Any]):
 def must_be_awaited(ask: F) -> F:
     """A coroutine is true, so `if ctx.elicit(...)` with no `await` would pass for the user's consent."""
     return cast("F", functools.wraps(ask)(lambda *args, **kwargs: _UnawaitedQuestion(ask(*args, **kwargs))))
+
+
+def check_options(function: str, given: Mapping[str, Any], allowed: Collection[str], advice: str = "") -> None:
+    """Refuse an unknown keyword in the name of the function that the user called, as Python itself would."""
+    if unknown := [name for name in given if name not in allowed]:
+        raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}{advice}")

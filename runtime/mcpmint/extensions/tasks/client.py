@@ -8,61 +8,64 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from mcpmint.client.call import HAND_BACK, Call
-from mcpmint.client.paging import listing_for, tool_pages
 from mcpmint.errors import McpError, ProtocolError, RemoteError, TaskCancelled, TransportError
 from mcpmint.extensions.tasks.dialects import CAPABILITY, ENDED
-from mcpmint.extensions.tasks.follower import TaskFollower, in_rising_order, read_status
+from mcpmint.extensions.tasks.follower import TaskFollower, TaskRequest, in_rising_order, read_status
 from mcpmint.extensions.tasks.handle import TaskHandle
 from mcpmint.jsonrpc.codec import meta_of, with_meta
 from mcpmint.jsonrpc.peer import PendingRequest
 from mcpmint.protocol.capabilities import declare
 from mcpmint.shaping import other_result_type
-from mcpmint.utils.concurrency import LockPerLoop
+from mcpmint.utils.concurrency import TaskSet
 from mcpmint_types import INVALID_PARAMS, METHOD_NOT_FOUND, METHODS
-from mcpmint_types.names import RESULT_TASK, TASKS_CANCEL, TASKS_GET, TOOLS_CALL, TOOLS_LIST
+from mcpmint_types.names import RESULT_TASK, TASKS_CANCEL, TASKS_GET, TOOLS_CALL
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable
 
-    from mcpmint.client.app import Client
+    from mcpmint.client.dispatch import ClientDispatcher
     from mcpmint.client.session import ClientSession
-    from mcpmint.extensions.tasks.follower import Request
     from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import CancelTaskResult, GetTaskResult
     from mcpmint_types.calls import CallOptions
 
 
+MAX_REMEMBERED = 10_000
+"""Tasks whose tool is remembered for `client.task(id)`."""
+
+
 class ClientTasks:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._supported: dict[str, bool] = {}
-        self._listed_at: object = None
-        self._listing = LockPerLoop()
-        self._followed: dict[str, Request] = {}
-        self._cancelling: set[asyncio.Task[None]] = set()
-        client.on_close.append(self._abandon_all)
+    def __init__(self, client: ClientDispatcher) -> None:
+        self.client = client
+        self._followed: dict[str, TaskRequest] = {}
+        self._started: dict[str, Call] = {}
+        """For the latest tasks that were handed back, the call that names the tool whose schema applies."""
+        self._cancelling = TaskSet()
 
     async def start(self, params: Json, options: CallOptions) -> TaskHandle:
-        marked: Any = {**options, HAND_BACK: True}
-        result = await self._client.send(TOOLS_CALL, params, **marked)
-        task_id = _task_id(result)
-        call = Call(self._client, TOOLS_CALL, {"name": params["name"], "_meta": meta_of(params)}, {})
-        return TaskHandle(self._client, task_id, result if task_id is None else None, call)
+        result = await self.client.send(TOOLS_CALL, params, **options, **{HAND_BACK: True})
+        if (task_id := _task_id(result)) is None:
+            return TaskHandle(self, None, result)
+        self._started[task_id] = Call(TOOLS_CALL, {"name": params["name"], "_meta": meta_of(params)}, {})
+        if len(self._started) > MAX_REMEMBERED:
+            del self._started[next(iter(self._started))]
+        return self.handle(task_id)
 
-    def handle(self, task_id: str) -> TaskHandle:
+    def handle(self, task_id: str, tool: str | None = None) -> TaskHandle:
         if not isinstance(task_id, str):
             raise TypeError(f"A task's id is a string, not {task_id!r}")
-        return TaskHandle(self._client, task_id)
+        call = self._started.get(task_id) if tool is None else Call(TOOLS_CALL, {"name": tool}, {})
+        return TaskHandle(self, task_id, None, call)
 
     async def get(self, task_id: str, meta: Json | None, options: CallOptions) -> GetTaskResult:
         return read_status(
-            self._client, await self._client.send(TASKS_GET, {"taskId": task_id, "_meta": meta}, **options)
+            self.client, await self.client.send(TASKS_GET, {"taskId": task_id, "_meta": meta}, **options)
         )
 
     async def cancel(self, task_id: str, meta: Json | None, options: CallOptions) -> CancelTaskResult:
         refusal = None
         try:
-            await self._client.send(TASKS_CANCEL, {"taskId": task_id, "_meta": meta}, **options)
+            await self.client.send(TASKS_CANCEL, {"taskId": task_id, "_meta": meta}, **options)
         except RemoteError as error:
             if error.code != INVALID_PARAMS:
                 raise
@@ -74,33 +77,33 @@ class ClientTasks:
 
     async def call(self, call: Call, session: ClientSession) -> Json:
         """A tool call where the client must ask for the task, and may only if the tool's listing allows it."""
-        client = self._client
-        asked = "task" in call.params or await self._supports_tasks(call, session)
+        client = self.client
+        asked = "task" in call.params or await self._supports_tasks(call)
         try:
             if not asked:
                 return await client.exchange(call)
             options: Any = {key: value for key, value in call.options.items() if key != "on_progress"}
             on_progress = in_rising_order(call.options.get("on_progress"))
             async with _task_progress(session, {"task": {}, **call.params}, on_progress) as params:
-                result = await client.exchange(Call(client, TOOLS_CALL, params, options, call.spent))
+                result = await client.exchange(Call(TOOLS_CALL, params, options, call.spent))
                 return await self._follow(call, result, on_progress)
         except RemoteError as error:
             if error.code == METHOD_NOT_FOUND:  # the listing may be out of date
-                self._listed_at = None
+                client.tools.invalidate()
             raise
 
     async def follow(self, call: Call, result: Json) -> Json:
         """The outcome of a task that the server chose to answer with."""
         if call.method != TOOLS_CALL:
             raise ProtocolError(f"The server answered {call.method} with a task")
-        session = await self._client.connected()
+        session = await self.client.connected()
         if result.get("resultType") == RESULT_TASK and session.agreement is not None:
             # The server may have gained its first task since it was discovered.
             declare(session.agreement.capabilities, CAPABILITY, session.revision)
         return await self._follow(call, result, in_rising_order(call.options.get("on_progress")))
 
     async def _follow(self, call: Call, result: Json, on_progress: Callable[[Any], object] | None) -> Json:
-        client, task_id = self._client, _task_id(result)
+        client, task_id = self.client, _task_id(result)
         if task_id is not None and client.session is not None:
             client.session.left_running = True
         if task_id is None or call.options.get(HAND_BACK):
@@ -108,7 +111,11 @@ class ClientTasks:
         request = partial(self._request, meta_of(call.params))
         # The client's own `timeout` is for each request: a task that answers polls is not silent.
         timeout = call.options.get("timeout")
-        default = client.task_timeout and call.options.get("timeout", 1) and max(timeout or 0, client.task_timeout)
+        default = (
+            client.settings.task_timeout
+            and call.options.get("timeout", 1)
+            and max(timeout or 0, client.settings.task_timeout)
+        )
         self._followed[task_id] = request
         try:
             follower = TaskFollower(client, task_id, request, on_progress)
@@ -125,45 +132,37 @@ class ClientTasks:
         """A further request of one call. Middleware saw only that call, so this carries the `_meta` that it had."""
         meta = {key: value for key, value in meta.items() if key != "progressToken"}
         params = with_meta(params, meta) if meta else params
-        return await self._client.exchange(Call(self._client, method, params, options))
+        return await self.client.exchange(Call(method, params, options))
 
     def cancel_unclaimed(self, result: Json) -> None:
         """Cancel a task that was created just as its caller gave up."""
         with contextlib.suppress(ProtocolError):
             task_id = _task_id(result)
-            if task_id and task_id not in self._followed and len(self._cancelling) < self._client.limits.in_flight:
+            if (
+                task_id
+                and task_id not in self._followed
+                and len(self._cancelling) < self.client.settings.limits.in_flight
+            ):
                 self._followed[task_id] = partial(self._request, {})
-                chore = asyncio.create_task(self._abandon(task_id))
-                self._cancelling.add(chore)
-                chore.add_done_callback(self._cancelling.discard)
+                self._cancelling.spawn(self._abandon(task_id))
 
     async def _abandon(self, task_id: str) -> None:
         """Cancel a task whose caller has gone: no one else knows its id, so no one could fetch its result."""
         if (request := self._followed.pop(task_id, None)) is not None:
             with contextlib.suppress(McpError, ProtocolError, TransportError, TimeoutError):
-                async with asyncio.timeout(self._client.limits.drain):
+                async with asyncio.timeout(self.client.settings.limits.drain):
                     await request(TASKS_CANCEL, {"taskId": task_id})
 
-    async def _abandon_all(self) -> None:
+    async def close(self) -> None:
         await asyncio.gather(*map(self._abandon, list(self._followed)), *self._cancelling)
 
-    async def _supports_tasks(self, call: Call, session: ClientSession) -> bool:
-        name = call.params["name"]
-        async with listing_for(call), self._listing.here():
-            now = session, session.tool_changes
-            if self._listed_at != now or name not in self._supported:
-                self._supported = {name: False, **await self._list_tools(call)}
-                self._listed_at = now
-            return self._supported[name]
-
-    async def _list_tools(self, call: Call) -> dict[str, bool]:
-        supported: dict[str, bool] = {}
-        with contextlib.suppress(RemoteError, ProtocolError):  # a server may fail to list and still take the call
-            async for page in tool_pages(call, partial(self._client.outputs, call_next=self._client.exchange)):
-                for tool in self._client.read(METHODS[TOOLS_LIST], page).tools:
-                    support = tool.execution and tool.execution.task_support
-                    supported[tool.name] = support in ("optional", "required")
-        return supported
+    async def _supports_tasks(self, call: Call) -> bool:
+        client, name = self.client, call.params["name"]
+        # A server may fail to list its tools and still take the call.
+        tool = client.tools.current(name) or await client.look_up_tool(
+            call, client.tools.last_known(name), ignoring=(RemoteError, ProtocolError)
+        )
+        return tool.task_support in ("optional", "required")
 
 
 def _task_id(result: Json) -> str | None:

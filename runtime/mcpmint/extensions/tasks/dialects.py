@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from functools import cache
 from typing import TYPE_CHECKING, Final
 
+from mcpmint.errors import MethodNotFound
 from mcpmint.jsonrpc.codec import with_meta
 from mcpmint.shaping import shape_error, shaper, tool_shaper
 from mcpmint_types import META_RELATED_TASK
@@ -13,6 +15,7 @@ from mcpmint_types.names import RESULT_TASK, TASKS_GET, TASKS_RESULT, TASKS_UPDA
 
 if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import Json
+    from mcpmint.server.context import Context
     from mcpmint_types import Revision
 
 CAPABILITY: Final = f"extensions.{EXTENSION.id}"
@@ -34,49 +37,12 @@ TOLERANT: Final = EXTENSION._replace(
 
 
 def is_core(revision: Revision) -> bool:
+    """Whether tasks are part of this revision itself."""
     return TASKS_RESULT in revision.methods
 
 
 def related(body: Json, task_id: str) -> Json:
     return with_meta(body, {META_RELATED_TASK: {"taskId": task_id}})
-
-
-def summary(record: Json, revision: Revision) -> Json:
-    """The `Task` of a stored record."""
-    status, message = record["status"], record.get("message")
-    times = {"ttl": round(record["ttl"] * 1000), "pollInterval": round(record["poll"] * 1000)}
-    if not is_core(revision):
-        times = {RENAMED[key]: value for key, value in times.items()}
-    elif record.get("isError"):
-        status = "failed"
-    task = {
-        "taskId": record["id"],
-        "status": status,
-        "createdAt": timestamp(record["created"]),
-        "lastUpdatedAt": timestamp(record["updated"]),
-        **times,
-    }
-    return task if message is None else {**task, "statusMessage": message}
-
-
-def creation(record: Json, revision: Revision) -> Json:
-    task = summary(record, revision)
-    return {"task": task} if is_core(revision) else {"resultType": RESULT_TASK, **task}
-
-
-def details(record: Json, revision: Revision) -> Json:
-    """What `tasks/get` answers, but for the extension's inlined result."""
-    task = summary(record, revision)
-    if "progress" in record:
-        task["_meta"] = {META_PROGRESS: record["progress"]}
-    if not is_core(revision) and record["status"] == "failed":
-        task["error"] = shape_error(revision, record["error"])
-    if not is_core(revision) and record["questions"]:
-        task["inputRequests"] = {
-            key: {**question, "params": shaper(revision, question["method"], "params")(question["params"], None)}
-            for key, question in record["questions"].items()
-        }
-    return task
 
 
 def tool_result(stored: Json, revision: Revision) -> Json:
@@ -86,3 +52,99 @@ def tool_result(stored: Json, revision: Revision) -> Json:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class TaskDialect:
+    """How a task is asked for and shown in one revision. This base is for a revision that has no tasks."""
+
+    in_session = False
+    """Whether a task belongs to a session, which lists it and hears of its logs, progress and status."""
+    is_optional = True
+    """Whether the server may answer with the tool's result although the client can take a task."""
+
+    def __init__(self, revision: Revision) -> None:
+        self.revision = revision
+
+    def wants_task(self, ctx: Context, name: str, *, required: bool) -> bool:
+        """Whether a call of the tool `name` is to be a task. Raises if it must be and cannot."""
+        if required:
+            raise MethodNotFound(f"The tool {name} runs only as a task: revision {self.revision.name} has none")
+        return False
+
+    def requested_ttl(self, ctx: Context) -> float | None:
+        """Milliseconds for which the client wants the task to be kept."""
+        return None
+
+    def summary(self, record: Json) -> Json:
+        """The `Task` of a stored record."""
+        task = {
+            "taskId": record["id"],
+            "status": record["status"],
+            "createdAt": timestamp(record["created"]),
+            "lastUpdatedAt": timestamp(record["updated"]),
+            "ttl": round(record["ttl"] * 1000),
+            "pollInterval": round(record["poll"] * 1000),
+        }
+        return task if record.get("message") is None else {**task, "statusMessage": record["message"]}
+
+    def creation(self, record: Json) -> Json:
+        """The result that answers the tool call."""
+        return {"task": self.summary(record)}
+
+    def details(self, record: Json) -> Json:
+        """What `tasks/get` answers, without the tool's result."""
+        task = self.summary(record)
+        return {**task, "_meta": {META_PROGRESS: record["progress"]}} if "progress" in record else task
+
+
+class CoreTaskDialect(TaskDialect):
+    """Tasks as a part of the protocol: the client asks for one with the param `task`."""
+
+    in_session = True
+    is_optional = False
+
+    def wants_task(self, ctx: Context, name: str, *, required: bool) -> bool:
+        if required and ctx.params.task is None:
+            raise MethodNotFound(f"The tool {name} runs only as a task: call it with the param `task`")
+        return ctx.params.task is not None
+
+    def requested_ttl(self, ctx: Context) -> float | None:
+        ttl: float | None = ctx.params.task.ttl
+        return ttl
+
+    def summary(self, record: Json) -> Json:
+        task = super().summary(record)
+        return {**task, "status": "failed"} if record.get("isError") else task
+
+
+class ExtensionTaskDialect(TaskDialect):
+    """Tasks as an extension: the server chooses to start one for a client that has declared it."""
+
+    def wants_task(self, ctx: Context, name: str, *, required: bool) -> bool:
+        if required:
+            ctx.require(CAPABILITY)
+        return ctx.supports(CAPABILITY)
+
+    def summary(self, record: Json) -> Json:
+        return {RENAMED.get(key, key): value for key, value in super().summary(record).items()}
+
+    def creation(self, record: Json) -> Json:
+        return {"resultType": RESULT_TASK, **self.summary(record)}
+
+    def details(self, record: Json) -> Json:
+        task, revision = super().details(record), self.revision
+        if record["status"] == "failed":
+            task["error"] = shape_error(revision, record["error"])
+        if record["questions"]:
+            task["inputRequests"] = {
+                key: {**question, "params": shaper(revision, question["method"], "params")(question["params"], None)}
+                for key, question in record["questions"].items()
+            }
+        return task
+
+
+@cache
+def task_dialect(revision: Revision) -> TaskDialect:
+    if is_core(revision):
+        return CoreTaskDialect(revision)
+    return ExtensionTaskDialect(revision) if revision.result_types else TaskDialect(revision)

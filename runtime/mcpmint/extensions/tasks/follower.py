@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import ValidationError
 
-from mcpmint.client.requests import answer_all, check_questions
+from mcpmint.client.rounds import answer_all, check_questions
 from mcpmint.client.subscriptions import Subscription
 from mcpmint.errors import (
     CALL_FAILURES,
@@ -25,7 +25,7 @@ from mcpmint.errors import (
 from mcpmint.extensions.tasks.dialects import ENDED, FILTER, META_PROGRESS, RENAMED, is_core
 from mcpmint.extensions.tasks.questions import OpenQuestions
 from mcpmint.jsonrpc.codec import meta_of
-from mcpmint.utils.concurrency import run_callback, wait_for
+from mcpmint.utils.concurrency import backoff, run_callback, wait_for
 from mcpmint_types import INTERNAL_ERROR, METHODS, ext_tasks, revision
 from mcpmint_types.names import NOTIFICATIONS_PROGRESS, TASKS_GET, TASKS_RESULT, TASKS_UPDATE
 
@@ -33,12 +33,14 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from typing import TypeAlias
 
-    from mcpmint.client.app import Client
+    from mcpmint.client.core import ClientCore
+    from mcpmint.client.dispatch import ClientDispatcher
     from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import GetTaskResult
 
-    Request: TypeAlias = Callable[..., Awaitable[Json]]
-    """`request(method, params, **call_options)`"""
+
+TaskRequest: TypeAlias = "Callable[..., Awaitable[Json]]"
+"""`request(method, params, **call_options)`"""
 
 log = logging.getLogger("mcpmint")
 
@@ -47,10 +49,10 @@ FIRST_RETRY, LAST_RETRY = 0.1, 2.0
 PAYLOAD = ("result", "error", "inputRequests", "resultType")
 
 
-def read_status(client: Client, state: Json) -> GetTaskResult:
+def read_status(client: ClientCore, state: Json) -> GetTaskResult:
     """The answer to `tasks/get` as one model, whichever way tasks travel."""
     try:
-        if not is_core(revision(client.revision)):
+        if not is_core(revision(client.agreement.revision)):
             ext_tasks.METHODS[TASKS_GET].read_result(state)
             names = {new: old for old, new in RENAMED.items()}
             state = {names.get(key, key): value for key, value in state.items() if key not in PAYLOAD}
@@ -80,9 +82,9 @@ class TaskFollower:
 
     def __init__(
         self,
-        client: Client,
+        client: ClientDispatcher,
         task_id: str,
-        request: Request,
+        request: TaskRequest,
         on_progress: Callable[[Any], object] | None,
         on_status: Callable[[GetTaskResult], object] | None = None,
     ) -> None:
@@ -119,7 +121,7 @@ class TaskFollower:
                     if status.status in ENDED:
                         break
                     asked = state["inputRequests"] if status.status == "input_required" else {}
-                    check_questions(asked, self._client.limits)
+                    check_questions(asked, self._client.settings.limits)
                     questions.update(asked)
                     listening = listening or asyncio.create_task(self._listen())
                     await self._pause(status)
@@ -139,7 +141,7 @@ class TaskFollower:
 
     async def _listen(self) -> None:
         try:
-            async with Subscription(self._client, {FILTER: [self._id]}) as changes:
+            async with Subscription(self._client.subscriptions, {FILTER: [self._id]}) as changes:
                 if changes.accepted.get(FILTER):
                     async for _ in changes:
                         self._changed.set()
@@ -203,17 +205,18 @@ class TaskFollower:
         await wait_for(self._changed, max(suggested, MIN_POLL))
 
     async def _request_with_retries(self, method: str, params: Json) -> Json:
-        """A task outlasts a lost connection or a store that is down, so these are tried again for `client.timeout`."""
-        client, clock, delay = self._client, asyncio.get_running_loop().time, FIRST_RETRY
-        last_try = clock() + (math.inf if client.timeout is None else client.timeout)
+        """A task outlasts a lost connection or a store that is down, so these are retried until the timeout."""
+        client, clock, failures = self._client, asyncio.get_running_loop().time, 0
+        last_try = clock() + (math.inf if client.settings.timeout is None else client.settings.timeout)
         while True:
+            delay = backoff(failures, FIRST_RETRY, LAST_RETRY)
             try:
                 return await self._request(method, {"taskId": self._id, **params})
             except (RemoteError, TransportError) as error:
                 if not _is_transient(error) or client.closing.is_set() or clock() + delay > last_try:
                     raise
             await asyncio.sleep(delay)
-            delay = min(delay * 2, LAST_RETRY)
+            failures += 1
 
 
 def _is_transient(error: BaseException) -> bool:

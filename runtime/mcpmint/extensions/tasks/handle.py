@@ -13,8 +13,8 @@ from mcpmint_types.names import TASKS_GET, TOOLS_CALL
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from mcpmint.client.app import Client
     from mcpmint.client.call import Call
+    from mcpmint.extensions.tasks.client import ClientTasks
     from mcpmint.jsonrpc.codec import Json
     from mcpmint_types import CallToolResult, GetTaskResult, ProgressNotificationParams
 
@@ -26,13 +26,13 @@ class TaskHandle:
     """
 
     def __init__(
-        self, client: Client, task_id: str | None, answer: Json | None = None, call: Call | None = None
+        self, tasks: ClientTasks, task_id: str | None, answer: Json | None = None, call: Call | None = None
     ) -> None:
         self.id = task_id
-        self._client = client
+        self._tasks = tasks
         self._answer = answer
         self._call = call
-        """The call that started the task, if this client made it. It names the tool whose schema applies."""
+        """A call that names the tool whose schema applies, if that is known."""
         self._made = time.time()
 
     def __repr__(self) -> str:
@@ -43,7 +43,7 @@ class TaskHandle:
         if self.id is None:
             times = {"createdAt": timestamp(self._made), "lastUpdatedAt": timestamp(self._made), "ttl": None}
             return METHODS[TASKS_GET].read_result({"taskId": "", "status": "completed", **times})
-        return await self._client.get_task(self.id)
+        return await self._tasks.get(self.id, None, {})
 
     async def result(
         self,
@@ -53,17 +53,17 @@ class TaskHandle:
         timeout: float | None = None,
     ) -> CallToolResult:
         """Wait for the tool's result, answering its questions. If the wait is given up, the task goes on."""
-        client, answer = self._client, self._answer
+        client, answer = self._tasks.client, self._answer
         if answer is None:
             assert self.id is not None
             answer = await TaskFollower(client, self.id, client.send, in_rising_order(on_progress), on_status).run(
                 None, timeout
             )
-            if self._call is not None and client.check_output:
-                await client.outputs.check(self._call, answer)
+            if self._call is not None and client.settings.check_output:
+                await client.output_check.check(self._call, answer)
         return client.read(METHODS[TOOLS_CALL], answer)
 
     async def cancel(self) -> None:
         """Stop the task. One that has ended stays as it is."""
         if self.id is not None:
-            await self._client.cancel_task(self.id)
+            await self._tasks.cancel(self.id, None, {})

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 
 
 class OpenQuestions:
-    """Runs `settle(key, question)` once for each question, and cancels it if the question is withdrawn.
+    """Runs `answer(key, question)` once for each question, and cancels it if the question is withdrawn.
 
     When one fails, `wake` is called and the next `update` raises that failure.
     """
 
-    def __init__(self, settle: Callable[[str, Json], Coroutine[Any, Any, None]], wake: Callable[[], None]) -> None:
-        self._settle = settle
+    def __init__(self, answer: Callable[[str, Json], Coroutine[Any, Any, None]], wake: Callable[[], None]) -> None:
+        self._answer = answer
         self._wake = wake
         self._jobs: dict[str, asyncio.Task[None]] = {}
         self._failure: BaseException | None = None
@@ -30,7 +30,7 @@ class OpenQuestions:
             self._jobs.pop(key).cancel()
         for key, question in still_open.items():
             if key not in self._jobs:
-                self._jobs[key] = asyncio.create_task(self._settle(key, question))
+                self._jobs[key] = asyncio.create_task(self._answer(key, question))
                 self._jobs[key].add_done_callback(self._done)
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ import time
 from bisect import bisect_right
 from typing import TYPE_CHECKING
 
+from mcpmint.cluster.cluster import cluster_of
 from mcpmint.errors import InvalidParams
 from mcpmint.extensions.tasks.dialects import ENDED
 from mcpmint.store import StoreError
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.app import Server
+    from mcpmint.server.core import ServerCore
 
 log = logging.getLogger("mcpmint.tasks")
 
@@ -58,8 +59,9 @@ def question_fields(questions: Json) -> Json:
 class TaskRecords:
     """Invariant: a record that has ended never changes again, and a completed one's result was stored before it."""
 
-    def __init__(self, server: Server) -> None:
-        self._store, self._replica, self._ids = server.store, server.replica, server.ids
+    def __init__(self, server: ServerCore) -> None:
+        cluster = cluster_of(server)
+        self._store, self._replica, self._ids = cluster.store, cluster.replica, server.ids
         self.reread_seconds = server.limits.lease / READS_PER_LEASE
         """Seconds after which a record is read again, since a message may be lost and a replica may die."""
         self.watchers: dict[str, set[asyncio.Event]] = {}

@@ -7,9 +7,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import ConnectionClosed, McpError, RemoteError, public_error
-from mcpmint.extensions.tasks.dialects import ENDED, is_core, related, summary
+from mcpmint.extensions.tasks.dialects import ENDED, related, task_dialect
 from mcpmint.extensions.tasks.records import failure_fields, final_fields, question_fields
 from mcpmint.jsonrpc.codec import encode
+from mcpmint.server.responder import Responder
 from mcpmint.store import StoreError
 from mcpmint.utils.budget import Allocation, over_budget, parsed_size
 from mcpmint_types import INTERNAL_ERROR
@@ -18,7 +19,7 @@ from mcpmint_types.names import NOTIFICATIONS_TASKS_STATUS, TOOLS_CALL
 if TYPE_CHECKING:
     from mcpmint.extensions.tasks.records import TaskRecords
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.context import Context
+    from mcpmint.server.call import ServerCall
 
 REPORT_SECONDS = 0.1
 """Status messages and progress are written at most this often."""
@@ -27,17 +28,22 @@ RECORD_BYTES = 2048
 """The memory of a task's record in this process's store."""
 
 
-class RunningTask:
-    """The handler only changes this object. `keep` carries that to the store, and the store's news back."""
+class RunningTask(Responder):
+    """The responder of a call that has become a task.
 
-    def __init__(self, ctx: Context, records: TaskRecords, record: Json, schema: Json | None) -> None:
-        assert ctx.request.task is not None
+    The handler only changes this object. `write_until_ended` carries that to the store, and the store's changes back.
+    """
+
+    def __init__(self, call: ServerCall, records: TaskRecords, record: Json, schema: Json | None) -> None:
+        assert call.request.task is not None
         self.id: str = record["id"]
-        self.handler: asyncio.Task[Any] = ctx.request.task
+        self.task_id = self.id
+        self.handler: asyncio.Task[Any] = call.request.task
         self.outcome_bytes = 0
-        self.allocation = Allocation("kept", ctx.request.caller, RECORD_BYTES)
+        self.allocation = Allocation("kept", call.request.caller, RECORD_BYTES)
         """The place in the memory budget of the record and the outcome."""
-        self._session, self._revision = ctx.session, ctx.terms.revision
+        self._session, self._dialect = call.session, task_dialect(call.terms.revision)
+        self._sign = call.sign
         self._records, self._record, self._schema = records, record, schema
         self._questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self._asked = 0
@@ -69,7 +75,7 @@ class RunningTask:
             del self._questions[key]
             self._changed.set()
 
-    def report(self, message: str | None, progress: Json | None = None) -> None:
+    def set_status(self, message: str | None, progress: Json | None = None) -> None:
         news = {key: value for key, value in (("message", message), ("progress", progress)) if value is not None}
         encode(news)
         self._report |= news
@@ -78,39 +84,39 @@ class RunningTask:
 
     async def notify(self, method: str, params: Json) -> None:
         """Only a session can hear of a task's logs and progress; the extension has no place for them."""
-        if is_core(self._revision) and self._final_fields is None:
+        if self._dialect.in_session and self._final_fields is None:
             self._session.notify(method, related(params, self.id))
             if self._session.channel.congested:
                 await self._session.channel.drain()
 
-    def end(self, outcome: Json | BaseException) -> None:
+    def finish(self, outcome: Json | BaseException) -> None:
         """The handler is done. This counts for nothing if the task was stopped first."""
         if self._final_fields is not None:
             return
         if isinstance(outcome, BaseException):
             result, fields = None, failure_fields(public_error(outcome, TOOLS_CALL).to_wire())
         else:
-            result, failed = {"result": outcome, "schema": self._schema}, bool(outcome.get("isError"))
+            result, failed = {"result": self._sign(outcome), "schema": self._schema}, bool(outcome.get("isError"))
             fields = final_fields("completed", isError=failed, message=_error_text(outcome) if failed else None)
         try:
             size = len(encode([result, self._report | fields]))
         except ValueError as unsendable:
-            return self.end(unsendable)
+            return self.finish(unsendable)
         if not self.allocation.resize(RECORD_BYTES + size, if_room=size > RECORD_BYTES):
             self._report = {}
-            return self.end(over_budget("the task's result could not be kept. The task did run"))
+            return self.finish(over_budget("the task's result could not be kept. The task did run"))
         self.outcome_bytes, self._result, self._final_fields = size, result, fields
         self._changed.set()
 
     def stop(self, reason: str) -> None:
         """Fail the task and cancel its handler, unless that has ended."""
         if self._final_fields is None:
-            self.end(McpError(INTERNAL_ERROR, reason))
+            self.finish(McpError(INTERNAL_ERROR, reason))
             self.handler.cancel()
 
     # For the store
 
-    async def keep(self) -> None:
+    async def write_until_ended(self) -> None:
         """Returns when the record has ended. While the store is down the handler goes on, and its outcome waits."""
         ttl, loop = self._record["ttl"], asyncio.get_running_loop()
         last_try = time.monotonic() + ttl + self._record["keep"]
@@ -152,8 +158,8 @@ class RunningTask:
                 else:
                     answer.set_result(reply["result"])
         before, self._record = self._record, record
-        if is_core(self._revision) and any(record.get(key) != before.get(key) for key in ("status", "message")):
-            self._session.notify(NOTIFICATIONS_TASKS_STATUS, summary(record, self._revision))
+        if self._dialect.in_session and any(record.get(key) != before.get(key) for key in ("status", "message")):
+            self._session.notify(NOTIFICATIONS_TASKS_STATUS, self._dialect.summary(record))
         return record["status"] in ENDED
 
     def _report_due(self) -> None:

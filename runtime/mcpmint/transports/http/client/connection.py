@@ -1,4 +1,4 @@
-"""One peer's time with a server: each message as a POST, what its response means, and the session if there is one."""
+"""One session's connection to an HTTP server: each message as a POST, and what its response means."""
 
 from __future__ import annotations
 
@@ -20,31 +20,40 @@ from mcpmint.jsonrpc.codec import encode, parse
 from mcpmint.protocol import headers as names
 from mcpmint.transports.http.client.failures import REJECTIONS
 from mcpmint.transports.http.client.sender import HttpSender, OutgoingRequest, read_body
+from mcpmint.transports.http.client.session import SessionState
 from mcpmint.transports.http.client.settings import http_url
-from mcpmint.transports.http.client.streams import LegacySseStream, ResponseStream, ServerStream, backoff, is_transient
-from mcpmint.utils.concurrency import at_most, wait_for
+from mcpmint.transports.http.client.streams import (
+    FIRST_PAUSE,
+    LONGEST_PAUSE,
+    LegacySseStream,
+    ResponseStream,
+    ServerStream,
+    is_transient,
+)
+from mcpmint.utils.concurrency import TaskSet, at_most, backoff, wait_for
 from mcpmint.utils.urls import same_origin
-from mcpmint_types import INVALID_PARAMS, INVALID_REQUEST, JSONRPC_VERSION, METHOD_NOT_FOUND
-from mcpmint_types.names import INITIALIZE, NOTIFICATIONS_CANCELLED, NOTIFICATIONS_INITIALIZED, PING, SERVER_DISCOVER
+from mcpmint_types import JSONRPC_VERSION, METHOD_NOT_FOUND
+from mcpmint_types.names import (
+    INITIALIZE,
+    NOTIFICATIONS_CANCELLED,
+    NOTIFICATIONS_INITIALIZED,
+    PING,
+    SERVER_DISCOVER,
+    TOOLS_CALL,
+)
 
 if TYPE_CHECKING:
-    from collections.abc import Coroutine
-
     from aiohttp import ClientResponse
-    from yarl import URL
 
     from mcpmint.client.session import ClientSession
     from mcpmint.jsonrpc.codec import Json, RequestId
     from mcpmint.jsonrpc.peer import PendingRequest
     from mcpmint.limits import Limits
-    from mcpmint.transports.http.client.mirroring import Mirroring
     from mcpmint.transports.http.client.settings import HttpSettings
 
 log = logging.getLogger("mcpmint")
 
 STATELESS_ERRORS = (*HOP_ERRORS, METHOD_NOT_FOUND)
-WRONG_ERA_ERRORS = (*HOP_ERRORS, INVALID_PARAMS)
-"""What a stateless server may say to a request of the handshake era."""
 POST_HEADERS = {"content-type": names.JSON, "accept": f"{names.JSON}, {names.EVENT_STREAM}"}
 LISTEN_WAIT = 1.0
 """Seconds that connecting waits for the GET stream: some servers send no headers until they have an event."""
@@ -55,36 +64,24 @@ CLOSE_WAIT = 2.0
 
 
 class HttpConnection(Channel):
-    def __init__(self, settings: HttpSettings, mirroring: Mirroring, peer: ClientSession, listen: bool) -> None:
+    def __init__(self, settings: HttpSettings, peer: ClientSession, listen: bool) -> None:
         self.settings = settings
         self.peer = peer
         self.sender = HttpSender(settings)
-        self.session_id: str | None = None
-        self.issuer = settings.url
-        """The origin that gave out the session: after a redirect it is not the one that the user named."""
-        self.endpoint: URL | None = None
-        """Where messages go in the HTTP+SSE transport."""
+        self.session = SessionState(settings.url)
         self.listener = ServerStream(self)
-        self.keep_session = False
         self.reading = asyncio.Event()
         self.reading.set()
         self._listen = listen
-        self._mirroring = mirroring
         self._slots = asyncio.Semaphore(peer.limits.in_flight)
         self._in_order = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._calls: dict[RequestId, asyncio.Task[None]] = {}
-        self._one_way: set[asyncio.Task[None]] = set()
+        self._one_way = TaskSet()
         self._last_notification: asyncio.Task[None] | None = None
         self._confirmation: tuple[Json, bytes] | None = None
         self._expiry: asyncio.Task[None] | None = None
         self._not_run: set[RequestId] = set()
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     # What goes out
 
@@ -93,7 +90,7 @@ class HttpConnection(Channel):
             return
         method = message.get("method") if type(message) is dict else None
         if method is not None and "id" in message:
-            self._calls[message["id"]] = self._start(self._call(message, frame))
+            self._calls[message["id"]] = self._tasks.spawn(self._call(message, frame))
             return
         if method == NOTIFICATIONS_INITIALIZED and self.peer.agreement is None:
             self._confirmation = message, frame
@@ -104,11 +101,10 @@ class HttpConnection(Channel):
             if not self.peer.revision.http_sessions:
                 return  # closing the stream says it
         if method in (None, NOTIFICATIONS_CANCELLED):
-            task = self._start(self._send_with_retries(message, frame, method == NOTIFICATIONS_CANCELLED))
+            task = self._tasks.spawn(self._send_with_retries(message, frame, method == NOTIFICATIONS_CANCELLED))
         else:
-            task = self._last_notification = self._start(self._notify(message, frame))
-        self._one_way.add(task)
-        task.add_done_callback(self._one_way.discard)
+            task = self._last_notification = self._tasks.spawn(self._notify(message, frame))
+        self._one_way.track(task)
 
     async def drain(self) -> None:
         if self._last_notification is not None:
@@ -118,14 +114,22 @@ class HttpConnection(Channel):
         revision, session_headers = self.peer.revision, {}
         if revision.version_header and (self.peer.agreement is not None or revision.request_terms):
             headers[names.VERSION] = revision.name
-        if self.session_id is not None and revision.http_sessions:
-            session_headers[names.SESSION] = self.session_id
-        return OutgoingRequest(method, self.endpoint or self.settings.url, headers, session_headers, self.issuer, body)
+        if self.session.id is not None and revision.http_sessions:
+            session_headers[names.SESSION] = self.session.id
+        return OutgoingRequest(
+            method, self.session.endpoint or self.settings.url, headers, session_headers, self.session.issuer, body
+        )
 
     def _post(self, message: Json, frame: bytes) -> OutgoingRequest:
         headers = dict(POST_HEADERS)
         if self.peer.revision.routing_headers:
-            self._mirroring.add_headers(headers, self.peer.client.table, message)
+            client, method, params = self.peer.client, message["method"], message.get("params", {})
+            tool = client.tools.last_known(params.get("name")) if method == TOOLS_CALL else None
+            for name, value in names.mirrored(
+                client.settings.table, method, params, tool.header_params if tool else {}
+            ):
+                if value is not None:
+                    headers[name] = names.encode_value(value)
         return self.request("POST", headers, frame)
 
     async def _notify(self, message: Json, frame: bytes) -> None:
@@ -146,13 +150,15 @@ class HttpConnection(Channel):
                         (logging.DEBUG, NOTIFICATIONS_CANCELLED) if cancels else (logging.WARNING, "an answer")
                     )
                     return log.log(level, "Could not send %s: %s", what, error)
-            await wait_for(self.peer.ended, backoff(tries))
+            await wait_for(self.peer.ended, backoff(tries, FIRST_PAUSE, LONGEST_PAUSE))
 
     async def _post_one_way(self, message: Json, frame: bytes) -> None:
-        async with await self.sender.send(self._post(message, frame), timeout=self.peer.client.timeout) as response:
+        async with await self.sender.send(
+            self._post(message, frame), timeout=self.peer.client.settings.timeout
+        ) as response:
             if response.status >= 300:
                 error, body = await self.sender.refusal(response, self.peer.limits.message_bytes)
-                if self._is_session_gone(response, _error_in(body, self.peer.limits)):
+                if self.session.is_gone(response.status, _error_in(body, self.peer.limits)):
                     self.expire(error)
                 raise error
 
@@ -169,7 +175,7 @@ class HttpConnection(Channel):
     async def _exchange(self, message: Json, frame: bytes, call: PendingRequest) -> None:
         request_id, initializing = message["id"], message["method"] == INITIALIZE and self.peer.agreement is None
         if initializing:
-            self.session_id = None
+            self.session.id = None
         async with self._slots:
             if self._expiry is not None:
                 return self._not_run.add(request_id)
@@ -178,9 +184,9 @@ class HttpConnection(Channel):
             if response.status >= 300:
                 if await self._refused(response, request_id, call, initializing):
                     await self._exchange(message, frame, call)
-            elif self.endpoint is None:
+            elif self.session.endpoint is None:
                 if initializing:
-                    self._join_session(response)
+                    self.session.join(response)
                 await self._read_reply(response, request_id, call)
         finally:
             response.release()
@@ -220,13 +226,13 @@ class HttpConnection(Channel):
         addressed = answer is not None and answer.get("id") == request_id
         if (
             self.peer.agreement is not None
-            and self._is_rejected(response, answer, request_id)
+            and self.session.is_rejection(status, answer, request_id, self.peer.revision)
             and ((status == 404 and not addressed) or await self._rejects_all_requests(call))
         ):
             self._not_run.add(request_id)
             self.expire(failure)
             return False
-        if initializing and status in REJECTIONS and self.endpoint is None and not addressed:
+        if initializing and status in REJECTIONS and self.session.endpoint is None and not addressed:
             is_stateless = answer is not None and answer["error"]["code"] in STATELESS_ERRORS
             if not is_stateless and await self._open_legacy_stream(call):
                 return True
@@ -249,42 +255,21 @@ class HttpConnection(Channel):
         if endpoint is None or not same_origin(endpoint, response.url):
             response.close()
             raise ProtocolError(f"The stream of {response.url.origin()} names no endpoint of the same origin")
-        self.endpoint = endpoint.with_user(None)
-        self._start(stream.run(response, events))
+        self.session.endpoint = endpoint.with_user(None)
+        self._tasks.spawn(stream.run(response, events))
         return True
 
     # The session
 
-    def _join_session(self, response: ClientResponse) -> None:
-        session_id = response.headers.get(names.SESSION) or None
-        if session_id is not None and not (session_id.isascii() and session_id.isprintable()):
-            raise ProtocolError("The server's session id is not visible ASCII")
-        self.session_id, self.issuer = session_id, response.url.origin()
-
     async def ready(self) -> None:
         """The stream opens before the handshake is confirmed, since a server may speak as soon as it is."""
-        if self.peer.revision.http_sessions and self.endpoint is None and self._listen:
-            self._start(self.listener.run())
+        if self.peer.revision.http_sessions and self.session.endpoint is None and self._listen:
+            self._tasks.spawn(self.listener.run())
             await wait_for(self.listener.tried, LISTEN_WAIT)
         if self._confirmation is not None:
             await self._post_one_way(*self._confirmation)
         if self._expiry is not None:
             raise SessionExpired(self._why_expired)
-
-    def _is_session_gone(self, response: ClientResponse, answer: Json | None) -> bool:
-        has_session = self.peer.revision.http_sessions and (self.session_id is not None or self.endpoint is not None)
-        return response.status == 404 and has_session and not (answer and answer["error"]["code"] == METHOD_NOT_FOUND)
-
-    def _is_rejected(self, response: ClientResponse, answer: Json | None, request_id: RequestId) -> bool:
-        """A refusal that seems to be no handler's. Some servers put 400 or 404 on the error of a call that ran."""
-        if self._is_session_gone(response, answer):
-            return True
-        if answer is None or answer.get("id") != request_id:
-            return response.status == 400
-        code = answer["error"]["code"]
-        return response.status == 400 and (
-            code == INVALID_REQUEST or (self.peer.revision.handshake and code in WRONG_ERA_ERRORS)
-        )
 
     async def _rejects_all_requests(self, call: PendingRequest) -> bool:
         """Many servers say 400 to a session that they do not know, as does a successor that speaks the other era.
@@ -298,12 +283,12 @@ class HttpConnection(Channel):
             if response.status < 400:
                 return False
             _, body = await self.sender.refusal(response, peer.limits.message_bytes)
-            return self._is_rejected(response, _error_in(body, self.peer.limits), request_id)
+            return self.session.is_rejection(response.status, _error_in(body, peer.limits), request_id, peer.revision)
 
     def expire(self, refusal: Exception) -> None:
         if self._expiry is None:
             self._why_expired = f"The server no longer knows the session. {refusal}"
-            self._expiry = self._start(self._end_expired())
+            self._expiry = self._tasks.spawn(self._end_expired())
 
     async def _end_expired(self) -> None:
         """Calls on their way get time to learn that they did not run. Only those that know it are sent again."""
@@ -322,18 +307,12 @@ class HttpConnection(Channel):
                 task.cancel()
             if self._one_way:
                 await asyncio.wait(self._one_way, timeout=CLOSE_WAIT)
-            await self._stop_tasks()
-            if self.session_id is not None and self._expiry is None and not self.keep_session:
+            await asyncio.gather(*self._tasks.cancel(), return_exceptions=True)
+            if self.session.id is not None and self._expiry is None and not self.session.outlives_client:
                 await self._delete_session()
         finally:
-            for task in self._tasks:
-                task.cancel()
+            self._tasks.cancel()
             await self.sender.close()
-
-    async def _stop_tasks(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _delete_session(self) -> None:
         try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from mcpmint.client.session import Agreement
+from mcpmint.client.transport import Agreement
 from mcpmint.errors import TransportError, explain
 from mcpmint.transports.http.client.settings import http_url
 
@@ -34,13 +34,13 @@ class SavedSession(BaseModel, strict=True):
 
     @classmethod
     def of(cls, connection: HttpConnection) -> SavedSession:
-        if connection.endpoint is not None:
+        if connection.session.endpoint is not None:
             raise TransportError("A session of the HTTP+SSE transport ends with its stream, so it cannot be saved")
         return cls(
             format=1,
             server=_digest(connection.settings.url),
-            session_id=connection.session_id,
-            issuer=str(connection.issuer.origin()),
+            session_id=connection.session.id,
+            issuer=str(connection.session.issuer.origin()),
             has_stream=connection.listener.offered,
             last_event_id=connection.listener.parser.last_id,
             **connection.peer.client.agreement._asdict(),
@@ -61,7 +61,10 @@ class SavedSession(BaseModel, strict=True):
         return Agreement(self.revision, self.capabilities, self.server_info, self.instructions)
 
     def restore(self, connection: HttpConnection) -> None:
-        connection.session_id, connection.issuer = self.session_id, http_url(self.issuer) or connection.issuer
+        connection.session.id, connection.session.issuer = (
+            self.session_id,
+            http_url(self.issuer) or connection.session.issuer,
+        )
         connection.listener.offered, connection.listener.parser.last_id = self.has_stream, self.last_event_id
 
 

@@ -12,7 +12,7 @@ from mcpmint.protocol import headers as names
 from mcpmint.transports.http import sse
 from mcpmint.transports.http.client.failures import too_large
 from mcpmint.transports.http.client.sender import read_chunk
-from mcpmint.utils.concurrency import at_most
+from mcpmint.utils.concurrency import at_most, backoff
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -28,10 +28,6 @@ MAX_FAILED_TRIES = 5
 """Tries in a row that bring nothing, after which a reply counts as lost."""
 LINGER = 1.0
 """Seconds to wait for a stream's end after its reply, so that its connection can be used again."""
-
-
-def backoff(failures: int) -> float:
-    return min(FIRST_PAUSE * (1 << min(failures, 16)), LONGEST_PAUSE)
 
 
 def is_transient(error: Exception) -> bool:
@@ -81,7 +77,9 @@ class EventStream:
 
     async def pause(self) -> None:
         """As long as the server asked for, and longer with each try that brings nothing."""
-        await asyncio.sleep(max((self.parser.retry_ms or 0) / 1000, backoff(self.failed_tries)))
+        await asyncio.sleep(
+            max((self.parser.retry_ms or 0) / 1000, backoff(self.failed_tries, FIRST_PAUSE, LONGEST_PAUSE))
+        )
 
 
 class ResponseStream(EventStream):
@@ -176,7 +174,7 @@ class ServerStream(EventStream):
         if self.parser.last_id:
             self.parser.last_id, self.failed_tries = "", 0
             return await self._connect()
-        if status == 404 and self.offered and self.connection.session_id is not None:
+        if status == 404 and self.offered and self.connection.session.id is not None:
             self.connection.expire(error)
         # Some servers answer 400 until the handshake is complete.
         return status == 400 and self.failed_tries < MAX_FAILED_TRIES

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, cast
 from mcpmint.client.transport import Transport
 from mcpmint.errors import ConnectionClosed
 from mcpmint.transports.http.client.connection import HttpConnection
-from mcpmint.transports.http.client.mirroring import Mirroring
 from mcpmint.transports.http.client.settings import HttpSettings
 
 if TYPE_CHECKING:
@@ -16,7 +15,8 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
     from mcpmint.auth import ClientAuth
-    from mcpmint.client.session import Agreement, ClientSession
+    from mcpmint.client.session import ClientSession
+    from mcpmint.client.transport import Agreement
     from mcpmint.jsonrpc.peer import Peer
     from mcpmint.transports.http.client.saved import SavedSession
 
@@ -29,6 +29,8 @@ class Http(Transport):
     gave. With `listen=False`, no stream is held open for a handshake server's own messages. Credentials go
     over plain http to a public address, or through a proxy, only with `allow_insecure_auth`.
     """
+
+    mirrors_arguments = True
 
     def __init__(
         self,
@@ -45,10 +47,8 @@ class Http(Transport):
     ) -> None:
         self._settings = HttpSettings(url, headers or {}, auth, proxy, ssl, connect_timeout, allow_insecure_auth)
         self._listen = listen
-        self._mirroring = Mirroring()
         self._connection: HttpConnection | None = None
         self._saved: SavedSession | None = None
-        self.middleware = (self._mirroring.middleware,)
         if auth is not None and not isinstance(auth, str):
             self.extensions = auth.extensions
         if session is not None:
@@ -63,7 +63,7 @@ class Http(Transport):
 
     @property
     def session_id(self) -> str | None:
-        return None if self._connection is None else self._connection.session_id
+        return None if self._connection is None else self._connection.session.id
 
     def save(self) -> dict[str, Any]:
         """The connection as JSON, for `Http(url, session=...)`. From now on, closing leaves its session alive."""
@@ -72,11 +72,11 @@ class Http(Transport):
         if self._connection is None or self._connection.peer is not self._connection.peer.client.session:
             raise ConnectionClosed("The client is not connected, so there is no session to save")
         saved = SavedSession.of(self._connection)
-        self._connection.keep_session = True
+        self._connection.session.outlives_client = True
         return saved.model_dump()
 
     async def open(self, peer: Peer) -> None:
-        self._connection = HttpConnection(self._settings, self._mirroring, cast("ClientSession", peer), self._listen)
+        self._connection = HttpConnection(self._settings, cast("ClientSession", peer), self._listen)
 
     def resume(self, revisions: list[str]) -> Agreement | None:
         saved, self._saved = self._saved, None

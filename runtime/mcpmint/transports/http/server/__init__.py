@@ -1,5 +1,1 @@
-"""A server over HTTP, in both eras: a plain ASGI app."""
-
-from mcpmint.transports.http.server.app import HttpApp
-
-__all__ = ["HttpApp"]
+"""A server over HTTP, in both eras. `app.py` has the ASGI app."""

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Iterable
 
     from mcpmint.auth import ServerAuth
-    from mcpmint.server.app import Server
+    from mcpmint.server.dispatch import Dispatcher
     from mcpmint.transports.http.server.request import Receive, Scope, Send
 
 log = logging.getLogger("mcpmint")
@@ -39,7 +39,7 @@ class HttpApp:
 
     def __init__(
         self,
-        server: Server,
+        server: Dispatcher,
         *,
         path: str = "/mcp",
         allowed_hosts: str | Iterable[str] = (),

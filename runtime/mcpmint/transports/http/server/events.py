@@ -9,6 +9,8 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
+from mcpmint.cluster.cluster import cluster_of
+from mcpmint.cluster.sessions import log_key
 from mcpmint.errors import McpError
 from mcpmint.jsonrpc.codec import encode, is_request_id, parse
 from mcpmint.store import StoreError
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from mcpmint.jsonrpc.codec import RequestId
-    from mcpmint.server.app import Server
+    from mcpmint.server.core import ServerCore
     from mcpmint.utils.principal import Caller
 
 RETRY_MS = 500
@@ -83,8 +85,8 @@ def pack(request_ids: Sequence[RequestId]) -> str:
 class EventLog:
     """Written behind the stream, so a slow or absent store costs the way back to a stream and never the stream."""
 
-    def __init__(self, server: Server, session_id: str, caller: Caller) -> None:
-        self._server = server
+    def __init__(self, server: ServerCore, session_id: str, caller: Caller) -> None:
+        self._limits, self._cluster = server.limits, cluster_of(server)
         self._replay = ReplayAllocation(caller, self._drop)
         self._closed = False
         self._key = log_key(session_id)
@@ -95,37 +97,37 @@ class EventLog:
     def add(self, event: StreamEvent) -> None:
         self._lines.append(line := event.line())
         self._size += len(line)
-        while self._size > self._server.limits.replay_bytes and len(self._lines) > 1:
+        while self._size > self._limits.replay_bytes and len(self._lines) > 1:
             self._size -= len(self._lines.popleft())
         self._count(self._replay.size + len(line), len(line))
         if self._writing is None or self._writing.done():
             self._writing = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
-        limits = self._server.limits
+        limits = self._limits
         while self._lines:
             entry, self._size = b"\n".join(self._lines), 0
             self._lines.clear()
             with contextlib.suppress(StoreError):
-                await self._server.store.append(self._key, entry, limits.replay, limits.replay_bytes)
-        if self._server.store.shared:
+                await self._cluster.store.append(self._key, entry, limits.replay, limits.replay_bytes)
+        if self._cluster.shared:
             self._replay.resize(0)
 
     def _count(self, size: int, newest: int) -> None:
         """The log in this process's store is trimmed to `replay_bytes`, but keeps its newest entry."""
         if not self._closed:
-            self._replay.resize(min(size, max(self._server.limits.replay_bytes, newest)))
+            self._replay.resize(min(size, max(self._limits.replay_bytes, newest)))
 
     def _drop(self) -> None:
         """The memory budget needs the room. A client that resumes a call's stream is told that its reply is lost."""
         self._lines.clear()
         self._size = 0
         self._replay.resize(0)
-        if not self._server.store.shared:
-            self._server.replica.spawn(self._delete())
+        if not self._cluster.shared:
+            self._cluster.replica.spawn(self._delete())
 
     async def _delete(self) -> None:
-        await self._server.store.delete(self._key)
+        await self._cluster.store.delete(self._key)
 
     def close(self) -> None:
         self._closed = True
@@ -134,16 +136,12 @@ class EventLog:
     async def flush(self) -> None:
         """Wait until what was added so far is in the store."""
         if self._writing is not None and not self._writing.done():
-            await asyncio.wait([self._writing], timeout=self._server.limits.store)
+            await asyncio.wait([self._writing], timeout=self._limits.store)
 
     async def after(self, seen: StreamEvent) -> list[StreamEvent]:
         """What is still kept of that event's stream, from the next event on."""
         await self.flush()
         start = f"{seen.stream}.".encode()
-        lines = [line for _, entry in await self._server.store.read(self._key) for line in entry.split(b"\n")]
+        lines = [line for _, entry in await self._cluster.store.read(self._key) for line in entry.split(b"\n")]
         events = [StreamEvent.from_line(line) for line in lines if line.startswith(start)]
         return [event for event in events if event.number > seen.number]
-
-
-def log_key(session_id: str) -> str:
-    return f"events:{session_id}"

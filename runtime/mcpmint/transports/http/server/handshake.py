@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs, quote
 
+from mcpmint.cluster.redelivery import Redelivery
 from mcpmint.errors import McpError
 from mcpmint.jsonrpc.codec import is_request_id
 from mcpmint.protocol.headers import EVENT_STREAM, LAST_EVENT_ID, SESSION, VERSION
 from mcpmint.store import StoreError
 from mcpmint.transports.http import sse
-from mcpmint.transports.http.server.deferred import Redelivery
 from mcpmint.transports.http.server.events import ENDED, STANDALONE, StreamEvent
 from mcpmint.transports.http.server.request import RETRY_SOON, HttpRefusal, is_answer_or_cancellation, is_request
 from mcpmint.transports.http.server.sse_response import SseResponse
-from mcpmint.transports.http.server.streams import LegacySsePost, Opening, ResumedStream, SessionPost
+from mcpmint.transports.http.server.streams import LegacySsePost, ResumedStream, SessionPost
 from mcpmint.utils.concurrency import at_most
 from mcpmint_types import INTERNAL_ERROR, revision
 from mcpmint_types.names import NOTIFICATIONS_CANCELLED
@@ -45,55 +46,53 @@ class SessionEndpoint:
         opened = False
         try:
             with session.in_use():
-                call = Opening(request, session, _request_ids(request.message))
-                await self._serve(call, session)
-                opened = call.finished and call.error is None
+                post = SessionPost(request, session, _request_ids(request.message), opens_session=True)
+                await self._serve(post, session)
+                opened = post.finished and post.error is None
         finally:
             if not opened:
                 await self.sessions.discard(session)
 
     async def post(self, request: HttpRequest) -> None:
-        if (session := await self._reach(request, partial(self._find, request))) is not None:
+        if (session := await self._find_or_keep(request, partial(self._find, request))) is not None:
             with session.in_use():
                 await self._serve(SessionPost(request, session, _request_ids(request.message)), session)
 
-    async def _serve(self, call: SessionPost, session: HttpSession) -> None:
-        message = call.request.message
+    async def _serve(self, post: SessionPost, session: HttpSession) -> None:
+        message = post.request.message
         await _wait_for_room(session, message)
         if session.closed is not None:
             raise HttpRefusal(404, "The session has ended")
-        session.receive(message, call, call.request.allocation)
-        call.admitted = not call.finished
-        if call.finished or _request_ids(message):
-            await call.respond()
+        session.receive(message, post, post.request.allocation)
+        if not post.finished:
+            post.admit()
+        if post.finished or _request_ids(message):
+            await post.respond()
         else:
-            call.finished = True
-            await call.request.accepted()
+            post.finished = True
+            await post.request.accepted()
 
-    async def _reach(self, request: HttpRequest, find: Callable[[], Awaitable[HttpSession]]) -> HttpSession | None:
+    async def _find_or_keep(
+        self, request: HttpRequest, find: Callable[[], Awaitable[HttpSession]]
+    ) -> HttpSession | None:
         """The session that a POST is for. None if the message was accepted, to be delivered when the store is back."""
         message = request.message
 
         async def deliver() -> None:
-            await self._pass_on(session := await find(), message)
-            if session.awaits(message):
-                session.receive(message, session.standalone)
+            with contextlib.suppress(HttpRefusal):  # Its session has ended, or was never the sender's.
+                await self.sessions.store.pass_on(session := await find(), _items(message))
+                session.receive_passed_on(message)
 
         try:
-            await self._pass_on(session := await find(), message)
+            await self.sessions.store.pass_on(session := await find(), _items(message))
             return session
         except StoreError:
-            if not (is_answer_or_cancellation(message) and self._redelivery.keep(deliver, request)):
+            assert request.allocation is not None
+            size = request.allocation.size + sum(map(len, request.headers.values()))
+            if not (is_answer_or_cancellation(message) and self._redelivery.keep(deliver, request.caller, size)):
                 raise
         await request.accepted()
         return None
-
-    async def _pass_on(self, session: HttpSession, message: Any) -> None:
-        """Give the other replicas what concerns a call that is not here."""
-        if self.server.store.shared:
-            for item in _items(message)[: self.server.limits.queued]:
-                if session.awaits(item) is False:
-                    await session.pass_on(item)
 
     async def delete(self, request: HttpRequest) -> None:
         await self.sessions.end(await self._find(request))
@@ -124,12 +123,12 @@ class SessionEndpoint:
                 await self._resume(request, session, seen)
 
     async def _listen(self, request: HttpRequest, session: HttpSession, seen: StreamEvent | None) -> None:
-        await self.sessions.load_watched(session)
+        await session.store.load_watched(session)
         lost = [] if seen is None else await session.log.after(seen)
         response = SseResponse(request)
         session.standalone.attach(response, lost)
         try:
-            session.tell("held")
+            session.store.stream_opened(session)
             if session.listener is not None and session.closed is None:
                 session.listener.watch_lists()
             else:
@@ -146,7 +145,7 @@ class SessionEndpoint:
         session.resumed[seen.stream] = resumed
         watcher = None
         try:
-            runs = await self.sessions.follow(session, seen, take=True)
+            runs = await session.store.follow(session, seen.writer, seen.stream, take=True)
             events = await session.log.after(seen)
             resumed.response.write(sse.KEEP_ALIVE)
             resumed.replay(events)
@@ -163,11 +162,11 @@ class SessionEndpoint:
         """See to it that a resumed stream ends in a reply, even if the replica that owes it dies."""
         try:
             while runs:
-                await asyncio.sleep(self.server.replica.beat)
-                runs = await self.sessions.follow(session, resumed.seen, take=False)
+                await asyncio.sleep(session.store.cluster.replica.beat)
+                runs = await session.store.follow(session, resumed.seen.writer, resumed.seen.stream, take=False)
             resumed.replay(await session.log.after(resumed.seen))
             for request_id in resumed.seen.waiting():
-                session.send_error(McpError(INTERNAL_ERROR, LOST), resumed, request_id, session.revision)
+                session.send_error(McpError(INTERNAL_ERROR, LOST), resumed, request_id, session.dialect)
         except StoreError:
             pass  # the client comes back, and is told then
         finally:
@@ -188,7 +187,7 @@ class SessionEndpoint:
             await self.sessions.discard(session)
 
     async def post_legacy(self, request: HttpRequest, session_id: str) -> None:
-        session = await self._reach(request, partial(self.sessions.find, session_id, request, anchored=True))
+        session = await self._find_or_keep(request, partial(self.sessions.find, session_id, request, anchored=True))
         if session is None:
             return
         with session.in_use():

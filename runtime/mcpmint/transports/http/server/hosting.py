@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import logging
 import math
 import sys
@@ -11,21 +12,25 @@ from typing import TYPE_CHECKING, Any
 import uvicorn
 
 from mcpmint.errors import CannotServe
-from mcpmint.transports.http.server.app import HttpApp
 from mcpmint.transports.http.server.protocol import BoundedHttpProtocol
 from mcpmint.transports.signals import STOP_SIGNALS, on_signals
 
 if TYPE_CHECKING:
     import socket
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
 
-    from mcpmint.server.app import Server
+    from mcpmint.limits import Limits
+    from mcpmint.transports.http.server.app import HttpApp
+
 
 IDLE_CONNECTION_SECONDS = 75
 """Longer than clients and proxies keep one: a POST sent just as the server closes the connection cannot be retried."""
 
 
-def uvicorn_options(server: Server) -> dict[str, Any]:
+UVICORN_OPTIONS = frozenset(inspect.signature(uvicorn.Config).parameters) - {"app"}
+
+
+def uvicorn_options(limits: Limits) -> dict[str, Any]:
     return {
         "http": BoundedHttpProtocol,
         "ws": "none",
@@ -35,7 +40,7 @@ def uvicorn_options(server: Server) -> dict[str, Any]:
         "server_header": False,
         "log_config": None,
         "timeout_keep_alive": IDLE_CONNECTION_SECONDS,
-        "timeout_graceful_shutdown": math.ceil(server.limits.drain) + 1,
+        "timeout_graceful_shutdown": math.ceil(limits.drain) + 1,
     }
 
 
@@ -66,19 +71,9 @@ class UvicornServer(uvicorn.Server):
             print(f"Serving {self._app.server.name} at {address}", file=sys.stderr, flush=True)
 
 
-async def serve_http(
-    server: Server,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    path: str = "/mcp",
-    allowed_hosts: str | Iterable[str] = (),
-    allowed_origins: str | Iterable[str] = (),
-    **options: Any,
-) -> None:
-    app = HttpApp(server, path=path, allowed_hosts=allowed_hosts, allowed_origins=allowed_origins)
+async def serve_http(app: HttpApp, *, host: str, port: int, **options: Any) -> None:
     with _keeping_access_logger():
-        config = uvicorn.Config(app, host=host, port=port, **{**uvicorn_options(server), **options})
+        config = uvicorn.Config(app, host=host, port=port, **{**uvicorn_options(app.server.limits), **options})
     hosting = UvicornServer(app, config)
     with on_signals(STOP_SIGNALS, hosting.stop_soon):
         try:

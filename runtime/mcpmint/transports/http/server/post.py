@@ -14,19 +14,29 @@ from mcpmint.transports.http.server.sse_response import SseResponse
 from mcpmint.utils.budget import BUDGET, SMALL
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from mcpmint.errors import McpError
     from mcpmint.jsonrpc.codec import RequestId
     from mcpmint.transports.http.server.request import HttpRequest
 
 
-class Posted(Channel):
-    """The channel that a POST's messages come with."""
-
+class PostChannel(Channel):
     error: McpError | None = None
+    frame: bytes | None = None
+    """The reply, if it goes as JSON."""
+    response: SseResponse | None = None
+    streaming = False
+    finished = False
 
-    def __init__(self, request: HttpRequest) -> None:
+    def __init__(self, request: HttpRequest, status_of: Callable[[HttpRequest, McpError], int]) -> None:
+        """`status_of` gives the HTTP status that goes with an error."""
         self.request = request
         self.principal, self.headers = request.principal, request.headers
+        self._status_of = status_of
+        self._takes_json = request.accepts(JSON)
+        if not self._takes_json and not request.accepts(EVENT_STREAM):
+            raise HttpRefusal(406, f"Accept must allow {JSON} and {EVENT_STREAM}")
 
     @property
     def address(self) -> str | None:  # type: ignore[override]
@@ -34,27 +44,6 @@ class Posted(Channel):
 
     def failing(self, error: McpError) -> None:
         self.error = error
-
-    async def forbid(self, error: InsufficientScope) -> None:
-        request = self.request
-        if request.auth is None:
-            raise HttpRefusal(403, f"{error.message}, and this server has no `auth` to check a token with")
-        refusal = request.auth.insufficient_scope(error.scopes)
-        await request.respond(refusal.status, refusal.headers, refusal.body)
-
-
-class PostChannel(Posted):
-    frame: bytes | None = None
-    """The reply, if it goes as JSON."""
-    response: SseResponse | None = None
-    streaming = False
-    finished = False
-
-    def __init__(self, request: HttpRequest) -> None:
-        super().__init__(request)
-        self._takes_json = request.accepts(JSON)
-        if not self._takes_json and not request.accepts(EVENT_STREAM):
-            raise HttpRefusal(406, f"Accept must allow {JSON} and {EVENT_STREAM}")
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
@@ -114,10 +103,6 @@ class PostChannel(Posted):
     def divert(self, message: Any, frame: bytes) -> None:
         """Deal with a message that this response cannot carry."""
 
-    def status(self, error: McpError) -> int:
-        """The HTTP status that goes with an error."""
-        return 200
-
     async def respond(self, *, endless: bool = False) -> None:
         """Returns when the reply has gone out, or the client has gone."""
         await asyncio.sleep(0)  # the handler's turn: most need no other, and so no timer and no watcher
@@ -131,9 +116,11 @@ class PostChannel(Posted):
                 return await response.send_empty()
         frame, self.frame = self.frame, None
         if isinstance(self.error, InsufficientScope):
-            await self.forbid(self.error)
+            await self.request.forbid(self.error)
         else:
-            await self.request.respond_json(200 if self.error is None else self.status(self.error), frame)
+            await self.request.respond_json(
+                200 if self.error is None else self._status_of(self.request, self.error), frame
+            )
 
     def _keep_alive(self, response: SseResponse) -> None:
         """Proxies give up on a response that stays silent, so a long call becomes a stream."""

@@ -9,7 +9,7 @@ from codecs import BOM_UTF8
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from mcpmint.errors import InvalidRequest, McpError
+from mcpmint.errors import InsufficientScope, InvalidRequest, McpError
 from mcpmint.jsonrpc.codec import encode, is_request_id, parse
 from mcpmint.protocol.headers import EVENT_STREAM, JSON, media_type
 from mcpmint.utils.budget import BUDGET, SMALL, Allocation, over_budget, parsed_size, poll
@@ -190,6 +190,12 @@ class HttpRequest:
 
     def respond_json(self, status: int, body: bytes, headers: Headers = ()) -> Awaitable[None]:
         return self.respond(status, (_JSON_TYPE, (b"content-length", b"%d" % len(body)), *headers), body)
+
+    async def forbid(self, error: InsufficientScope) -> None:
+        if self.auth is None:
+            raise HttpRefusal(403, f"{error.message}, and this server has no `auth` to check a token with")
+        refusal = self.auth.insufficient_scope(error.scopes)
+        await self.respond(refusal.status, refusal.headers, refusal.body)
 
     def accepted(self) -> Awaitable[None]:
         return self.respond(202, ((b"content-length", b"0"),))

@@ -16,7 +16,7 @@ from mcpmint.transports.signals import STOP_SIGNALS, on_signals
 from mcpmint.utils.concurrency import at_most
 
 if TYPE_CHECKING:
-    from mcpmint.server.app import Server
+    from mcpmint.server.dispatch import Dispatcher
 
 log = logging.getLogger("mcpmint")
 
@@ -26,7 +26,7 @@ POLL_SECONDS = 0.02
 class AppRunner:
     """It has a task of its own, so it can begin with any request, and it ends at the latest with its event loop."""
 
-    def __init__(self, server: Server, *, host_waits: bool) -> None:
+    def __init__(self, server: Dispatcher, *, host_waits: bool) -> None:
         loop = asyncio.get_running_loop()
         self.server = server
         self.stateless = StatelessEndpoint(server)
@@ -59,9 +59,7 @@ class AppRunner:
             return self.started.set_exception(error)
         self.serving = True
         self.started.set_result(None)
-        self.server.replica.on_join.append(self.sessions.rejoined)
-        if self.server.replicated:
-            self.server.replica.spawn(self.server.replica.try_store())
+        self.sessions.store.start(self.sessions.rejoined)
         sweeper = asyncio.create_task(self._sweep())
         try:
             await self.stopping.wait()
@@ -70,7 +68,7 @@ class AppRunner:
             self.server.sync_calls.limit(deadline)
         finally:
             self.serving = False
-            self.server.replica.on_join.remove(self.sessions.rejoined)
+            self.sessions.store.stop()
             sweeper.cancel()
             try:
                 await self._close()
@@ -85,13 +83,13 @@ class AppRunner:
 
     async def _sweep(self) -> None:
         while True:
-            await asyncio.sleep(self.sessions.sweep_seconds)
+            await asyncio.sleep(self.sessions.store.sweep_seconds)
             await self.sessions.sweep()
 
     async def _drain(self) -> None:
         async with at_most(self.server.limits.drain):
             while True:
-                self.server.changes.end_streams()
+                self.server.subscriptions.end_streams()
                 self.sessions.end_streams()
                 peers = (*self.stateless.peers, *self.sessions.local.values())
                 if not any(peer.running or peer.notifications.backlog for peer in peers):

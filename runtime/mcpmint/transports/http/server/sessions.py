@@ -4,74 +4,64 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import re
 import time
 from typing import TYPE_CHECKING
 
+from mcpmint.cluster.sessions import session_store
 from mcpmint.jsonrpc.codec import encode
-from mcpmint.store import ReplicaLost, StoreError
-from mcpmint.transports.http.server.events import log_key
+from mcpmint.store import StoreError
 from mcpmint.transports.http.server.request import RETRY_SOON, HttpRefusal, params_of
-from mcpmint.transports.http.server.session import NEWS, HttpSession, record_key, watched_key
+from mcpmint.transports.http.server.session import HttpSession
 from mcpmint.utils.budget import Allocation, over_budget, parsed_size
 from mcpmint.utils.fair_share import to_evict
 
 if TYPE_CHECKING:
     from mcpmint.errors import McpError
     from mcpmint.jsonrpc.codec import Json
-    from mcpmint.server.app import Server
-    from mcpmint.transports.http.server.events import StreamEvent
+    from mcpmint.server.core import ServerCore
     from mcpmint.transports.http.server.request import HttpRequest
     from mcpmint.utils.principal import Caller
 
-FOLLOW = "follow"
-MAX_SWEEP_SECONDS = 10.0
 SESSION_BYTES = 4096
 """The memory of a session, apart from its terms."""
 ENDED_EARLY = "The session ended before this call did"
-_SESSION_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class SessionManager:
-    """The record in the store decides whether a session exists. `local` only has this replica's parts."""
+    """This replica's parts of the sessions. The `SessionStore` says whether a session exists."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerCore) -> None:
         self.server = server
         self.local: dict[str, HttpSession] = {}
         self._by_opener: dict[Caller, dict[str, HttpSession]] = {}
         """At both levels, the longest unused comes first."""
-        self.sweep_seconds = min(server.limits.idle / 8, MAX_SWEEP_SECONDS)
-        # A record is touched once a sweep at most, and the last time may be a sweep before a call ends.
-        self._ttl = server.limits.idle + 2 * self.sweep_seconds
-        server.replica.on(NEWS, self._hear)
-        server.replica.on(FOLLOW, self._followed)
+        self.store = session_store(server, self.local, self.drop)
 
     async def open(self, request: HttpRequest, *, anchored: bool = False) -> HttpSession:
         opener = _owner(request) or request.address
-        session_id, anchor = self.server.ids.new(32), self.server.replica.id if anchored else None
+        session_id, anchor = self.server.ids.new(32), self.store.replica_id if anchored else None
         record = {"owner": _owner(request), "opener": opener, "anchor": anchor, "terms": None}
         with Allocation("kept", request.caller) as allocation:
             await self._prepare(opener, allocation, params_of(request.message))
-            await self.server.store.put(record_key(session_id), record, self._ttl)
+            await self.store.create(session_id, record)
             session = self._add(session_id, record, allocation, held=True)
-        session.touched = session.used
+        session.touched_at = session.used_at
         return session
 
     async def find(self, session_id: str, request: HttpRequest, *, anchored: bool = False) -> HttpSession:
         """Raises Refused for a session that is unknown, has ended, or is someone else's."""
-        server = self.server
-        record = await server.store.get(record_key(session_id)) if _SESSION_ID.fullmatch(session_id) else None
+        record = await self.store.read(session_id)
         if record is None:
             self.drop(session_id)
-            raise _unknown(None if server.store.shared else server.ids.explain_unknown("session", session_id))
+            raise _unknown(self.server.explain_unknown("session", session_id))
         if record["owner"] != _owner(request) or bool(record["anchor"]) != anchored:
             raise _unknown()
-        if anchored and not await server.replica.alive(record["anchor"]):
+        if anchored and not await self.store.is_anchor_alive(record):
             raise _unknown()
         session = self.local.get(session_id) or await self._load(session_id, record, request)
-        session.take_terms(record["terms"])
+        self.store.restore_terms(session, record["terms"])
         self._use(session)
-        if session.used - session.touched > self.sweep_seconds:
+        if session.used_at - session.touched_at > self.store.sweep_seconds:
             await self._touch(session)
         if session.closed is not None:
             raise _unknown()
@@ -81,9 +71,9 @@ class SessionManager:
         with Allocation("kept", request.caller) as allocation:
             await self._prepare(record["opener"], allocation, record["terms"])
             session = self.local.get(session_id) or self._add(session_id, record, allocation, held=False)
-        session.take_terms(record["terms"])
+        self.store.restore_terms(session, record["terms"])
         try:
-            await self.load_watched(session)
+            await self.store.load_watched(session)
         except StoreError:
             if not session.busy:
                 self.drop(session_id)
@@ -93,15 +83,14 @@ class SessionManager:
         return session
 
     def _add(self, session_id: str, record: Json, allocation: Allocation, *, held: bool) -> HttpSession:
-        session = HttpSession(self.server, session_id, record["anchor"], held=held)
-        self.local[session_id], session.opener = session, record["opener"]
-        session.allocation = allocation.share()
-        session.on_close.append(lambda: self._closed(session))
+        session = HttpSession(self.server, self.store, session_id, record, allocation.share(), held=held)
+        self.local[session_id] = session
+        session.add_close_callback(lambda: self._closed(session))
         self._use(session)
         return session
 
     def _use(self, session: HttpSession) -> None:
-        session.used = time.monotonic()
+        session.used_at = time.monotonic()
         theirs = self._by_opener[session.opener] = self._by_opener.pop(session.opener, {})
         theirs[session.id] = theirs.pop(session.id, session)
 
@@ -112,17 +101,11 @@ class SessionManager:
             del self._by_opener[session.opener]
         if self.local.pop(session.id, None) is not None:  # the server's own code has closed it
             session.interrupt(ENDED_EARLY)
-            self.server.replica.spawn(self.discard(session))
-
-    async def load_watched(self, session: HttpSession) -> None:
-        if self.server.store.shared:
-            for uri in await self.server.store.members(watched_key(session.id)):
-                session.watch(uri)
+            self.store.cluster.replica.spawn(self.discard(session))
 
     async def _prepare(self, opener: str | None, allocation: Allocation, terms: Json | None) -> None:
         """Be in reach of the other replicas, and have room for one more session."""
-        if self.server.store.shared:
-            await self.server.changes.join()
+        await self.server.replicas.await_changes()
         # Sessions with an open stream never make room, so a principal must leave as many places free as it holds.
         held = len(self._by_opener.get(opener, ())) if self.server.auth is not None else 0
         limits = self.server.limits
@@ -143,20 +126,13 @@ class SessionManager:
             await self._evict(session)
 
     async def _evict(self, session: HttpSession) -> None:
-        """End a session that is idle here. A replica where it is busy renews the record before it expires."""
-        if self.server.store.shared:
-            self.drop(session.id)
-            await self.server.store.touch(record_key(session.id), 3 * self.sweep_seconds)
-        else:
-            await self.end(session)
+        self.drop(session.id)
+        await self.store.release(session, evicted=True)
 
     async def end(self, session: HttpSession) -> None:
         """End a session on every replica."""
         self.drop(session.id)
-        session.tell("ended")
-        await self.server.store.delete(record_key(session.id))
-        await session.flush()
-        await self.server.store.delete(log_key(session.id))
+        await self.store.delete(session)
 
     async def discard(self, session: HttpSession) -> None:
         """`end`, where no one waits to hear of it. If the store is down, the record expires by itself."""
@@ -179,11 +155,9 @@ class SessionManager:
             if session.busy:
                 self._use(session)
                 session.end_unattended_calls(now)
-            elif now - session.used > limits.idle:
-                if self.server.store.shared:
-                    self.drop(session.id)  # another replica may be using it
-                else:
-                    await self.end(session)
+            elif now - session.used_at > limits.idle:
+                self.drop(session.id)
+                await self.store.release(session, evicted=False)
         if not self.local:
             self.local.clear()  # an emptied table keeps its size
             self._by_opener.clear()
@@ -191,51 +165,21 @@ class SessionManager:
             for session in list(self.local.values()):
                 if session.busy:
                     await self._touch(session)
-                if self.server.store.shared:
-                    await self._renew_watched(session)
+                # Each subscription has an expiry of its own, well past the session's.
+                if (
+                    session.listener
+                    and session.used_at > session.renewed_at
+                    and now - session.renewed_at > limits.idle / 4
+                ):
+                    await self.store.renew_watched(session)
+                    session.renewed_at = now
 
     async def _touch(self, session: HttpSession) -> None:
         now = time.monotonic()
-        if await self.server.store.touch(record_key(session.id), self._ttl):
-            session.touched = now
+        if await self.store.touch(session.id):
+            session.touched_at = now
         else:
             self.drop(session.id)
-
-    async def _renew_watched(self, session: HttpSession) -> None:
-        """Each subscription has an expiry of its own, well past the session's."""
-        now = time.monotonic()
-        if session.listener and session.used > session.renewed and now - session.renewed > self.server.limits.idle / 4:
-            for _, uri in list(session.listener.topics):
-                if uri is not None:
-                    await session.store_watch(uri)
-            session.renewed = now
-
-    # Other replicas
-
-    def _hear(self, news: Json) -> None:
-        session = self.local.get(news["session"])
-        if session is None or news["from"] == self.server.replica.id:
-            return
-        if news["what"] == "ended":
-            self.drop(session.id)
-        else:
-            session.hear(news)
-
-    async def follow(self, session: HttpSession, seen: StreamEvent, *, take: bool) -> bool:
-        """Whether the call behind an event still runs, on whichever replica. With `take`, its events come here."""
-        replica = self.server.replica
-        follower = replica.id if take else None
-        if seen.writer == replica.id or not self.server.store.shared:
-            return await session.follow(seen.stream, follower)
-        question = {"session": session.id, "stream": seen.stream, "follower": follower}
-        try:
-            return bool(await replica.ask(seen.writer, FOLLOW, question))
-        except ReplicaLost:
-            return False
-
-    async def _followed(self, question: Json) -> bool:
-        session = self.local.get(question["session"])
-        return session is not None and await session.follow(question["stream"], question["follower"])
 
     def rejoined(self) -> None:
         """News may have been lost in an outage. A client that has to open its stream again puts that right."""
@@ -251,7 +195,7 @@ class SessionManager:
             if session.anchor is None:
                 session.standalone.detach()
             for stream, resumed in session.resumed.items():
-                if stream not in session.calls:
+                if stream not in session.posts:
                     resumed.response.end()
 
     async def close(self) -> None:

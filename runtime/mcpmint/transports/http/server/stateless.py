@@ -23,12 +23,12 @@ from mcpmint_types import (
     MISSING_REQUIRED_CLIENT_CAPABILITY,
     UNSUPPORTED_PROTOCOL_VERSION,
 )
-from mcpmint_types.names import PING, SUBSCRIPTIONS_LISTEN, TOOLS_CALL
+from mcpmint_types.names import PING, SUBSCRIPTIONS_LISTEN
 
 if TYPE_CHECKING:
     from mcpmint.jsonrpc.scheduling import Incoming
     from mcpmint.limits import Limits
-    from mcpmint.server.app import Server
+    from mcpmint.server.core import ServerCore
     from mcpmint.transports.http.server.request import HttpRequest
 
 STATUSES = {
@@ -40,11 +40,10 @@ STATUSES = {
 }
 
 
-class StatelessExchange(PostChannel):
-    def status(self, error: McpError) -> int:
-        if error.code == INVALID_PARAMS and not _has_terms(self.request.message):
-            return 400
-        return STATUSES.get(error.code, 200)
+def _status_of(request: HttpRequest, error: McpError) -> int:
+    if error.code == INVALID_PARAMS and not _has_terms(request.message):
+        return 400
+    return STATUSES.get(error.code, 200)
 
 
 class SharedScheduler(Scheduler):
@@ -73,34 +72,33 @@ class SharedScheduler(Scheduler):
 
 
 class StatelessEndpoint:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerCore) -> None:
         self.server = server
         self.peers: set[ServerSession] = set()
-        self._jobs = SharedScheduler(server.limits)
+        self._scheduler = SharedScheduler(server.limits)
 
     async def post(self, request: HttpRequest) -> None:
         message = request.message
-        exchange = StatelessExchange(request)
-        asks = is_request(message)
+        channel = PostChannel(request, _status_of)
+        wants_reply = is_request(message)
         self.check_headers(request)
         if type(message) is dict and "method" not in message:
             raise HttpRefusal(400, "Without a session, a POST holds one request or notification")
-        listens = asks and message["method"] == SUBSCRIPTIONS_LISTEN
+        listens = wants_reply and message["method"] == SUBSCRIPTIONS_LISTEN
         if listens and not request.accepts(EVENT_STREAM):
             raise HttpRefusal(406, f"{SUBSCRIPTIONS_LISTEN} needs Accept to allow {EVENT_STREAM}")
-        if not asks and not self._jobs.shares.has_room(request.caller):
+        if not wants_reply and not self._scheduler.shares.has_room(request.caller):
             raise HttpRefusal(503, "Too many requests in flight; this notification was not handled", RETRY_SOON)
 
-        peer = ServerSession(self.server, exchange)  # the ids of different clients collide
-        peer.scheduler = self._jobs
-        peer.receive(message, exchange, request.allocation)
+        peer = ServerSession(self.server, channel, self._scheduler)  # The ids of different clients collide.
+        peer.receive(message, channel, request.allocation)
         self.peers.add(peer)
         try:
-            if not asks and not exchange.finished:
-                exchange.finished = True
+            if not wants_reply and not channel.finished:
+                channel.finished = True
                 await peer.notifications.finish()  # with no connection, only a late 202 keeps a client's in order
                 return await request.accepted()
-            await exchange.respond(endless=listens)
+            await channel.respond(endless=listens)
         finally:
             self.peers.remove(peer)
             if peer.running:  # a closed stream cancels its request
@@ -119,9 +117,8 @@ class StatelessEndpoint:
         if headers.get(VERSION, "").strip() != version:
             raise HttpRefusal(400, mismatch(VERSION, headers))
         if version in self.server.revisions:
-            tool = params.get("name") if method == TOOLS_CALL else None
-            header_params = self.server.header_params(tool) if type(tool) is str else {}
-            for name, value in mirrored(self.server.table, method, params, header_params):
+            # The headers that mirror a tool's arguments are checked once the tool has been found.
+            for name, value in mirrored(self.server.table, method, params, {}):
                 # The method has no base64 form, behind which it could pass a gateway unseen.
                 if not (headers.get(name, "").strip() == value if name == METHOD else agrees(headers.get(name), value)):
                     raise HttpRefusal(400, mismatch(name, headers))

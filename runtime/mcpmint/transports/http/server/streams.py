@@ -11,7 +11,7 @@ from mcpmint.jsonrpc.channel import Channel
 from mcpmint.protocol.headers import SESSION
 from mcpmint.transports.http import sse
 from mcpmint.transports.http.server.events import ENDED, STANDALONE, StreamEvent, pack
-from mcpmint.transports.http.server.post import PostChannel, Posted
+from mcpmint.transports.http.server.post import PostChannel
 from mcpmint.utils.budget import ReplayAllocation
 from mcpmint_types import INVALID_REQUEST
 
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 
 def first_event(session: HttpSession, awaited: str) -> StreamEvent:
-    return StreamEvent(f"{session.server.replica.id}-{os.urandom(6).hex()}", 0, awaited)
+    return StreamEvent(f"{session.store.replica_id}-{os.urandom(6).hex()}", 0, awaited)
+
+
+def _session_status(request: HttpRequest, error: McpError) -> int:
+    return 400 if error.code == INVALID_REQUEST else 200
 
 
 class SessionPost(PostChannel):
@@ -35,20 +39,30 @@ class SessionPost(PostChannel):
     follower: str | None = None
     """The replica at which the client resumed the stream."""
 
-    def __init__(self, request: HttpRequest, session: HttpSession, request_ids: list[RequestId]) -> None:
-        super().__init__(request)
+    def __init__(
+        self, request: HttpRequest, session: HttpSession, request_ids: list[RequestId], *, opens_session: bool = False
+    ) -> None:
+        super().__init__(request, _session_status)
         self._session = session
         self._request_ids = request_ids
-        self.admitted = False
-        """Whether the session took the message as a request."""
+        self._opens_session = opens_session
+        """The response to `initialize` names the session, unless it is a refusal."""
+        if opens_session:
+            request.extra_headers = (*request.extra_headers, (SESSION.encode(), session.id.encode()))
 
-    def status(self, error: McpError) -> int:
-        return 400 if error.code == INVALID_REQUEST and not self.admitted else 200
+    def failing(self, error: McpError) -> None:
+        super().failing(error)
+        if self._opens_session:
+            self.request.extra_headers = self.request.extra_headers[:-1]
+
+    def admit(self) -> None:
+        """The session has taken the message as a request, so any error from here on is a handler's."""
+        self._status_of = lambda request, error: 200
 
     def begin(self) -> None:
         assert self.response is not None
         self._latest = first_event(self._session, pack(self._request_ids))
-        self._session.calls[self._latest.stream] = self
+        self._session.posts[self._latest.stream] = self
         if self._session.primes:
             self.response.write(self._latest.priming())
 
@@ -62,12 +76,10 @@ class SessionPost(PostChannel):
             self.response.write(event.to_sse())
             if last:
                 self.response.end()
-        elif self.follower == session.server.replica.id:
-            session.relay(event)
         else:
-            session.tell("event", to=self.follower, line=event.line().decode())
+            session.store.send_event(session, self.follower, event.line())
         if last:
-            del session.calls[stream]
+            del session.posts[stream]
 
     def divert(self, message: Any, frame: bytes) -> None:
         # A client that takes only JSON can do without progress and logs, but a question must reach it.
@@ -85,22 +97,10 @@ class SessionPost(PostChannel):
         self.follower = follower
         self.response.end()
         if (resumed := self._session.resumed.get(self._latest.stream)) is not None:
-            if follower == self._session.server.replica.id:
+            if follower == self._session.store.replica_id:
                 self.response = resumed.response  # its reader sets the pace now
             else:
                 resumed.response.end()
-
-
-class Opening(SessionPost):
-    """The POST of `initialize`. Its response names the session, unless it is a refusal."""
-
-    def __init__(self, request: HttpRequest, session: HttpSession, request_ids: list[RequestId]) -> None:
-        super().__init__(request, session, request_ids)
-        request.extra_headers = (*request.extra_headers, (SESSION.encode(), session.id.encode()))
-
-    def failing(self, error: McpError) -> None:
-        super().failing(error)
-        self.request.extra_headers = self.request.extra_headers[:-1]
 
 
 class ResumedStream(Channel):
@@ -137,15 +137,18 @@ class StandaloneStream(Channel):
     Between two GETs the holder keeps what it could not send, each distinct message once.
     """
 
-    __slots__ = ("_latest", "_missed", "_replay", "_session", "held", "response")
+    __slots__ = ("_held", "_latest", "_missed", "_replay", "_session", "response")
 
     def __init__(self, session: HttpSession, held: bool) -> None:
         self._session = session
-        self.held = held
+        self._held = held
         self.response: SseResponse | None = None
         self._latest: StreamEvent | None = None
         self._missed: dict[bytes, None] = {}
         self._replay: ReplayAllocation | None = None
+
+    def is_held(self) -> bool:
+        return self._held
 
     @property
     def congested(self) -> bool:  # type: ignore[override]
@@ -157,8 +160,8 @@ class StandaloneStream(Channel):
 
     def send(self, message: Any, frame: bytes) -> None:
         session = self._session
-        if not self.held:
-            session.tell("send", to=session.anchor, frame=frame.decode())
+        if not self._held:
+            session.store.send_to_holder(session, frame)
         elif self.response is None or self.response.ended:
             self._keep(frame)
         elif self._latest is None:
@@ -185,7 +188,7 @@ class StandaloneStream(Channel):
     def attach(self, response: SseResponse, lost: Iterable[StreamEvent] = ()) -> None:
         """A new GET takes the place of the last. `lost` are the events that the client says it did not get."""
         self.detach()
-        self.held, self.response = True, response
+        self._held, self.response = True, response
         if self._session.anchor is None:
             self._latest = first_event(self._session, STANDALONE)
             response.write(self._latest.priming() if self._session.primes else sse.KEEP_ALIVE)
@@ -196,10 +199,10 @@ class StandaloneStream(Channel):
             self.response.end()
             self.response = None
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         """Another replica has the GET now."""
         self.detach()
-        self.held = False
+        self._held = False
         self._catch_up(())
 
     def _catch_up(self, frames: Iterable[bytes]) -> None:
@@ -207,11 +210,13 @@ class StandaloneStream(Channel):
             self.send(None, frame)
 
 
-class LegacySsePost(Posted):
+class LegacySsePost(Channel):
     """A POST of the HTTP+SSE transport. It is only acknowledged: the reply goes on the session's one stream."""
 
     def __init__(self, request: HttpRequest, session: HttpSession) -> None:
-        super().__init__(request)
+        self.principal, self.headers, self.address = request.principal, request.headers, request.address
+        self.request = request
+        self.error: McpError | None = None
         self._stream = session.standalone
         self._acknowledged = False
 
@@ -222,6 +227,9 @@ class LegacySsePost(Posted):
     async def drain(self) -> None:
         await self._stream.drain()
 
+    def failing(self, error: McpError) -> None:
+        self.error = error
+
     def send(self, message: Any, frame: bytes) -> None:
         if self._acknowledged or not isinstance(self.error, InsufficientScope):
             self._stream.send(message, frame)
@@ -231,4 +239,6 @@ class LegacySsePost(Posted):
         await asyncio.sleep(0)
         await asyncio.sleep(0)
         self._acknowledged = True
-        await (self.forbid(self.error) if isinstance(self.error, InsufficientScope) else self.request.accepted())
+        await (
+            self.request.forbid(self.error) if isinstance(self.error, InsufficientScope) else self.request.accepted()
+        )

@@ -7,32 +7,31 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
+from mcpmint.cluster.cluster import cluster_of
 from mcpmint.cluster.replica import RETRY_SECONDS
 from mcpmint.store import StoreError
-from mcpmint.transports.http.server.request import HttpRefusal
 from mcpmint.utils.budget import Allocation
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
-    from mcpmint.server.app import Server
-    from mcpmint.transports.http.server.request import HttpRequest
+    from mcpmint.server.core import ServerCore
+    from mcpmint.utils.principal import Caller
 
 
 class Redelivery:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: ServerCore) -> None:
+        self._replica, self._lifetime = cluster_of(server).replica, server.limits.question
         self._waiting: deque[tuple[Callable[[], Awaitable[None]], Allocation, float]] = deque()
 
-    def keep(self, deliver: Callable[[], Awaitable[None]], request: HttpRequest) -> bool:
+    def keep(self, deliver: Callable[[], Awaitable[None]], caller: Caller, size: int) -> bool:
         """Try `deliver` until the store is back, or no question can still be open. False if there is no room."""
-        assert request.allocation is not None
-        allocation = Allocation("kept", request.caller)
-        if not allocation.resize(request.allocation.size + sum(map(len, request.headers.values())), if_room=True):
+        allocation = Allocation("kept", caller)
+        if not allocation.resize(size, if_room=True):
             return False
-        self._waiting.append((deliver, allocation, time.monotonic() + self._server.limits.question))
+        self._waiting.append((deliver, allocation, time.monotonic() + self._lifetime))
         if len(self._waiting) == 1:
-            self._server.replica.spawn(self._work()).add_done_callback(self._stopped)
+            self._replica.spawn(self._work()).add_done_callback(self._stopped)
         return True
 
     async def _work(self) -> None:
@@ -40,8 +39,6 @@ class Redelivery:
             deliver, allocation, deadline = self._waiting[0]
             try:
                 await deliver()
-            except HttpRefusal:
-                pass  # its session has ended, or was never the sender's
             except StoreError:
                 if time.monotonic() < deadline:
                     await asyncio.sleep(RETRY_SECONDS)

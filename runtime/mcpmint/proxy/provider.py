@@ -1,0 +1,129 @@
+"""A remote server on the seams: a provider of its components, and an extension that carries all the rest."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING
+
+from mcpmint.extensions.tasks.dialects import TOLERANT
+from mcpmint.jsonrpc.codec import Json, meta_of, with_meta
+from mcpmint.server.extension import ANY_METHOD, Extension
+from mcpmint.server.lifecycle import UNCACHED
+from mcpmint.server.provider import LIST_METHODS, Component, Kind, Page, Provider
+from mcpmint_types import METHODS, Revision
+from mcpmint_types.names import (
+    INITIALIZE,
+    LOGGING_SET_LEVEL,
+    NOTIFICATIONS_INITIALIZED,
+    RESOURCES_SUBSCRIBE,
+    RESOURCES_UNSUBSCRIBE,
+    SERVER_DISCOVER,
+    SUBSCRIPTIONS_LISTEN,
+)
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Mapping, Sequence
+    from contextlib import AbstractAsyncContextManager
+
+    from mcpmint.client.transport import Agreement
+    from mcpmint.proxy.remote import RemoteServer
+    from mcpmint.server.context import Context, Handler, Middleware
+    from mcpmint.server.core import ServerCore
+
+
+class RemoteComponent(Component):
+    """A tool, prompt or resource of the upstream's, which checks its own arguments and headers."""
+
+    trusted = True
+
+    def __init__(self, remote: RemoteServer, listing: Json) -> None:
+        self._remote = remote
+        self._listing = listing
+
+    def run(self, ctx: Context) -> Awaitable[Json]:
+        return self._remote.forward(ctx)
+
+    async def complete(self, ctx: Context) -> Json:
+        return await self._remote.forward(ctx)
+
+
+class RemoteProvider(Provider):
+    kinds = tuple(LIST_METHODS)
+
+    def __init__(self, remote: RemoteServer) -> None:
+        self._remote = remote
+
+    async def list(self, kind: Kind, ctx: Context) -> Sequence[Component]:
+        return [RemoteComponent(self._remote, listing) for listing in await self._remote.list_all(ctx)]
+
+    async def page(self, kind: Kind, ctx: Context) -> Page:
+        result = await self._remote.forward(ctx)
+        listings = result.pop(str(ctx.call.route.method.items), ())
+        return Page([RemoteComponent(self._remote, listing) for listing in listings], result)
+
+    async def get(self, kind: Kind, key: str, ctx: Context) -> Component:
+        """Any key will do. Only the upstream knows what it has, and it may serve what it does not list."""
+        return RemoteComponent(self._remote, {"name": key})
+
+    async def has_scopes(self, ctx: Context) -> bool:
+        return False  # A protected upstream says so in its own introduction, which is passed on.
+
+    def lifespan(self) -> AbstractAsyncContextManager[object]:
+        return self._remote.lifespan()
+
+
+class TransparentProxy(Extension):
+    """Makes a server pass for its upstream: the introduction, the log level, subscriptions and unknown methods."""
+
+    types = TOLERANT
+    trusted = True
+
+    def __init__(self, server: ServerCore, local: Provider, connect: Callable[..., RemoteServer]) -> None:
+        """`local` has the components that the server adds to the upstream's."""
+        self.remote = connect(on_connect=self._learn)
+        self._server = server
+        self._local = local
+        self._capabilities: Json = {}
+
+    def _learn(self, agreement: Agreement) -> None:
+        # Each client is introduced by its own connection. These capabilities only allow what any of them may send.
+        self._capabilities = self._capabilities | agreement.capabilities
+        self._server.refresh()
+        if agreement.server_info:
+            self._server.identify(agreement.server_info)
+
+    def declare(self, capabilities: Json, revision: Revision) -> None:
+        capabilities.update(copy.deepcopy(self._capabilities))
+
+    def handlers(self, revision: Revision) -> Mapping[str, Handler]:
+        remote = self.remote
+        forwarded: dict[str, Handler] = dict.fromkeys(
+            (ANY_METHOD, RESOURCES_SUBSCRIBE, RESOURCES_UNSUBSCRIBE), remote.forward
+        )
+        return {**forwarded, SUBSCRIPTIONS_LISTEN: remote.listen, NOTIFICATIONS_INITIALIZED: remote.confirm_session}
+
+    def wrap(self, method: str, revision: Revision) -> Middleware | None:
+        wraps = {INITIALIZE: self._initialize, SERVER_DISCOVER: self._discover, LOGGING_SET_LEVEL: self._set_level}
+        return wraps.get(method)
+
+    async def _initialize(self, ctx: Context, call_next: Handler) -> Json:
+        own = await call_next(ctx)
+        upstream = await self.remote.open_session(ctx)
+        return self._introduce(own, {"protocolVersion": ctx.revision, **upstream, "serverInfo": self._server.info})
+
+    async def _discover(self, ctx: Context, call_next: Handler) -> Json:
+        own = await call_next(ctx)
+        upstream = await self.remote.discover(ctx)
+        return self._introduce(own, {"supportedVersions": self._server.revisions, **UNCACHED, **upstream})
+
+    def _introduce(self, own: Json, upstream: Json) -> Json:
+        """The upstream's introduction, with the capabilities of local components and the server's own `_meta`."""
+        local = {str(METHODS[LIST_METHODS[kind]].capability) for kind in self._local.kinds}
+        added = {name: value for name, value in own["capabilities"].items() if name in local}
+        result = {**upstream, "capabilities": upstream["capabilities"] | added}
+        return with_meta(result, meta) if (meta := meta_of(own)) else result
+
+    async def _set_level(self, ctx: Context, call_next: Handler) -> Json:
+        result = await self.remote.forward(ctx)
+        await call_next(ctx)
+        return result

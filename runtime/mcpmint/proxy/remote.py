@@ -1,0 +1,338 @@
+"""The connections to one remote server, and the forwarding of calls over them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from mcpmint.errors import (
+    CALL_FAILURES,
+    McpError,
+    MethodNotFound,
+    MissingCapability,
+    ProtocolError,
+    RemoteError,
+    TransportError,
+)
+from mcpmint.extensions.tasks.dialects import TOLERANT
+from mcpmint.jsonrpc.codec import Json, meta_of
+from mcpmint.protocol.capabilities import has
+from mcpmint.protocol.tables import to_wire
+from mcpmint.proxy.callbacks import CHANGES
+from mcpmint.proxy.capabilities import introduction
+from mcpmint.proxy.forwarding import ForwardedCall, continued
+from mcpmint.proxy.pool import UpstreamPool
+from mcpmint.proxy.subscriptions import ProxiedStream
+from mcpmint.proxy.upstream import Owner, OwnerKind, UpstreamConnection
+from mcpmint.server.context import Context
+from mcpmint.server.lifecycle import META_PROTECTED
+from mcpmint.server.terms import Terms
+from mcpmint_types import INTERNAL_ERROR, LATEST, UNSUPPORTED_PROTOCOL_VERSION, Revision, revision
+from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, SERVER_DISCOVER, SUBSCRIPTIONS_LISTEN
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Callable, Iterator
+
+    from mcpmint.client.dispatch import ClientDispatcher
+    from mcpmint.client.session import ClientSession
+    from mcpmint.client.transport import Agreement
+    from mcpmint.server.core import ServerCore
+
+log = logging.getLogger("mcpmint")
+
+NEEDS_SESSION = (
+    "The server behind this bridge keeps state for each client, and anonymous stateless callers cannot be told apart. "
+    "Connect with the handshake, or start the bridge with --shared (all callers are one user) or --isolate "
+    "(a connection for each call)"
+)
+
+PROTECTED = (
+    "The server behind this bridge has auth or scopes, which a bridge would bypass. "
+    "Serve it over HTTP by itself, as with `mcpmint run --http FILE`"
+)
+
+
+class RemoteServer:
+    """Finds each call the upstream connection that it may use, and forwards it there."""
+
+    def __init__(
+        self,
+        server: ServerCore,
+        new_client: Callable[[], ClientDispatcher],
+        *,
+        max_connections: int,
+        idle: float,
+        shared: bool,
+        isolate: bool,
+        on_connect: Callable[[Agreement], None],
+    ) -> None:
+        self._server = server
+        self._new_client = new_client
+        self._new_pool = partial(UpstreamPool, self._client_for, max_connections, idle)
+        self._shared, self._isolate = shared, isolate
+        self._on_connect = on_connect
+        self._owners: WeakValueDictionary[object, Owner] = WeakValueDictionary()
+        self._probed: Agreement | None = None
+        """What the upstream last agreed to on a connection for stateless clients."""
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        self.pool, self._checking = self._new_pool(), asyncio.Lock()
+        try:
+            yield
+        finally:
+            await self.pool.close()
+
+    async def check(self, *, http: bool = False) -> None:
+        client = self._client_for(OwnerKind.CALL, Terms(revision(LATEST), {}))
+        await client.connect()
+        try:
+            self._learn(client.agreement, probed=True)
+            if http:
+                _refuse_if_protected(await client.connected())
+        finally:
+            await client.close()
+
+    def _client_for(self, kind: OwnerKind, terms: Terms) -> ClientDispatcher:
+        """A client that checks and answers nothing itself. It speaks the caller's own revision if it can."""
+        client = self._new_client()
+        revisions, in_session = client.settings.revisions, terms.revision.handshake
+        if not in_session:
+            revisions = sorted(revisions, key=lambda name: name != terms.revision.name)
+        if kind is OwnerKind.ANYONE:  # Even if the upstream is replaced, such callers never share a session.
+            revisions = [name for name in revisions if not revision(name).handshake]
+        # Tasks are declared to the upstream only for a caller that declares them.
+        client.settings.table.add_types(TOLERANT)
+        client.settings.table.withdraw(TOLERANT.id)
+        return client.derive(
+            revisions=revisions,
+            expect_handshake=in_session or (self._probed is not None and revision(self._probed.revision).handshake),
+            info=terms.client_info or client.settings.info,
+            log_level=None,
+            answer_questions=False,
+            follows_tasks=False,
+            check_capabilities=False,
+            check_output=False,
+        )
+
+    def _learn(self, agreement: Agreement, *, probed: bool) -> None:
+        if probed:
+            self._probed = agreement
+        self._on_connect(agreement)
+
+    # Which connection
+
+    def _session_owner(self, ctx: Context) -> Owner:
+        session = ctx.call.session
+        if (owner := self._owners.get(session)) is None:
+            owner = self._owners[session] = Owner(OwnerKind.SESSION if ctx.headers else OwnerKind.CONNECTION)
+            session.add_close_callback(partial(self._close_connections, owner))
+        return owner
+
+    def _stateless_owner(self, ctx: Context, upstream: Revision) -> Owner:
+        if self._isolate and upstream.handshake:
+            return Owner(OwnerKind.CALL)
+        if self._shared:
+            kind, name = OwnerKind.USER, None
+        elif ctx.principal is not None:
+            kind, name = OwnerKind.USER, ctx.principal.key
+        elif not upstream.handshake:
+            kind, name = OwnerKind.ANYONE, ctx.revision
+        else:
+            supported = [name for name in self._server.revisions if revision(name).handshake]
+            versions = {"supported": supported, "requested": ctx.revision}
+            raise McpError(UNSUPPORTED_PROTOCOL_VERSION, NEEDS_SESSION, versions)
+        return self._owners.get((kind, name)) or self._owners.setdefault((kind, name), Owner(kind))
+
+    def _close_connections(self, owner: Owner) -> None:
+        for connection in list(owner.connections):
+            self.pool.drop(connection)
+
+    async def _probe(self) -> Agreement:
+        async with self._checking:
+            if self._probed is None:
+                await self.check()
+        assert self._probed is not None
+        return self._probed
+
+    async def _place(self, ctx: Context) -> tuple[UpstreamConnection, bool]:
+        """The link for a call, and whether no other call may run beside it there."""
+        # Only over HTTP do requests come that belong to no connection or session.
+        if ctx.call.terms is ctx.call.session.terms or not ctx.headers:
+            owner = self._session_owner(ctx)
+        else:
+            probed = self._probed or await self._probe()
+            upstream = revision(probed.revision)
+            owner = self._stateless_owner(ctx, upstream)
+            if owner.is_anyone:
+                wants_logs = ctx.call.terms.log_level is not None and ctx.method not in (
+                    SERVER_DISCOVER,
+                    SUBSCRIPTIONS_LISTEN,
+                )
+                exclusive = wants_logs and has(probed.capabilities, "logging", upstream)
+                return _holder(owner, ctx) or await self.pool.find(
+                    owner, Terms(ctx.call.terms.revision, {}), exclusive
+                ), exclusive
+        if owner.connections and _is_outgrown(owner.connections[0], ctx):
+            self._close_connections(owner)
+        return await self.pool.find(owner, ctx.call.terms, False), False
+
+    @contextlib.asynccontextmanager
+    async def _leased(self, ctx: Context) -> AsyncIterator[UpstreamConnection]:
+        connection, exclusive = await self._place(ctx)
+        connection.enter(ctx, exclusive)
+        questions, sent, given_up = connection.calls[ctx], False, False
+        try:
+            await self._connect(connection)
+            if ctx.headers:
+                _refuse_if_protected(await connection.client.connected())
+            sent = True
+            connection.used |= not (
+                ctx.call.route.method.paginated or ctx.method in (INITIALIZE, SERVER_DISCOVER, LOGGING_SET_LEVEL)
+            )
+            yield connection
+        except (asyncio.CancelledError, TransportError):
+            given_up = sent
+            raise
+        finally:
+            del connection.calls[ctx]
+            connection.tainted |= given_up or connection.is_behind
+            self.pool.release(connection)
+            try:
+                # A question may be another call's, and its answer comes with this one's retry.
+                if questions and not given_up:
+                    await asyncio.wait(questions)
+            finally:
+                for question in questions:
+                    question.cancel()
+
+    async def _connect(self, connection: UpstreamConnection) -> None:
+        try:
+            if await connection.connected():
+                self._learn(connection.agreement, probed=not connection.terms.revision.handshake)
+        except ProtocolError:
+            self._probed = None  # the upstream may have been replaced by one of the other era
+            raise
+
+    # Forwarding
+
+    async def forward(self, ctx: Context) -> Json:
+        """Send a request or a notification upstream, and return the result."""
+        with _upstream_errors(ctx):
+            async with self._leased(ctx) as connection:
+                connection.owner.ready.set()  # Some clients never confirm the handshake.
+                await connection.feed_streams()
+                if ctx.call.request.id is None:
+                    with contextlib.suppress(MethodNotFound, MissingCapability):  # The upstream's revision lacks it.
+                        await connection.client.notify(ctx.method, to_wire(ctx.params))
+                    return {}
+                try:
+                    result = await ForwardedCall(ctx, connection).run()
+                except RemoteError:
+                    await connection.catch_up(ctx)
+                    raise
+                await connection.catch_up(ctx)
+                return result
+
+    async def list_all(self, ctx: Context) -> list[Json]:
+        """The items on all pages of the list that `ctx` asks for. None, if the upstream has no such list."""
+        method = ctx.call.route.method
+        with _upstream_errors(ctx):
+            async with self._leased(ctx) as connection:
+                client, meta = connection.client, connection.terms_of(ctx)
+                if not client.supports(str(method.capability)):
+                    return []
+                pages = client.settings.paginator().pages(
+                    method.name,
+                    lambda cursor: client.send(method.name, {"cursor": cursor, "_meta": meta or None}, cache=False),
+                )
+                return [item async for page in pages for item in to_wire(client.read(method, page))[str(method.items)]]
+
+    async def open_session(self, ctx: Context) -> Json:
+        """Connect for a session whose handshake has just been taken, and return the upstream's introduction."""
+        owner = self._session_owner(ctx)
+        owner.ready.clear()
+        owner.session_ctx = Context(ctx.call.outside_request(), ctx.params, ctx.state)
+        try:
+            with _upstream_errors(ctx):
+                async with self._leased(ctx) as connection:
+                    upstream = await connection.client.connected()
+                    await connection.client.subscriptions.watch_lists(upstream, CHANGES)
+        except BaseException:
+            ctx.call.session.undo_handshake()
+            owner.session_ctx = None
+            owner.ready.set()
+            raise
+        return introduction(upstream.introduction, upstream.revision, ctx.call.terms.revision)
+
+    async def confirm_session(self, ctx: Context) -> Json:
+        self._session_owner(ctx).ready.set()
+        return {}
+
+    async def discover(self, ctx: Context) -> Json:
+        """The upstream's introduction for a stateless caller. A stateless upstream's may depend on who asks."""
+        with _upstream_errors(ctx):
+            async with self._leased(ctx) as connection:
+                upstream = await connection.client.connected()
+                said = (
+                    upstream.introduction if upstream.revision.handshake else await ForwardedCall(ctx, connection).run()
+                )
+        return introduction(said, upstream.revision, ctx.call.terms.revision)
+
+    async def listen(self, ctx: Context) -> Json:
+        with _upstream_errors(ctx):
+            async with self._leased(ctx) as connection:
+                connection.streams += 1
+            try:
+                return await ProxiedStream(ctx, connection).serve()
+            finally:
+                connection.streams -= 1
+                self.pool.release(connection)
+
+
+@contextlib.contextmanager
+def _upstream_errors(ctx: Context) -> Iterator[None]:
+    """Pass on the upstream's own errors, and turn a failure to reach it into an error for the caller."""
+    try:
+        yield
+    except RemoteError as error:
+        raise error.forwarded() from None
+    except CALL_FAILURES as error:
+        if isinstance(error, McpError) and error.public:
+            raise
+        log.warning("The upstream failed during %.200s: %s", ctx.method, error)
+        # The reason may quote the upstream's stderr, which is for whoever runs the bridge.
+        reason = "the bridge's log has the reason" if ctx.headers else str(error)
+        raise McpError(INTERNAL_ERROR, f"The upstream server did not answer {ctx.method[:200]}: {reason}") from None
+
+
+def _refuse_if_protected(upstream: ClientSession) -> None:
+    if meta_of(upstream.introduction).get(META_PROTECTED):
+        raise McpError(INTERNAL_ERROR, PROTECTED)
+
+
+def _is_outgrown(connection: UpstreamConnection, ctx: Context) -> bool:
+    """Whether an owner's one link, which holds no state yet, was opened under terms that no longer do."""
+    if connection.used or connection.terms is ctx.call.terms:
+        return False
+    wider = not _covers(connection.terms.capabilities, ctx.call.terms.capabilities)
+    if not connection.started.done():  # a client that tires of waiting for discovery goes on to the handshake
+        return wider and ctx.method == INITIALIZE
+    return connection.idle and (ctx.method == INITIALIZE or (wider and connection.revision.handshake))
+
+
+def _covers(known: Any, wanted: Any) -> bool:
+    if isinstance(known, dict) and isinstance(wanted, dict):
+        return all(key in known and _covers(known[key], value) for key, value in wanted.items())
+    return bool(known == wanted)
+
+
+def _holder(owner: Owner, ctx: Context) -> UpstreamConnection | None:
+    key = continued(ctx)
+    return (
+        None if key is None else next((connection for connection in owner.connections if key in connection.held), None)
+    )

@@ -1,0 +1,82 @@
+"""The state that all parts of one server share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import mcpmint_types
+from mcpmint.functions.threads import SyncCalls
+from mcpmint.protocol.tables import MethodTable
+from mcpmint.server.replicas import Replicas
+from mcpmint.server.subscriptions import SubscriptionManager
+from mcpmint.shaping import shape_type
+from mcpmint.utils.ids import IdIssuer
+from mcpmint_types import META_SERVER_INFO, Revision
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable
+
+    from mcpmint.jsonrpc.channel import TapSource
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.jsonrpc.scheduling import Incoming
+    from mcpmint.limits import Limits
+    from mcpmint.server.session import ServerSession
+
+
+class ServerCore(ABC):
+    """What sessions, calls and extensions may know of their server. The `Dispatcher` completes it."""
+
+    def __init__(self, identity: Json, revisions: list[str], limits: Limits) -> None:
+        self.name: str = identity["name"]
+        self.revisions = revisions
+        """The revisions that are served, newest first."""
+        self.limits = limits
+        self.table = MethodTable()
+        self.ids = IdIssuer()
+        self.sync_calls = SyncCalls()
+        self.replicas = Replicas()
+        self.subscriptions = SubscriptionManager(limits, self.table.methods)
+        self.auth: Any = None
+        """What checks the token of each HTTP request. Only the HTTP transport looks inside it."""
+        self.recorder: TapSource | None = None
+        self._identity = identity
+        self._signatures: dict[Revision, Json] = {}
+
+    @abstractmethod
+    def dispatch(self, session: ServerSession, incoming: Incoming) -> Awaitable[Json | None]:
+        """Serve one message. None for a request means that its reply was deferred."""
+
+    @abstractmethod
+    def declared(self, revision: Revision) -> Json:
+        """The server's capabilities in a revision, before shaping."""
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Work out capabilities and routes again, because what the server can do has changed."""
+
+    def use_replicas(self, replicas: Replicas) -> None:
+        self.replicas = replicas
+
+    @cached_property
+    def info(self) -> Json:
+        """The server's `Implementation`."""
+        return mcpmint_types.Implementation.model_validate(self._identity).to_wire()
+
+    def identify(self, identity: Json) -> None:
+        """Present the server under another `Implementation`, as a proxy does."""
+        self._identity, self._signatures = identity, {}
+        vars(self).pop("info", None)
+
+    def signature(self, revision: Revision) -> Json:
+        """The `_meta` entries that name the server in a result."""
+        if (signature := self._signatures.get(revision)) is None:
+            signature = self._signatures[revision] = {
+                META_SERVER_INFO: shape_type(revision, "Implementation", self.info)
+            }
+        return signature
+
+    def explain_unknown(self, kind: str, unknown_id: str) -> str | None:
+        """Why an id is not known here, if the reason is that workers lack a shared store."""
+        return None if self.replicas.shared else self.ids.explain_unknown(kind, unknown_id)

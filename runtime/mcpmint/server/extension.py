@@ -1,0 +1,93 @@
+"""The Extension seam: how a feature adds to the protocol without reaching into the server."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+ANY_METHOD = "*"
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+
+    import mcpmint_types
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.server.context import Context, Handler, Middleware
+    from mcpmint.server.provider import Kind
+    from mcpmint_types import Revision
+
+
+MayWatch: TypeAlias = "Callable[[Context, str], Awaitable[bool]]"
+
+
+class Subscribable(NamedTuple):
+    """Something that a `subscriptions/listen` stream can ask for."""
+
+    field: str
+    """Its key in the request's filter."""
+    method: str
+    """The notification that reports a change."""
+    capability: str
+    """What the server must have declared, such as "extensions.com.example/gears"."""
+    subject: str | None = None
+    """If listeners choose single things by a list of strings, the param of the notification that names the thing."""
+    allows: MayWatch | None = None
+    """`allows(ctx, subject)` says whether this caller may watch that thing."""
+    feed: Callable[[Context, str, Callable[[Json], None]], Coroutine[Any, Any, None]] | None = None
+    """`feed(ctx, subject, deliver)` delivers one thing's changes to one stream. Without it, use `server.announce`."""
+
+
+class Extension:
+    """Adds methods, result types and behaviour to a server.
+
+    Override what you need, and give it to `Server(extensions=)`.
+
+    The methods that take a `revision` are called once for each, not for each request.
+
+    Example:
+        class Gears(Extension):
+            id, types = gears.EXTENSION.id, gears.EXTENSION
+
+            def handlers(self, revision):
+                return {"gears/shift": self.shift}
+
+            async def shift(self, ctx):
+                return gears.ShiftResult(engaged=ctx.params.target_gear <= 5)
+    """
+
+    id: str | None = None
+    """The id under which it is declared in `capabilities.extensions`. With None it is not declared."""
+    settings: Mapping[str, Any] = MappingProxyType({})
+    """The value that is declared there."""
+    types: mcpmint_types.Extension | None = None
+    """The `EXTENSION` of its generated package, which has its methods and result types."""
+    trusted = False
+    """Set it to skip validation, if its results are valid JSON of the merged types by construction."""
+
+    def declare(self, capabilities: Json, revision: Revision) -> None:
+        """Add to the server's `capabilities` in a `revision`, beyond what follows from `id` and `handlers`."""
+
+    def handlers(self, revision: Revision) -> Mapping[str, Handler]:
+        """`async handler(ctx)` for each method that it serves in a `revision`. "*" takes all that nothing else does.
+
+        A handler takes the place of the built-in one, and gives way to one from `server.on`.
+        """
+        return {}
+
+    def wrap(self, method: str, revision: Revision) -> Middleware | None:
+        """`async middleware(ctx, call_next)` for one `method` in a `revision`, or None. It runs inside the user's."""
+        return None
+
+    def list_filter(self, kind: Kind, ctx: Context) -> Callable[[Json], Json | None] | None:
+        """A function that gives each listing of one `kind` as the caller of `ctx` sees it, or None to leave it out.
+
+        It must not change its argument. A list is paged after it is filtered, and is never cached as public.
+        """
+        return None
+
+    def subscribables(self) -> Iterable[Subscribable]:
+        """What it adds to the filter of `subscriptions/listen`."""
+        return ()
+
+    async def stop(self) -> None:
+        """End its work as a run of the server ends, while listeners, parked calls and the store are still there."""

@@ -1,0 +1,128 @@
+"""The provider of the functions that a user registers with `@server.tool` and its like."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any, Self
+
+from mcpmint.errors import InvalidParams
+from mcpmint.functions.index import TemplateIndex
+from mcpmint.functions.resources import FunctionResource
+from mcpmint.server.provider import LIST_METHODS, NOUNS, CacheHint, Component, Kind, Provider, completion_result
+from mcpmint.utils.deadline import TooCostly, within
+from mcpmint_types.names import RESULT_INPUT_REQUIRED
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Iterable, Sequence
+
+    from mcpmint.functions.prompts import FunctionPrompt
+    from mcpmint.functions.tools import FunctionTool
+    from mcpmint.jsonrpc.codec import Json
+    from mcpmint.limits import Limits
+    from mcpmint.server.context import Context
+
+
+class FunctionComponent(Component):
+    """A registered function. Its schemas are built when it is first listed or called."""
+
+    trusted = True
+
+    def __init__(self, function: FunctionTool | FunctionPrompt | FunctionResource, scopes: Iterable[str]) -> None:
+        super().__init__({}, scopes=scopes)
+        self.function: Any = function
+        self.key = function.uri if isinstance(function, FunctionResource) else function.name
+
+    @property
+    def listing(self) -> Json:
+        listing: Json = self.function.listing
+        return listing
+
+    async def complete(self, ctx: Context) -> Json:
+        argument = ctx.params.argument
+        choices = self.function.choices(argument.name)
+        return completion_result([value for value in choices if value.lower().startswith(argument.value.lower())])
+
+
+class ToolComponent(FunctionComponent):
+    function: FunctionTool
+
+    def run(self, ctx: Context) -> Awaitable[Json]:
+        tool = self.function
+        _ = tool.listing  # This raises for a tool that cannot be listed, which must not run either.
+        return tool.call(ctx.params.arguments or {}, ctx)
+
+
+class PromptComponent(FunctionComponent):
+    function: FunctionPrompt
+
+    def run(self, ctx: Context) -> Awaitable[Json]:
+        return self.function.get(ctx.params.arguments or {}, ctx)
+
+
+class ResourceComponent(FunctionComponent):
+    """A resource or a template. For a URI that fits a template, `bound` gives the component that reads it."""
+
+    function: FunctionResource
+
+    def __init__(self, function: FunctionResource, scopes: Iterable[str], cache: CacheHint | None) -> None:
+        super().__init__(function, scopes)
+        self._hint = cache.to_wire() if cache else {}
+        self._variables: Json = {}
+        if self.scopes and cache and cache.scope == "public":
+            raise ValueError("What needs scopes cannot be cached as public")
+
+    def bound(self, variables: Json) -> Self:
+        bound = object.__new__(type(self))  # `copy.copy` would take as long as matching the URI did.
+        vars(bound).update(vars(self), _variables=variables)
+        return bound
+
+    async def run(self, ctx: Context) -> Json:
+        result = await self.function.read(ctx.params.uri, self._variables, ctx)
+        return result if result.get("resultType") == RESULT_INPUT_REQUIRED else {**self._hint, **result}
+
+
+class FunctionProvider(Provider):
+    """Keeps components in the order of their registration."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.kinds: tuple[Kind, ...] = ()
+        self.components: dict[Kind, dict[str, FunctionComponent]] = {kind: {} for kind in LIST_METHODS}
+        self._limits = limits
+        self._templates: TemplateIndex[ResourceComponent] = TemplateIndex()
+        self._positions = itertools.count(1)
+
+    def add(self, kind: Kind, component: FunctionComponent) -> None:
+        if component.key in self.components[kind]:
+            raise ValueError(
+                f"There is already a {NOUNS[kind]} {component.key!r}; remove it first, or choose another name"
+            )
+        component.function.use_limits(self._limits)
+        component.position = next(self._positions)
+        self.components[kind][component.key] = component
+        if isinstance(component, ResourceComponent) and component.function.template is not None:
+            self._templates.add(component.function.template, component)
+        if kind not in self.kinds:
+            self.kinds += (kind,)
+        self.changed(kind)
+
+    def remove(self, kind: Kind, key: str) -> None:
+        if self.components[kind].pop(key, None) is None:
+            raise KeyError(f"There is no {NOUNS[kind]} {key!r}")
+        if kind == "template":
+            self._templates.remove(key)
+        self.changed(kind)
+
+    async def list(self, kind: Kind, ctx: Context) -> Sequence[Component]:
+        return list(self.components[kind].values())
+
+    async def get(self, kind: Kind, key: str, ctx: Context) -> Component | None:
+        component = self.components[kind].get(key)
+        return self.match(key) if component is None and kind == "resource" else component
+
+    def match(self, uri: str) -> Component | None:
+        """The template that a URI fits, bound to the values of its variables."""
+        try:
+            found = within(self._limits.validation, self._templates.match, uri)
+        except TooCostly as error:
+            raise InvalidParams(f"Invalid URI: {error}") from None
+        return None if found is None else found[0].bound(found[1])
