@@ -212,6 +212,8 @@ class Extension(NamedTuple):
     methods: Mapping[str, Method[Any, Any]]
     results: Mapping[str, Any]
     outlines: Outlines | None = None
+    wire_schemas: Callable[[], Mapping[str, Mapping[Any, Any]]] | None = None
+    """Loads the exact form of its types, against which recorded messages are checked."""
 
 
 class Models(Mapping[str, Any]):

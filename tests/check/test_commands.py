@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import mcpmint
 from mcpmint.checker.report import RULES
 from mcpmint.cli import main
-from mcpmint_types import META_PROTOCOL_VERSION
+from mcpmint_types import META_PROTOCOL_VERSION, ext_tasks
 from tests.check.talk import DONE, HINT, OLD, TEXT, TITLED, discovery, error, handshake, request, result, stateless
 
 CALL = request(1, "tools/call", name="t")
@@ -121,3 +122,17 @@ def test_a_new_revision_is_checked_with_no_change_here(next_project):
     messages = [stateless(1, "widgets/list", meta=terms), result(1, DONE | HINT)]
     code = f"import mcpmint; r = mcpmint.check({messages!r}); print(r.revisions, [f.text for f in r.findings])"
     assert next_project.python(code).strip() == "['2099-01-01'] ['result.widgets is missing']"
+
+
+def test_an_extension_from_an_earlier_release_is_checked_by_its_models():
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"extensions": {ext_tasks.EXTENSION.id: {}}},
+    }
+    earlier = ext_tasks.EXTENSION._replace(wire_schemas=None)
+    for task_id, reasons in (
+        ("t", []),
+        (5, ["does not fit the extension's model: taskId: Input should be a valid string"]),
+    ):
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tasks/get", "params": {"taskId": task_id, "_meta": meta}}
+        assert [finding.reason for finding in mcpmint.check([request], extensions=[earlier]).findings] == reasons

@@ -9,9 +9,9 @@ from jsonschema import Draft202012Validator
 
 import mcpmint
 from mcpmint.checker import reader
-from mcpmint.checker.models import models_of
 from mcpmint.checker.nodes import has_fault
 from mcpmint.checker.report import RULES
+from mcpmint.checker.wire_types import types_of
 from mcpmint_codegen import sources
 from mcpmint_codegen.spec import ref
 from mcpmint_types import REVISIONS
@@ -34,7 +34,7 @@ def breaks_schema(messages, line, **options):
 
 @pytest.mark.parametrize("revision", REVISIONS)
 def test_every_definition_agrees_with_jsonschema(revision):
-    spec, models, rng = SPECS[revision], models_of(revision), random.Random(1)
+    spec, models, rng = SPECS[revision], types_of(revision), random.Random(1)
     is_valid = judge_of(spec)
     for name, schema in spec.definitions.items():
         node = models.named(name)

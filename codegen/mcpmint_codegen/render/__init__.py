@@ -17,6 +17,7 @@ from .names import render_names
 from .package import HEADER, Package, fill
 from .text import identifier
 from .traits import MEANINGS, trait_hints
+from .wire_schemas import wire_schemas
 
 __all__ = ["HEADER", "package_name", "render_package", "render_standalone"]
 
@@ -83,7 +84,10 @@ def _exact_files(package: Package) -> dict[str, str]:
         summary = f"The types of `{spec.name}`."
     else:
         summary = f"The types of revision {spec.name} of the Model Context Protocol.\n\n{SITE}/{spec.name}"
-    return package.files(summary, revisions=[], children={})
+    files = package.files(summary, revisions=[], children={})
+    if spec.extension or package.root != ".":  # `check` takes a user's extension, but only the pinned revisions.
+        files["wire_schemas.py"] = fill("wire_schemas", table=wire_schemas(package.resolver, package.borrowed))
+    return files
 
 
 def _render_revisions(package: Package, views: Sequence[View]) -> str:

@@ -43,6 +43,12 @@ def _outlines() -> Mapping[str, Mapping[str, Any]]:
     return _OUTLINES
 
 
+def _wire_schemas() -> Mapping[str, Mapping[Any, Any]]:
+    from .wire_schemas import SCHEMAS
+
+    return SCHEMAS
+
+
 _model = partial(Named, __name__.rpartition(".")[0])
 
 _ROWS: list[Method[Any, Any]] = [
@@ -93,4 +99,5 @@ EXTENSION = Extension(
     methods=METHODS,
     results=Models({"task": _model("CreateTaskResult")}),
     outlines=_outlines,
+    wire_schemas=_wire_schemas,
 )

@@ -9,7 +9,6 @@ from mcpmint.checker import permissions
 from mcpmint.checker.connection import RecordedConnection, RecordedRequest, RecordedTerms, Side, UsedIds, find
 from mcpmint.checker.labels import DirectionLabels
 from mcpmint.checker.lifecycle import LifecycleRules
-from mcpmint.checker.models import describe_revisions
 from mcpmint.checker.nodes import MAX_QUOTED, Problem, format_path, quoted
 from mcpmint.checker.reader import Entry, Unreadable, read, size_of
 from mcpmint.checker.report import MAX_FINDINGS, Origin, Report
@@ -17,6 +16,7 @@ from mcpmint.checker.responses import ResponseRules
 from mcpmint.checker.rounds import subject_of
 from mcpmint.checker.schemas import SchemaRules
 from mcpmint.checker.streams import RecordedSubscription, parent_of, sender_from, stream_problems
+from mcpmint.checker.wire_types import describe_revisions
 from mcpmint.jsonrpc.codec import RETRY_KEYS, is_request_id, meta_of
 from mcpmint.protocol.capabilities import OTHER_ROLE
 from mcpmint.protocol.tables import chosen_revisions

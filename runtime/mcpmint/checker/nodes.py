@@ -11,10 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from pydantic_core import ValidationError
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+from mcpmint.errors import explain
+from mcpmint.json_schema import UnusableSchema
+from mcpmint.json_schema.keywords import KEYWORDS
+from mcpmint.utils.deadline import TooCostly
 
-    from pydantic_core import SchemaValidator
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping, Sequence
+
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -63,7 +67,7 @@ def has_fault(problems: Iterable[Problem]) -> bool:
     return any(problem.rule == "schema" for problem in problems)
 
 
-class Node(ABC):
+class SchemaNode(ABC):
     kinds: tuple[type, ...]
     """The Python types of the JSON values that it may accept."""
     plain: type | None = None
@@ -84,62 +88,113 @@ class Node(ABC):
         return Problem("schema", path, f"should be {either(self.wanted())}, not {given}")
 
 
-class Anything(Node):
+class AnyNode(SchemaNode):
     kinds = tuple(KINDS)
 
     def check(self, value: Any, path: Path, found: list[Problem]) -> None:
         return
 
 
-class Leaf(Node):
-    """A value that the model's own validator judges."""
+BOUNDS: dict[str, tuple[Callable[[Any, Any], bool] | None, str]] = {
+    "minimum": (lambda value, bound: value >= bound, "should be greater than or equal to {bound}"),
+    "maximum": (lambda value, bound: value <= bound, "should be less than or equal to {bound}"),
+    "exclusiveMinimum": (lambda value, bound: value > bound, "should be greater than {bound}"),
+    "exclusiveMaximum": (lambda value, bound: value < bound, "should be less than {bound}"),
+    "minLength": (lambda value, bound: len(value) >= bound, "should have at least {bound} characters"),
+    "maxLength": (lambda value, bound: len(value) <= bound, "should have at most {bound} characters"),
+    "minItems": (lambda value, bound: len(value) >= bound, "should have at least {bound} items, not {size}"),
+    "maxItems": (lambda value, bound: len(value) <= bound, "should have at most {bound} items, not {size}"),
+    "minProperties": (lambda value, bound: len(value) >= bound, "should have at least {bound} keys, not {size}"),
+    "maxProperties": (lambda value, bound: len(value) <= bound, "should have at most {bound} keys, not {size}"),
+    "multipleOf": (None, "should be a multiple of {bound}"),
+    "pattern": (None, "should match the pattern {bound!r}"),
+    "uniqueItems": (None, "should have unique items"),
+}
+"""For each keyword, its test and what is said of a value that fails. None stands for the test in `json_schema`."""
 
-    def __init__(self, validator: SchemaValidator, kinds: tuple[type, ...], values: tuple[Any, ...]) -> None:
-        self.validate = validator.validate_python
-        self.kinds = kinds
-        self.values = values
+
+def _check_bounds(bounds: Mapping[str, Any], value: Any, path: Path, found: list[Problem]) -> None:
+    for keyword, bound in bounds.items():
+        test, reason = BOUNDS[keyword]
+        try:
+            fits = KEYWORDS[keyword](bound)(value) if test is None else test(value, bound)
+        except (TooCostly, UnusableSchema) as error:
+            return found.append(Problem("unchecked", path, str(error)))
+        if not fits:
+            size = len(value) if isinstance(value, list | dict) else None
+            return found.append(Problem("schema", path, reason.format(bound=bound, size=size)))
+
+
+class ScalarNode(SchemaNode):
+    """Any value of `open_kinds` that is within `bounds`, or one of those that are `listed`."""
+
+    def __init__(self, open_kinds: tuple[type, ...], listed: tuple[Any, ...], bounds: Mapping[str, Any]) -> None:
+        self.open_kinds, self.listed, self.bounds = open_kinds, listed, bounds
+        self.kinds = tuple(dict.fromkeys([*open_kinds, *map(type, listed)]))
+        self.values = () if open_kinds else listed
+        self.plain = open_kinds[0] if open_kinds and not bounds else None
+
+    def wanted(self) -> list[str]:
+        return super().wanted() or ["left out"]
+
+    def check(self, value: Any, path: Path, found: list[Problem]) -> None:
+        kind = type(value)
+        if kind in self.open_kinds or (kind is float and int in self.open_kinds and value.is_integer()):
+            _check_bounds(self.bounds, value, path, found)
+        elif not any(value == each and (kind is bool) == (type(each) is bool) for each in self.listed):
+            found.append(self.mismatch(value, path))
+
+
+class ModelNode(SchemaNode):
+    """An object that a generated model validates, where there is no schema to go by."""
+
+    kinds = (dict,)
+
+    def __init__(self, validate: Callable[[Any], object]) -> None:
+        self._validate = validate
 
     def check(self, value: Any, path: Path, found: list[Problem]) -> None:
         try:
-            self.validate(value)
+            self._validate(value)
         except ValidationError as error:
-            if self.values or type(value) not in self.kinds:
-                return found.append(self.mismatch(value, path))
-            reason = error.errors()[0]["msg"].partition(" ")[2].replace(" after validation", "")
-            found.append(Problem("schema", path, reason))
+            found.append(Problem("schema", path, f"does not fit the extension's model: {explain(error)}"))
 
 
-class Container(Node):
-    """An array or a map of one kind of item. `bounds` judges its size."""
+class ContainerNode(SchemaNode):
+    """An array or a map of one kind of item. A tuple has other kinds first, in `prefix`."""
 
-    def __init__(self, kind: type, item: Node, bounds: Node | None) -> None:
+    def __init__(
+        self, kind: type, item: SchemaNode, bounds: Mapping[str, Any], prefix: Sequence[SchemaNode] = ()
+    ) -> None:
         self.kinds = (kind,)
         self.item = item
         self.bounds = bounds
-        if isinstance(item, Anything) and bounds is None:
+        self.prefix = prefix
+        if isinstance(item, AnyNode) and not bounds and not prefix:
             self.plain = kind
 
     def check(self, value: Any, path: Path, found: list[Problem]) -> None:
         if type(value) not in self.kinds:
             return found.append(self.mismatch(value, path))
-        if self.bounds is not None:
-            self.bounds.check(value, path, found)
-        node = self.item
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        _check_bounds(self.bounds, value, path, found)
+        for index, (node, item) in enumerate(zip(self.prefix, value, strict=False)):
+            node.check(item, (*path, index), found)
+        node, start = self.item, len(self.prefix)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value[start:], start):
             if type(item) is not node.plain:
                 if len(found) >= MAX_PROBLEMS:
                     return found.append(Problem("unchecked", path, "has too many findings to be checked to its end"))
                 node.check(item, (*path, key), found)
 
 
-class Later(Node):
+class LazyNode(SchemaNode):
     """A type that holds itself."""
 
-    def __init__(self, resolve: Callable[[], Node]) -> None:
+    def __init__(self, resolve: Callable[[], SchemaNode]) -> None:
         self._resolve = resolve
 
     @cached_property
-    def node(self) -> Node:
+    def node(self) -> SchemaNode:
         return self._resolve()
 
     @property
@@ -150,16 +205,16 @@ class Later(Node):
         self.node.check(value, path, found)
 
 
-class Object(Node):
+class ObjectNode(SchemaNode):
     """Its attributes are filled in after it is made, since a field may lead back to it."""
 
     kinds = (dict,)
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.fields: dict[str, Node] = {}
+        self.fields: dict[str, SchemaNode] = {}
         self.required: list[str] = []
-        self.others: Node | None = Anything()
+        self.others: SchemaNode | None = AnyNode()
         """What any other key may hold; None if there may be none."""
         self.is_deprecated = False
         self.notes: Mapping[str, tuple[str, str]] = {}
@@ -215,10 +270,10 @@ def _folded(key: str) -> str:
     return key.replace("_", "").replace("-", "").lower()
 
 
-class Union(Node):
+class UnionNode(SchemaNode):
     """Valid if any arm accepts the value. If none does, only the arm that was most likely meant speaks."""
 
-    def __init__(self, arms: list[Node]) -> None:
+    def __init__(self, arms: list[SchemaNode]) -> None:
         self.arms = arms
 
     @cached_property
@@ -226,16 +281,16 @@ class Union(Node):
         return tuple(dict.fromkeys(kind for arm in self.arms for kind in arm.kinds))
 
     @cached_property
-    def _by_kind(self) -> dict[type, list[Node]]:
+    def _by_kind(self) -> dict[type, list[SchemaNode]]:
         # To JSON, 2.0 is an integer.
         alike = {kind: {kind, int} if kind is float else {kind} for kind in KINDS}
         return {kind: [arm for arm in self.arms if alike[kind].intersection(arm.kinds)] for kind in KINDS}
 
     @cached_property
-    def _by_type(self) -> dict[Any, list[Node]]:
+    def _by_type(self) -> dict[Any, list[SchemaNode]]:
         """The arms for each value of `type`, if they all have one."""
         arms = self._by_kind[dict]
-        types = [arm.tags.get("type", ()) if isinstance(arm, Object) else () for arm in arms]
+        types = [arm.tags.get("type", ()) if isinstance(arm, ObjectNode) else () for arm in arms]
         names = {name for values in types for name in values} if all(types) else ()
         return {name: [arm for arm, values in zip(arms, types, strict=True) if name in values] for name in names}
 
@@ -261,23 +316,23 @@ class Union(Node):
             arm.check(value, path, problems)
             if not problems:
                 return
-            known = len(value.keys() & arm.fields.keys()) if isinstance(arm, Object) else 0
+            known = len(value.keys() & arm.fields.keys()) if isinstance(arm, ObjectNode) else 0
             depth = max(len(problem.path) for problem in problems)
             tries.append(((has_fault(problems), -known, len(problems), -depth), problems))
         found.extend(min(tries, key=lambda attempt: attempt[0])[1])
 
 
-def _has_tags(arm: Node, value: dict[str, Any]) -> bool:
-    if isinstance(arm, Object):
+def _has_tags(arm: SchemaNode, value: dict[str, Any]) -> bool:
+    if isinstance(arm, ObjectNode):
         for key, allowed in arm.tags.items():
             if value[key] not in allowed if key in value else key in arm.required:
                 return False
     return True
 
 
-def _wrong_tag(arms: list[Node], value: dict[str, Any], path: Path) -> Problem | None:
+def _wrong_tag(arms: list[SchemaNode], value: dict[str, Any], path: Path) -> Problem | None:
     """The problem, if there is a key whose value rules out every arm."""
-    objects = [arm for arm in arms if isinstance(arm, Object)]
+    objects = [arm for arm in arms if isinstance(arm, ObjectNode)]
     for key in objects[0].tags if len(objects) == len(arms) else ():
         if all(key in arm.tags for arm in objects):
             allowed = [tag for arm in objects for tag in arm.tags[key]]

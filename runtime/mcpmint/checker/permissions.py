@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.checker.models import describe_revisions, revisions_with
 from mcpmint.checker.nodes import Path, Problem, quoted
+from mcpmint.checker.wire_types import describe_revisions, revisions_with
 from mcpmint.client.callbacks import IGNORABLE
 from mcpmint.protocol.capabilities import has, lacking, needed_extension, owner_of
 from mcpmint_types import lifecycles

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mcpmint.checker import permissions
 from mcpmint.checker.connection import RecordedConnection, RecordedRequest, RecordedTerms, Side
-from mcpmint.checker.models import models_of
-from mcpmint.checker.nodes import Problem, quoted
+from mcpmint.checker.nodes import ObjectNode, Problem, quoted
 from mcpmint.checker.rounds import RoundRules, questions_in, subject_of
 from mcpmint.checker.schemas import CORE_TASK
+from mcpmint.checker.wire_types import types_of
 from mcpmint.jsonrpc.codec import is_request_id
 from mcpmint.protocol.capabilities import OTHER_ROLE
 from mcpmint.shaping import shape_error, to_merged_form
-from mcpmint_types import METHOD_NOT_FOUND
+from mcpmint_types import METHOD_NOT_FOUND, REVISIONS
 from mcpmint_types.names import INITIALIZE, PING, RESULT_COMPLETE, RESULT_INPUT_REQUIRED, SERVER_DISCOVER, TASKS_RESULT
 
 if TYPE_CHECKING:
@@ -186,7 +186,7 @@ class ResponseRules:
         """For a result whose request was not recorded: of the methods whose required keys it has, the best fit."""
         keys = message["result"].keys() if type(message["result"]) is dict else set()
         rows = [row for row in revision.methods.values() if asker in (None, *row.senders) and not row.embedded]
-        names = [row.name for row in rows if (required := _required_keys(row)) and required <= keys]
+        names = [row.name for row in rows if (required := _required_keys(row.name, revision.name)) and required <= keys]
         if len(names) < 2:
             return names[0] if names else None
         return min(names, key=lambda name: len(self._schemas.of_result(message, name, RESULT_COMPLETE, revision)))
@@ -195,7 +195,7 @@ class ResponseRules:
 def _is_reserved(code: int, revision: Revision) -> bool:
     """Whether the revision keeps a code for itself, and has not yet defined it."""
     kept = revision.reserved_codes
-    return bool(kept) and kept["least"] <= code <= kept["most"] and code not in models_of(revision.name).errors
+    return bool(kept) and kept["least"] <= code <= kept["most"] and code not in types_of(revision.name).errors
 
 
 def _opening(result: Json) -> str | None:
@@ -207,9 +207,11 @@ def _opening(result: Json) -> str | None:
 
 
 @cache
-def _required_keys(row: Method[Any, Any]) -> set[str]:
-    fields = row.result.model_fields if row.result else {}
-    return {field.alias or name for name, field in fields.items() if field.is_required()} - {"_meta"}
+def _required_keys(method: str, revision: str) -> set[str]:
+    """The keys that mark a method's result: those that it needs in every revision, less what many results have."""
+    results = [types_of(name).result(method) for name in {*REVISIONS, revision}]
+    required = [set(node.required) for node in results if isinstance(node, ObjectNode)]
+    return set.intersection(*required) - {"_meta", "resultType", "ttlMs", "cacheScope"} if required else set()
 
 
 def _unasked(connection: RecordedConnection, asker: Side, message: Json) -> list[Problem]:

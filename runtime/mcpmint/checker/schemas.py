@@ -1,4 +1,4 @@
-"""Which model a message is held to, and the problems that follow from the message alone."""
+"""Which type a message is held to, and the problems that follow from the message alone."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import mcpmint_types
-from mcpmint.checker.models import Models, describe_revisions, models_of
-from mcpmint.checker.nodes import Node, Object, Path, Problem
+from mcpmint.checker.nodes import AnyNode, ObjectNode, Path, Problem, SchemaNode
+from mcpmint.checker.wire_types import ExtensionTypes, WireTypes, describe_revisions, types_of
 from mcpmint.protocol.tables import MethodTable
 from mcpmint_types import METHODS, REVISIONS
-from mcpmint_types.names import RESULT_COMPLETE, RESULT_INPUT_REQUIRED
+from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -34,7 +34,9 @@ def pinned_extensions() -> list[Extension]:
 
 class SchemaRules:
     def __init__(self, extensions: Iterable[Extension]) -> None:
-        self.table = MethodTable([*pinned_extensions(), *extensions])
+        known = [*pinned_extensions(), *extensions]
+        self.table = MethodTable(known)
+        self._extension_types = cache(lambda revision: ExtensionTypes(revision, known))
         self._elsewhere: dict[tuple[Any, ...], list[str]] = {}
 
     def row(self, name: str, revision: Revision) -> Method[Any, Any] | None:
@@ -46,75 +48,73 @@ class SchemaRules:
 
     def of_request(self, message: Json, name: str, revision: Revision) -> list[Problem]:
         """A request or a notification."""
-        problems = self._checked(revision, name, lambda models: self._request(models, message, name))
+        problems = self._checked(revision, name, lambda types: self._request(types, message, name))
         if not message.keys() <= REQUEST_KEYS:
             problems += _stray_keys(message, REQUEST_KEYS, "params", problems)
         return problems
 
     def of_result(self, message: Json, name: str | None, kind: str | None, revision: Revision) -> list[Problem]:
         """`kind` is a known `resultType`, or CORE_TASK; None holds the result only to what all results share."""
-        problems = self._checked(revision, name, lambda models: self._result(models, message, name, kind))
+        problems = self._checked(revision, name, lambda types: self._result(types, message, name, kind))
         if not message.keys() <= RESPONSE_KEYS:
             problems += _stray_keys(message, RESPONSE_KEYS, "result", problems)
         return problems
 
     def of_error(self, message: Json, revision: Revision, *, by_code: bool) -> list[Problem]:
-        models, error = models_of(revision.name), message["error"]
+        types, error = types_of(revision.name), message["error"]
         code = error.get("code") if type(error) is dict else None
-        special = models.errors.get(code) if by_code and type(code) is int else None
-        node = models.root(special) if special else models.named("JSONRPCErrorResponse", "JSONRPCError")
+        special = types.errors.get(code) if by_code and type(code) is int else None
+        node = types.named(special) if special else types.named("JSONRPCErrorResponse", "JSONRPCError")
         problems = _run(node, message, ())
         return problems + _stray_keys(message, RESPONSE_KEYS, "error", problems)
 
     def of_answer(self, answer: Any, name: str, path: Path, revision: Revision) -> list[Problem]:
         """The answer to an embedded request."""
-        models = models_of(revision.name)
-        return _run(models.root(models.package.METHODS[name].result), answer, path)
+        return _run(types_of(revision.name).result(name) or AnyNode(), answer, path)
 
-    def _request(self, models: Models, message: Json, name: str) -> list[Problem] | None:
-        model, row = models.messages.get(name), self.table.methods.get(name)
-        if model is not None:
-            return _run(models.root(model), message, ())
+    def _request(self, types: WireTypes, message: Json, name: str) -> list[Problem] | None:
+        if (whole := types.message(name)) is not None:
+            return _run(whole, message, ())
+        row = self.table.methods.get(name)
         if row is None and name in METHODS:
             return None
         kind = "Request" if (row.kind == "request" if row else "id" in message) else "Notification"
-        problems, params = _run(models.named(f"JSONRPC{kind}"), message, ()), message.get("params", {})
+        problems, params = _run(types.named(f"JSONRPC{kind}"), message, ()), message.get("params", {})
         if type(params) is dict:
-            for node in (models.named(f"{kind}Params"), *([models.root(row.params)] if row else [])):
+            for node in filter(
+                None, (types.named(f"{kind}Params"), self._extension_types(types.revision).params(name))
+            ):
                 problems += _run(node, params, ("params",))
         return _distinct(problems)
 
-    def _result(self, models: Models, message: Json, name: str | None, kind: str | None) -> list[Problem] | None:
-        row, is_core = models.package.METHODS.get(name), True
+    def _result(self, types: WireTypes, message: Json, name: str | None, kind: str | None) -> list[Problem] | None:
+        envelope = types.named("JSONRPCResultResponse", "JSONRPCResponse")
         if kind in (RESULT_INPUT_REQUIRED, CORE_TASK):
-            model = getattr(models.package, CORE_TASK if kind == CORE_TASK else "InputRequiredResult", None)
-        elif row is not None and (kind == RESULT_COMPLETE or kind in row.requested_results):
-            model = row.result if kind == RESULT_COMPLETE else row.requested_results[kind].model
+            core = types.find(CORE_TASK if kind == CORE_TASK else "InputRequiredResult")
         else:
-            row, is_core = self.table.methods.get(name or "") if kind == RESULT_COMPLETE else None, False
-            model = self.table.results.get(kind or "") or (row and row.result)
-        if model is None and kind is not None and name in METHODS:
+            core = types.result(name, kind)
+        if core is not None:
+            return _run(_holding(envelope, core), message, ())
+        added = self._extension_types(types.revision).result(name, kind)
+        if added is None and kind is not None and name in METHODS:
             return None
-        envelope = models.named("JSONRPCResultResponse", "JSONRPCResponse")
-        if is_core and model is not None:
-            return _run(_holding(envelope, models.root(model)), message, ())
         problems = _run(envelope, message, ())
-        if model is not None:
-            problems += _run(models.root(model), message["result"], ("result",))
+        if added is not None:
+            problems += _run(added, message["result"], ("result",))
         return _distinct(problems)
 
     def _checked(
-        self, revision: Revision, name: str | None, checker: Callable[[Models], list[Problem] | None]
+        self, revision: Revision, name: str | None, checker: Callable[[WireTypes], list[Problem] | None]
     ) -> list[Problem]:
         """`checker` gives None for a revision that lacks the method. A value that others allow is named as theirs."""
-        problems = checker(models_of(revision.name)) or []
+        problems = checker(types_of(revision.name)) or []
         verdicts: dict[str, set[Path]] = {}
         for index, problem in enumerate(problems):
             if problem.rule != "schema" or problem.is_missing or name not in revision.methods:
                 continue
             key = (revision.name, name, problem.reason, *(step for step in problem.path if isinstance(step, str)))
             if (others := self._elsewhere.get(key)) is None:
-                verdicts = verdicts or {other: _objections(checker(models_of(other))) for other in REVISIONS}
+                verdicts = verdicts or {other: _objections(checker(types_of(other))) for other in REVISIONS}
                 places = [problem.path[:depth] for depth in range(len(problem.path) + 1)]
                 others = [other for other, objections in verdicts.items() if objections.isdisjoint(places)]
                 if len(self._elsewhere) < MAX_REMEMBERED:
@@ -138,13 +138,13 @@ def _objections(verdict: list[Problem] | None) -> set[Path]:
 
 
 @cache
-def _holding(envelope: Object, result: Node) -> Object:
-    node = Object(envelope.name)
+def _holding(envelope: ObjectNode, result: SchemaNode) -> ObjectNode:
+    node = ObjectNode(envelope.name)
     node.fields, node.required = {**envelope.fields, "result": result}, envelope.required
     return node
 
 
-def _run(node: Node, value: Any, path: Path) -> list[Problem]:
+def _run(node: SchemaNode, value: Any, path: Path) -> list[Problem]:
     found: list[Problem] = []
     try:
         node.check(value, path, found)
