@@ -76,7 +76,7 @@ async def test_with_the_reference_server(mode, revision, tmp_path):
 
 
 @needs_node
-@pytest.mark.parametrize(("isolate", "revision"), [(False, OLD), (True, NEW)])
+@pytest.mark.parametrize(("isolate", "revision"), [(False, OLD), (True, "2026-07-28")])  # The newest that it speaks.
 async def test_clients_of_both_eras_at_once_over_http(isolate, revision):
     async def visit(url, mode, name):
         async def elicit(context, params):

@@ -158,7 +158,7 @@ async def test_shared_gives_all_stateless_callers_one_connection():
         calls = []
         for client in (able, unable):
             calls.append(asyncio.create_task(client.call_tool("pause")))
-            session = (await upstream.seen.waiting.get()).session
+            session = (await upstream.seen.waiting.get()).call.session
         assert (await ask_late(session))["action"] == "accept"  # it goes with the call that can carry it
         upstream.seen.go.set()
         await asyncio.gather(*calls)

@@ -71,7 +71,7 @@ async def test_a_result_is_shaped_as_the_core_one_like_it(things, revision):
     assert_valid(revision, "ListResourcesResult", core)
     assert ours.pop("things") == core.pop("resources")
     assert ours == core
-    assert ("cacheScope" in ours) == (revision == LATEST)
+    assert ("cacheScope" in ours) == (revision >= "2026-07-28")
 
 
 async def test_core_types_are_found_at_any_depth(things):

@@ -98,7 +98,7 @@ async def test_no_request_breaks_the_server(caplog):
     statuses = Counter()
     for rng in generators(60):
         auth = rng.choice([None, {"t": Principal("someone")}.get])
-        served = rng.choice([None, None, None, REVISIONS[:2], REVISIONS[-1:]])
+        served = rng.choice([None, None, None, REVISIONS[:2], ["2026-07-28"]])
         limits = {"message_bytes": 2000, "keep_alive": 0.01, "question": 0.02, "drain": 0}
         server = shop(auth=auth, revisions=served, limits=limits)
         server.tool(ask)

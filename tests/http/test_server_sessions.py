@@ -191,7 +191,7 @@ async def test_abandoned_sessions_are_small_and_freed_on_expiry():
             each = held() / 1000
             assert len(sessions.local) == 10_000
             for session in sessions.local.values():
-                session.used -= server.limits.idle + 1
+                session.used_at -= server.limits.idle + 1
             await sessions.sweep()
             assert (len(sessions.local), len(store_of(server).backend)) == (0, 0)
             await until(lambda: held() < 100_000)

@@ -223,7 +223,8 @@ async def test_a_storm_of_calls_questions_and_cancellations_mixes_up_nothing_and
     ):
         lanes = await asyncio.gather(*(lane((one, other)[number % 2], number) for number in range(24)))
         assert {cancelled for outcomes in lanes for cancelled in outcomes} == {True, False}
-        await until(lambda: not (one.session.pending or one.session.running or one.session.scheduler.active))
+        session = one._dispatcher.session
+        await until(lambda: not (session.pending or session.running or session.scheduler.active))
     assert (
         asyncio.all_tasks() == before
         and not server._dispatcher.parking.calls

@@ -160,7 +160,7 @@ async def test_a_lost_question_or_answer_is_noticed_and_not_sent_again(lost, run
 async def test_a_message_in_another_format_costs_only_itself(pair, caplog):
     one, two = pair
     received = inbox(two)
-    await store_of(one).backend.publish([(one.address(two.id), b"2:something new")])
+    await one.store.backend.publish([(one.address(two.id), b"2:something new")])
     one.post(two.id, "note", {})
     await eventually(lambda: received)
     assert "cannot read its format" in caplog.text

@@ -108,7 +108,7 @@ async def test_progress_logs_and_further_questions_come_through(replicas):
         ]
         reply = await (request := Request(server, reply, headers={"x-step": str(step)}))
         assert request.notifications == [{"progressToken": "p", "progress": step}, {"level": "info", "data": str(step)}]
-    assert (reply["id"], text(reply), runs) == ("r", "done", [owner])
+    assert (reply["id"], text(reply), runs) == ("r", "done", [owner._dispatcher])
     assert not owner._dispatcher.parking.calls
 
 

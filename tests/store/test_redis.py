@@ -21,10 +21,10 @@ QUICK = Limits(store=0.5, lease=1)
 
 
 def test_the_argument_wins_over_the_environment(monkeypatch):
-    assert not Server("x").store.shared
+    assert not store_of(Server("x")).shared
     monkeypatch.setenv("MCPMINT_STORE", "redis://cache.invalid")
-    assert Server("x").store.shared
-    assert not Server("x", store="memory").store.shared
+    assert store_of(Server("x")).shared
+    assert not store_of(Server("x", store="memory")).shared
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ async def test_a_blocked_loop_is_not_taken_for_a_silent_store(redis, name):
         await store_of(server).put("a", {}, 60)
         reading = asyncio.create_task(store_of(server).get("a"))
         await asyncio.sleep(0)
-        time.sleep(1.5 * store_of(QUICK))
+        time.sleep(1.5 * QUICK.store)
         assert await reading == {}
 
 

@@ -286,7 +286,9 @@ async def test_status_messages_and_progress(server, era):
         assert seen == ["Step 1", "Step 2"]
 
 
-async def test_a_flood_of_progress_is_few_writes(server):
+async def test_a_flood_of_progress_is_few_writes(server, monkeypatch):
+    monkeypatch.setattr("mcpmint.extensions.tasks.running.REPORT_SECONDS", 3600)
+
     @server.tool(task=True)
     async def chatty(ctx: Context) -> None:
         for step in range(5000):

@@ -173,6 +173,10 @@ class Client(Calls):
         """Seconds after which a call fails even if it reports progress."""
         return self._dispatcher.settings.max_timeout
 
+    @max_timeout.setter
+    def max_timeout(self, seconds: float | None) -> None:
+        self._dispatcher.settings.max_timeout = seconds
+
     @property
     def recorder(self) -> TapSource | None:
         """The `Recorder` that gets the messages of each connection that opens after it is set."""
