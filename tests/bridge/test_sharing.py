@@ -15,7 +15,7 @@ from mcpmint_types import (
 from tests.bridge.support import ERAS, NEW, OLD, drained, for_anyone, notifications, person, session_of, text, until
 from tests.bridge.upstreams import shop
 from tests.http.direct import Caller
-from tests.http.serving import call, serving
+from tests.http.serving import STATELESS, call, serving
 
 eras = pytest.mark.parametrize(("theirs", "ours"), ERAS)
 
@@ -102,14 +102,14 @@ async def test_anonymous_callers_of_a_handshake_server_each_open_a_session():
 
 
 async def test_the_refusal_of_an_anonymous_stateless_call_names_the_ways_out():
-    bridge = Bridge(upstream := shop(OLD), revisions=[OLD, NEW])
+    bridge = Bridge(upstream := shop(OLD), revisions=[OLD, STATELESS])
     async with serving(bridge) as wire:
         reply = await Caller(wire.app).alone(call("greet"))
         with pytest.raises(ProtocolError, match=r"No revision in common.*--shared.*--isolate"):
-            await Client(wire.url, revision=NEW).connect()
+            await Client(wire.url, revision=STATELESS).connect()
     error = reply.json()["error"]
     assert (reply.status, error["code"]) == (400, UNSUPPORTED_PROTOCOL_VERSION)
-    assert error["data"] == {"supported": [OLD], "requested": NEW}
+    assert error["data"] == {"supported": [OLD], "requested": STATELESS}
     assert upstream.seen.runs == 0
 
 

@@ -199,7 +199,7 @@ async def test_a_lifespan_needs_no_decorator():
 
     server = Server("bare", lifespan=lifespan)
     async with server.running():
-        assert server._dispatcher. == "ready"
+        assert server._dispatcher.state == "ready"
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
