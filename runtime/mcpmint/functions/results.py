@@ -15,7 +15,7 @@ from mcpmint.functions.hints import adapter_for, arms, protocol_name
 from mcpmint.functions.instances import instance_checker
 from mcpmint.functions.schemas import json_schema
 from mcpmint.functions.validators import result_validator
-from mcpmint.json_schema import SchemaChecker
+from mcpmint.json_schema import SchemaChecker, UnusableSchema
 from mcpmint.json_schema.subschemas import Schema
 from mcpmint.utils.deadline import TooCostly
 
@@ -85,7 +85,8 @@ class TypedOutput:
             raise BadResult(f"it does not fit the output schema: {explain(error)}") from None
         data, text = self._dump(valid)
         if self._instance_checker is not None:
-            _check_against(self._instance_checker, data)
+            with suppress(UnusableSchema):  # A mistake in `json_schema_extra` is no fault of the value.
+                _check_against(self._instance_checker, data)
         return _structured(data, text)
 
 

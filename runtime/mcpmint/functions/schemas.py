@@ -1,8 +1,10 @@
 """JSON Schemas from type hints: self-contained where they can be, since some hosts lose `$defs`."""
 
+import re
 from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass
+from enum import Flag
 from typing import Any
 
 from pydantic import GetJsonSchemaHandler, PydanticUserError, TypeAdapter
@@ -34,7 +36,7 @@ class Header:
 
 
 class SchemaGenerator(GenerateJsonSchema):
-    """Notes the names of classes, which pydantic repeats as titles."""
+    """Corrects pydantic where a valid value would not fit its schema. Notes class names, which it repeats as titles."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,10 +45,40 @@ class SchemaGenerator(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> Schema:
         if "cls" in schema:
             self.class_names.add(schema["cls"].__name__)
-        return super().generate_inner(schema)
+        described = super().generate_inner(schema)
+        if self.mode == "serialization":
+            for keyword in _untrue_keywords(schema, described):
+                described.pop(keyword, None)
+        return described
+
+    def enum_schema(self, schema: Any) -> Schema:
+        # Flags combine into values that are no member.
+        return {"type": "integer"} if issubclass(schema["cls"], Flag) else super().enum_schema(schema)
+
+    def dict_schema(self, schema: Any) -> Schema:
+        described = super().dict_schema(schema)
+        names = described.get("propertyNames")
+        if names is not None and self.resolve_ref_schema(names).get("type", "string") != "string":
+            del described["propertyNames"]  # A key is written as text, so it never fits an enum of numbers.
+        return described
+
+    def tagged_union_schema(self, schema: Any) -> Schema:
+        described = super().tagged_union_schema(schema)
+        if "discriminator" not in described:  # A function chooses the arm, and a value may fit several.
+            described["anyOf"] = described.pop("oneOf")
+        return described
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _untrue_keywords(schema: Any, described: Schema) -> tuple[str, ...]:
+    """Constraints that pydantic checks on a value, and that need not hold for what is written."""
+    if schema["type"] == "bytes" or described.get("format") == "password":
+        return "minLength", "maxLength"
+    pattern = schema.get("pattern")
+    has_flags = isinstance(pattern, re.Pattern) and pattern.flags != re.UNICODE
+    return ("pattern",) if has_flags or schema.get("to_upper") or schema.get("to_lower") else ()
 
 
 def json_schema(
