@@ -14,8 +14,9 @@ from mcpmint_types import (
 )
 from tests.bridge.support import ERAS, NEW, OLD, drained, for_anyone, notifications, person, session_of, text, until
 from tests.bridge.upstreams import shop
+from tests.budget.test_http import Stuck
 from tests.http.direct import Caller
-from tests.http.serving import STATELESS, call, serving
+from tests.http.serving import STATELESS, call, serving, stateless
 
 eras = pytest.mark.parametrize(("theirs", "ours"), ERAS)
 
@@ -320,3 +321,25 @@ async def test_logs_that_wait_for_a_slow_reader_go_to_no_later_call(catches_up):
         upstream.seen.go.set()
         await waiting
     assert heard == {"first": [0, 1, 2] if catches_up else [0], "second": []}
+
+
+async def test_a_caller_that_does_not_read_its_progress_holds_up_no_other():
+    upstream, ended = shop(NEW), asyncio.Event()
+
+    @upstream.tool
+    async def flood(ctx: Context) -> None:
+        for step in range(400):
+            await ctx.progress(step, message="x" * 100_000)
+        ended.set()
+
+    message = call("flood")
+    message["params"]["_meta"] = {"progressToken": 1}
+    async with serving(Bridge(upstream)) as wire:
+        stuck = Stuck(wire.app).post(*stateless(message))
+        try:
+            await asyncio.wait_for(ended.wait(), 20)
+            async with Client(wire.url) as other:
+                assert await session_of(other)
+        finally:
+            stuck.cancel()
+            await asyncio.gather(stuck, return_exceptions=True)

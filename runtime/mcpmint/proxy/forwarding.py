@@ -21,6 +21,7 @@ from mcpmint.protocol.tables import params_to_wire, severity, to_wire
 from mcpmint.proxy.callbacks import lasting_token
 from mcpmint.proxy.capabilities import carries_tasks, validated_result
 from mcpmint.proxy.upstream import ASKED
+from mcpmint.utils.concurrency import at_most
 from mcpmint_types import (
     INTERNAL_ERROR,
     META_CLIENT_CAPABILITIES,
@@ -160,13 +161,20 @@ class ForwardedCall:
             if self._calls_tool and "task" in params:
                 params = with_meta(params, {"progressToken": lasting_token(token)})
             else:
-                options["on_progress"] = ctx.call.report_progress
+                is_shared = self._connection.owner.is_anyone
+                options["on_progress"] = self._report_without_waiting if is_shared else ctx.call.report_progress
         try:
             if self._calls_tool and not carries_tasks(self._downstream, self._upstream):
                 return await self._call_without_tasks(params, options)
             return await client.send(ctx.method, params, **options)
         except TaskCancelled as error:
             raise McpError(INTERNAL_ERROR, f"The upstream cancelled the task behind this call: {error}") from None
+
+    async def _report_without_waiting(self, params: Any) -> None:
+        """Others share the connection, so it never waits for this client. One that is behind misses steps."""
+        if not self._ctx.call.request.channel.congested:
+            async with at_most(0):
+                await self._ctx.call.report_progress(params)
 
     # Tasks
 
