@@ -156,3 +156,14 @@ async def test_values_inside_a_string_are_limited_too():
         for items in (many, many[1:-1]):
             with pytest.raises(McpError, match=r"Limits\.message_values"):
                 await client.get_prompt("count", {"items": items})
+
+
+async def test_a_model_with_its_own_init_takes_few_values():
+    class Own(BaseModel):
+        numbers: list[int]
+
+        def __init__(self, **fields):
+            super().__init__(**fields)
+
+    assert text(await call(taking(Own), {"value": {"numbers": [1]}})) == "Own(numbers=[1])"
+    assert "at most 20000 values" in failure(await call(taking(Own), {"value": {"numbers": ["x"] * 20_001}}))

@@ -17,12 +17,14 @@ from pydantic_core import core_schema as core
 
 from mcpmint.errors import MAX_REASONS, McpError, TooManyValues, explain
 from mcpmint.functions.core_schemas import ARRAYS, TIMES, Node, members_of, nodes
-from mcpmint.jsonrpc.codec import parse
+from mcpmint.jsonrpc.codec import count_values, parse
 from mcpmint.limits import Limits
 from mcpmint.utils.deadline import TooCostly, tick
 
 MAX_SCALAR_LENGTH = 65_536
 """Characters of a string that is read as a date, a number, a path, an address or a pattern."""
+MAX_OWN_INIT_VALUES = 20_000
+"""JSON values in the input of a model that has its own `__init__`."""
 MAX_UNKNOWN_KEYS = 100
 """Up to this many keys that an object may not have are named one by one."""
 
@@ -65,6 +67,8 @@ def bound_time(limits: Limits, node: Node) -> Any:
     if "keys_schema" in node and node["keys_schema"]["type"] not in ("any", "str"):
         is_number = any(inner["type"] in _NUMBERS for inner in nodes(node["keys_schema"]))
         node["keys_schema"] = _before(_short_number if is_number else _short_text, node["keys_schema"])
+    if node.get("custom_init"):
+        return _before(_few_for_own_init, node)
     if kind == "json":
         return _before(partial(_few_values, limits), node)
     if kind in _NUMBERS:
@@ -173,6 +177,13 @@ def _is_parsed_in_python(node: Node) -> bool:
         return False
     cls = node["strict_schema"].get("python_schema", {}).get("cls")
     return isinstance(cls, type) and issubclass(cls, PurePath)
+
+
+def _few_for_own_init(value: Any) -> Any:
+    """A model's own `__init__` validates with the model's own validator, which collects every error."""
+    if count_values(value) > MAX_OWN_INIT_VALUES:
+        raise TooCostly(f"a model with its own __init__ takes at most {MAX_OWN_INIT_VALUES} values")
+    return tick(value)
 
 
 def _short_text(value: Any) -> Any:
