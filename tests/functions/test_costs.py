@@ -2,6 +2,7 @@
 
 import json
 import re
+import tracemalloc
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -167,3 +168,20 @@ async def test_a_model_with_its_own_init_takes_few_values():
 
     assert text(await call(taking(Own), {"value": {"numbers": [1]}})) == "Own(numbers=[1])"
     assert "at most 20000 values" in failure(await call(taking(Own), {"value": {"numbers": ["x"] * 20_001}}))
+
+
+async def test_comparing_nested_values_copies_no_string():
+    value, schema = "x" * 4_000_000, {"type": "object", "properties": {"value": {"uniqueItems": True}}}
+    for _ in range(50):
+        value = [value]
+
+    async def tool(value):
+        return "ok"
+
+    await call(tool, {"value": []}, input_schema=schema)
+    tracemalloc.start()
+    try:
+        assert text(await call(tool, {"value": value}, input_schema=schema)) == "ok"
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()

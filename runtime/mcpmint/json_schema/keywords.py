@@ -1,7 +1,7 @@
 """Our own versions of the keywords on which jsonschema-rs can take long. Each use looks at the deadline."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, Literal
@@ -73,14 +73,16 @@ def _regex(pattern: str, syntax: Literal["ecma262", "engine"], length: int) -> T
         return None
 
 
-def _canonical(value: Any) -> str:
-    """One text for all values that JSON Schema calls equal. Unlike a number's, its hash cannot be chosen."""
+def _canonical(value: Any) -> Hashable:
+    """One key for all values that JSON Schema calls equal. It copies no string, and its hash cannot be chosen."""
     kind = type(value)
     if kind is list:
-        return f"[{','.join(map(_canonical, tick(value)))}]"
+        return "[", *map(_canonical, tick(value))
     if kind is dict:
-        return f"{{{','.join([f'{key!r}:{_canonical(value[key])}' for key in sorted(tick(value))])}}}"
-    return hex(int(value)) if kind is int or (kind is float and value.is_integer()) else repr(value)
+        return "{", *[(key, _canonical(value[key])) for key in sorted(tick(value))]
+    if isinstance(value, str):
+        return value
+    return "=", hex(int(value)) if kind is int or (kind is float and value.is_integer()) else repr(value)
 
 
 def _enum(members: list[Any]) -> Test:
