@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import signal
 import threading
 from contextvars import ContextVar
@@ -64,6 +65,17 @@ class _Hook:
             elif self._previous == signal.SIG_DFL and self._may_kill:
                 signal.signal(self.number, signal.SIG_DFL)
                 signal.raise_signal(self.number)
+
+
+def _remove_hooks() -> None:
+    """A forked child runs none of its parent's servers, so nothing there would act on a signal."""
+    for number in STOP_SIGNALS:
+        if isinstance(hook := signal.getsignal(number), _Hook):
+            signal.signal(number, hook.previous)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_remove_hooks)
 
 
 @contextlib.contextmanager
