@@ -220,3 +220,12 @@ async def test_every_byte_is_given_back_after_mixed_traffic(budget, seed):
         )
         await until(lambda: budget.used == 0)
     assert outcomes
+
+
+async def test_results_that_wait_for_a_client_that_reads_are_not_given_up():
+    server = shop(limits={"stall": 60})
+    async with serving(server) as wire, Client(wire.url) as client:
+        calls = asyncio.gather(*(client.call_tool("wait", {"size": 2 * MIB}) for _ in range(12)))
+        await until(lambda: server.seen.count("waiting") == 12)
+        server.gate.set()
+        assert {len(result.content[0].text) for result in await calls} == {2 * MIB + 4}

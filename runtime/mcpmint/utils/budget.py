@@ -81,7 +81,6 @@ class Budget:
         self.expiries: list[tuple[float, int, Allocation]] = []
         self.reads: dict[Caller, int] = {}
         """For each caller that has large output, a number that changes when it reads some; or STALLED."""
-        self._waiting_replies = 0
 
     @property
     def used(self) -> int:
@@ -158,15 +157,8 @@ class Budget:
         return ready()
 
     async def wait_for_reply(self, caller: Caller, size: int, seconds: float) -> bool:
-        """Wait for room for a reply. Results that wait take memory too, so only one budget's worth of them may."""
-        with self.lock:
-            self._waiting_replies += size
-        try:
-            seconds = seconds if self._waiting_replies <= self.limit else 0
-            return await self.wait_for_reader(caller, lambda: self.has_room("output", caller, size), seconds)
-        finally:
-            with self.lock:
-                self._waiting_replies -= size
+        """Wait for room for a reply. Its result exists already, so it is given up only if its caller stops reading."""
+        return await self.wait_for_reader(caller, lambda: self.has_room("output", caller, size), seconds)
 
 
 BUDGET = Budget()
