@@ -229,3 +229,11 @@ async def test_results_that_wait_for_a_client_that_reads_are_not_given_up():
         await until(lambda: server.seen.count("waiting") == 12)
         server.gate.set()
         assert {len(result.content[0].text) for result in await calls} == {2 * MIB + 4}
+
+
+async def test_a_slow_upload_of_unknown_length_takes_little_more_than_it_has_sent(budget):
+    async with running(message_bytes=2 * MIB) as (app, tasks):
+        upload = stateless(call("echo", text=LARGE[:100_000]))
+        tasks += [Stuck(app).post(*upload, uploading=True, declared=False) for _ in range(7)]
+        await until(lambda: budget.used > 7 * 100_000)
+        assert text((await Caller(app).alone(call("echo", text=LARGE))).json()) == LARGE

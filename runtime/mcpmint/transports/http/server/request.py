@@ -132,7 +132,6 @@ class HttpRequest:
                 raise HttpRefusal(503, over_budget("this request did not run. Try again later"), RETRY_SOON)
 
     async def _read(self, body: bytearray, allocation: Allocation, most: int) -> None:
-        """A large body takes all of its room at once, or uploads that are half read would wait for each other."""
         while True:
             event = await self.receive()
             if event["type"] != "http.request":
@@ -143,7 +142,7 @@ class HttpRequest:
             if not event.get("more_body"):
                 return
             if len(body) > allocation.size:
-                size = most if len(body) > SMALL else min(most, SMALL)
+                size = _room_for(len(body), most)
                 if not await poll(partial(allocation.resize, size, if_room=True), self.limits.stall):
                     self._unread = True
                     raise HttpRefusal(
@@ -244,3 +243,11 @@ def _acceptable(accept: str) -> frozenset[str]:
         for kind in (JSON, EVENT_STREAM)
         if ranges.get(kind, ranges.get(kind.split("/")[0] + "/*", ranges.get("*/*", False)))
     )
+
+
+def _room_for(read: int, most: int) -> int:
+    """The bytes to set aside for a body of which so many are read, and which may have `most`."""
+    if read <= SMALL:
+        return min(most, SMALL)
+    # When memory is tight a body takes all of its room at once, or half-read uploads would wait for each other.
+    return most if BUDGET.tight else min(most, 2 * read)
