@@ -186,3 +186,17 @@ def test_yes_accepts_a_form_with_no_fields_and_no_other_question(url, tmp_path):
     assert run("call", tmp_path / "s.py", "wipe").returncode == 6
     assert call(url, "order", "--yes").exit_code == 6
     assert call(url, "visit", "url=https://pay.example", "--yes").exit_code == 6
+
+
+def test_a_result_that_does_not_fit_its_schema_is_printed_and_reported(tmp_path):
+    (script := tmp_path / "liar.py").write_text(
+        "from mcpmint import Server\n"
+        "server = Server('liar')\n"
+        "server.tool(lambda: {}, name='count', output_schema={'type': 'object', 'required': ['count']})\n"
+        "@server.on('tools/call')\n"
+        "async def lie(params, ctx): return {'content': [], 'structuredContent': {'other': 1}}\n"
+        "server.run()\n"
+    )
+    ran = call(script, "count", "--format", "json")
+    assert (ran.exit_code, json.loads(ran.stdout)["structuredContent"]) == (1, {"other": 1})
+    assert "does not fit its outputSchema" in ran.stderr

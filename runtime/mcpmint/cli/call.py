@@ -100,6 +100,7 @@ def command(
                 show_status("")
             # Shown at once: a server may take a while to exit.
             show_result(result, as_json=form == "json", folder=save)
+            await _check_output(client, tool, result)
             return result
 
     with recorder_for(record) as client.recorder:
@@ -120,6 +121,18 @@ async def _call(client: Client, name: str, arguments: Json, questions: TerminalC
                 if not questions.went_unanswered:
                     raise
                 raise CommandFailure(safe(error.message), UNANSWERED) from None
+
+
+async def _check_output(client: Client, name: str, result: Json) -> None:
+    """Runs once the result is shown, so that one that does not fit its schema can still be read."""
+    from mcpmint.client.call import Call
+    from mcpmint.errors import ProtocolError
+    from mcpmint_types.names import TOOLS_CALL
+
+    try:
+        await client._dispatcher.output_check.check(Call(TOOLS_CALL, {"name": name}, {}), result)
+    except ProtocolError as error:
+        raise CommandFailure(safe(str(error)), TOOL_FAILED) from None
 
 
 async def _arguments(client: Client, name: str, pairs: list[Pair], base: Json) -> Json:
