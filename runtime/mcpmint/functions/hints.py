@@ -3,18 +3,13 @@
 import inspect
 import re
 import sys
-import threading
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
-from pydantic._internal import _generate_schema
 from typing_inspection.typing_objects import is_typealiastype
-
-_patching = threading.RLock()
 
 
 def arms(hint: Any) -> list[Any]:
@@ -73,25 +68,24 @@ def resolve(annotation: Any, module_names: dict[str, Any], local_names: dict[str
 def adapter_for(hint: Any, owner: str) -> TypeAdapter[Any]:
     """Raises TypeError, naming `owner`, for a hint that pydantic cannot use."""
     try:
-        with _typing_typed_dicts():
-            adapter: TypeAdapter[Any] = TypeAdapter(hint)
-            adapter.rebuild()  # Completes a model with forward references or a deferred build.
+        try:
+            return _built_adapter(hint)
+        except PydanticUserError as error:
+            if error.code != "typed-dict-version":
+                raise
+        from mcpmint.functions.typed_dicts import backported
+
+        with backported(hint):
+            return _built_adapter(hint)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise unusable(owner, error.message) from error
-    return adapter
 
 
 def unusable(owner: str, reason: str) -> TypeError:
     return TypeError(f"{owner} has a type hint that JSON cannot express: {reason.partition('. ')[0]}")
 
 
-@contextmanager
-def _typing_typed_dicts() -> Iterator[None]:
-    """On Python 3.11 pydantic refuses `typing.TypedDict`, only because it cannot see the config of its bases."""
-    with _patching:
-        before = getattr(_generate_schema, "_SUPPORTS_TYPEDDICT", True)
-        _generate_schema._SUPPORTS_TYPEDDICT = True
-        try:
-            yield
-        finally:
-            _generate_schema._SUPPORTS_TYPEDDICT = before
+def _built_adapter(hint: Any) -> TypeAdapter[Any]:
+    adapter: TypeAdapter[Any] = TypeAdapter(hint)
+    adapter.rebuild()  # Completes a model with forward references or a deferred build.
+    return adapter

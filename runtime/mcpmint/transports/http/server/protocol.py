@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from httptools import HttpRequestParser
+from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from mcpmint.utils.budget import SMALL, Allocation, over_budget
@@ -14,16 +13,34 @@ from mcpmint.utils.principal import caller_of
 MAX_HEAD_BYTES = 1024 * 1024
 
 
+class _UpgradeDecliningParser(HttpRequestParser):
+    """Notes where a request that offers an upgrade ends, so that uvicorn never hears of the offer."""
+
+    declined_at: int | None = None
+
+    def feed_data(self, data: Any) -> None:
+        try:
+            super().feed_data(data)
+        except HttpParserUpgrade as upgrade:
+            if self.get_method() == b"CONNECT":
+                raise
+            self.declined_at = upgrade.args[0]
+
+    def offers_upgrade(self) -> bool:
+        return self.should_upgrade() and self.get_method() != b"CONNECT"
+
+
 class BoundedHttpProtocol(HttpToolsProtocol):
     """uvicorn waits without end for a request's head, takes any size of it, and closes only once all was read."""
 
     _head_bytes = 0
-    _declined_at: int | None = None
+    parser: _UpgradeDecliningParser
     _last_state: object = None
     """The last request and the unsent bytes at the last check, if no request was being served then."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self._renew_parser()
         self.access_log &= self.config.access_log  # uvicorn asks only the logger, which other servers may use
         # The last long head stays in memory with its request, until the next one or the end of the connection.
         self._head = Allocation("kept", caller_of(None, self.client[0] if self.client else ""))
@@ -38,9 +55,10 @@ class BoundedHttpProtocol(HttpToolsProtocol):
         self._head_bytes += len(data)
         before = self.cycle
         super().data_received(data)
-        if self._declined_at is not None:
-            rest, self._declined_at = data[self._declined_at :], None
-            self.data_received(self._head_without_upgrade() + rest)
+        if (declined_at := self.parser.declined_at) is not None:
+            again = self._head_without_upgrade() + data[declined_at:]
+            self._renew_parser()
+            self.data_received(again)
         elif self.cycle is not before:
             self._head_bytes = 0
         elif self._head_bytes > SMALL and not self.transport.is_closing():
@@ -56,17 +74,20 @@ class BoundedHttpProtocol(HttpToolsProtocol):
     # Java's client and `curl --http2` offer an upgrade with a POST, whose body the parser then skips. So it is
     # declined, and the request is read again without the offer.
 
-    def _should_upgrade(self) -> bool:
-        return any(name == b"upgrade" for name, _ in self.headers)
+    def on_headers_complete(self) -> None:
+        if not self.parser.offers_upgrade():
+            super().on_headers_complete()
 
-    def handle_websocket_upgrade(self) -> None:
-        upgrade = sys.exception()
-        assert upgrade is not None
-        self._declined_at = upgrade.args[0]
-        self.parser = HttpRequestParser(self)
+    def on_message_complete(self) -> None:
+        if not self.parser.offers_upgrade():
+            super().on_message_complete()
+
+    def _renew_parser(self) -> None:
+        self.parser = _UpgradeDecliningParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn sets up its own.
 
     def _head_without_upgrade(self) -> bytes:
-        start = b"%b %b HTTP/%b\r\n" % (self.scope["method"].encode(), self.url, self.scope["http_version"].encode())
+        start = b"%b %b HTTP/%b\r\n" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
         return start + b"".join(b"%b: %b\r\n" % pair for pair in self.headers if pair[0] != b"upgrade") + b"\r\n"
 
     def _check(self) -> None:
