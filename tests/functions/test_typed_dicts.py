@@ -34,7 +34,7 @@ class Shelf:
 async def test_inheritance_recursion_generics_and_config_are_kept():
     tree = listed(taking(Shelf))["inputSchema"]["$defs"]["Tree"]
     assert (tree["description"], tree["required"], tree["additionalProperties"]) == ("A tree.", ["name"], False)
-    value = {"box": {"item": {"name": "a", "children": [{"size": "1", "name": "b"}]}}}
+    value = {"box": {"item": {"name": "a", "children": [{"size": 1, "name": "b"}]}}}
     assert "{'size': 1, 'name': 'b'}" in text(await call(taking(Shelf), {"value": value}))
     assert "box.item.name" in failure(await call(taking(Shelf), {"value": {"box": {"item": {}}}}))
     assert not hasattr(Tree, "__get_pydantic_core_schema__")

@@ -158,6 +158,10 @@ async def test_a_tasks_result_is_checked(era):
             await client.call_tool("echo")
         with pytest.raises(ProtocolError, match="does not fit"):
             await (await client.start_tool("echo")).result()
+        task_id = (await client.start_tool("echo")).id
+        for handle in (client.task(task_id), client.task(task_id, tool="echo")):
+            with pytest.raises(ProtocolError, match="does not fit"):
+                await handle.result()
 
 
 async def test_a_bridge_passes_a_misfit_on(era):

@@ -87,7 +87,7 @@ class FunctionProvider(Provider):
     def __init__(self, limits: Limits) -> None:
         self.kinds: tuple[Kind, ...] = ()
         self.components: dict[Kind, dict[str, FunctionComponent]] = {kind: {} for kind in LIST_METHODS}
-        self._limits = limits
+        self.limits = limits
         self._templates: TemplateIndex[ResourceComponent] = TemplateIndex()
         self._positions = itertools.count(1)
 
@@ -96,7 +96,7 @@ class FunctionProvider(Provider):
             raise ValueError(
                 f"There is already a {NOUNS[kind]} {component.key!r}; remove it first, or choose another name"
             )
-        component.function.use_limits(self._limits)
+        component.function.use_limits(self.limits)
         component.position = next(self._positions)
         self.components[kind][component.key] = component
         if isinstance(component, ResourceComponent) and component.function.template is not None:
@@ -122,7 +122,7 @@ class FunctionProvider(Provider):
     def match(self, uri: str) -> Component | None:
         """The template that a URI fits, bound to the values of its variables."""
         try:
-            found = within(self._limits.validation, self._templates.match, uri)
+            found = within(self.limits.validation, self._templates.match, uri)
         except TooCostly as error:
             raise InvalidParams(f"Invalid URI: {error}") from None
         return None if found is None else found[0].bound(found[1])

@@ -36,7 +36,7 @@ class _Hook:
     def __init__(self, number: signal.Signals) -> None:
         self.number = number
         self.listeners: list[_Listener] = []
-        self._previous: Any = signal.signal(number, self)
+        self.previous: Any = signal.signal(number, self)
         self._may_kill = not owns_process.get()
         self._unpassed = 0
 
@@ -52,7 +52,7 @@ class _Hook:
         self.listeners.remove(listener)
         installed: object = signal.getsignal(self.number)
         if not self.listeners and installed is self:
-            signal.signal(self.number, self._previous)
+            signal.signal(self.number, self.previous)
         self._pass_on(None)
 
     def _pass_on(self, frame: FrameType | None, *, at_once: bool = False) -> None:
@@ -60,9 +60,9 @@ class _Hook:
             return
         count, self._unpassed = self._unpassed, 0
         for _ in range(count):
-            if callable(self._previous):
-                self._previous(self.number, frame)
-            elif self._previous == signal.SIG_DFL and self._may_kill:
+            if callable(self.previous):
+                self.previous(self.number, frame)
+            elif self.previous == signal.SIG_DFL and self._may_kill:
                 signal.signal(self.number, signal.SIG_DFL)
                 signal.raise_signal(self.number)
 
