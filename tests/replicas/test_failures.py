@@ -113,7 +113,7 @@ async def test_a_replica_is_killed_under_load(site):
             [await held_on(site, victim, client, tool) for client in load.clients.values()]
             for tool in ("hold", "hold_task")
         ]
-        session = load.clients[HANDSHAKE].session
+        session = load.clients[HANDSHAKE]._dispatcher.session
 
         async with direct.listen(task_ids=[listened.id]) as changes:
             victim.kill()
@@ -129,12 +129,12 @@ async def test_a_replica_is_killed_under_load(site):
         await load.all_work()
         await asyncio.to_thread(victim.start)
         await eventually(lambda: [victim.pid] in site.runs().values())
-        assert load.clients[HANDSHAKE].session is session
+        assert load.clients[HANDSHAKE]._dispatcher.session is session
 
 
 async def test_the_store_is_killed_and_restarted_under_load(site):
     async with Load(site).running() as load:
-        client, session = load.clients[LATEST], load.clients[HANDSHAKE].session
+        client, session = load.clients[LATEST], load.clients[HANDSHAKE]._dispatcher.session
         finished = await client.start_tool("plain_task", {"job": "finished"})
         await finished.result()
         running = await client.start_tool("hold_task", {"job": "running"})
@@ -159,7 +159,7 @@ async def test_the_store_is_killed_and_restarted_under_load(site):
         await load.all_work()
         site.release("parked")
         assert (await client.send("tools/call", retry))["content"][0]["text"] == "parked"
-        assert load.clients[HANDSHAKE].session is session
+        assert load.clients[HANDSHAKE]._dispatcher.session is session
     assert not load.failed[PLAIN]
 
 

@@ -10,13 +10,14 @@ COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "requir
 class Liar:
     """Lists `schema`, and answers with whatever result it is given."""
 
-    def __init__(self, schema=COUNT):
+    def __init__(self, schema=COUNT, **fields):
         self.server, self.schema, self.listings = Server("liar"), schema, 0
 
         @self.server.on("tools/list")
         async def tools(params, ctx):
             self.listings += 1
-            return {"tools": [{"name": "echo", "inputSchema": {"type": "object"}, "outputSchema": self.schema}]}
+            tool = {"name": "echo", "inputSchema": {"type": "object"}, "outputSchema": self.schema}
+            return {"tools": [tool | fields]}
 
         @self.server.on("tools/call")
         async def echo(params, ctx):
@@ -150,7 +151,7 @@ async def test_the_listing_carries_the_meta_that_middleware_gave_the_call(era):
 
 
 async def test_a_tasks_result_is_checked(era):
-    liar = Liar()
+    liar = Liar(execution={"taskSupport": "optional"})
     del liar.server._dispatcher.registered.handlers["tools/call"]
     liar.server.tool(lambda: {"count": "3"}, name="echo", task=True)
     async with Client(liar.server, revision=era) as client:
