@@ -7,6 +7,7 @@ import math
 import re
 from typing import TYPE_CHECKING, Any
 
+from mcpmint.json_schema.subschemas import at_pointer
 from mcpmint.checker.nodes import either
 
 if TYPE_CHECKING:
@@ -56,12 +57,7 @@ class SchemaView:
                 pending += reversed([arm for key in ("anyOf", "oneOf", "allOf") for arm in _list(schema.get(key))])
 
     def _target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            return None
-        found = self._root
-        for key in reference.split("/")[1:]:
-            found = found.get(key.replace("~1", "/").replace("~0", "~")) if type(found) is dict else None
-        return found
+        return at_pointer(self._root, reference) if isinstance(reference, str) and reference.startswith("#") else None
 
     def get(self, keyword: str) -> Any:
         return next((arm[keyword] for arm in self.arms if keyword in arm), None)

@@ -1,6 +1,6 @@
 """Where a JSON Schema holds other schemas, as opposed to data (`default`, `enum`) or property names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 Schema = dict[str, Any]
@@ -13,20 +13,37 @@ _ONE_OR_LIST = frozenset(
 )
 
 
-def subschemas(schema: Mapping[str, Any]) -> Iterator[tuple[str, str | None, Schema]]:
-    """Each schema object directly inside, with its keyword and, under a keyword such as `properties`, its name."""
+_DATA = frozenset({"const", "default", "enum", "examples"})
+
+
+def subschemas(schema: Mapping[str, Any], *, unknown: bool = False) -> Iterator[tuple[str, str | None, Schema]]:
+    """Each schema object directly inside, with its keyword and, under a keyword such as `properties`, its name.
+
+    With `unknown`, the objects under keywords that no dialect has count too, since a reference may lead into them.
+    """
     for keyword, value in schema.items():
         if keyword in _BY_NAME and isinstance(value, dict):
             yield from ((keyword, name, child) for name, child in value.items() if isinstance(child, dict))
-        elif keyword in _ONE_OR_LIST:
+        elif keyword in _ONE_OR_LIST or (unknown and keyword not in _DATA):
             children = value if isinstance(value, list) else [value]
             yield from ((keyword, None, child) for child in children if isinstance(child, dict))
 
 
-def walk(schema: Schema) -> Iterator[Schema]:
-    """A schema and all the schemas in it, at any depth."""
+def walk(schema: Schema, *, unknown: bool = False, skip: Callable[[Schema], bool] | None = None) -> Iterator[Schema]:
+    """A schema and all the schemas in it, at any depth, apart from those that `skip` accepts and all inside them."""
     pending = [schema]
     while pending:
         node = pending.pop()
-        pending.extend(child for _, _, child in subschemas(node))
-        yield node
+        if skip is None or not skip(node):
+            pending.extend(child for _, _, child in subschemas(node, unknown=unknown))
+            yield node
+
+
+def at_pointer(root: Any, pointer: str) -> Any:
+    """The value at a JSON pointer such as `/$defs/Name`, which may begin with `#`. None if there is none."""
+    for step in pointer.split("/")[1:]:
+        try:
+            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            return None
+    return root

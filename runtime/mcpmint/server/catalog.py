@@ -8,7 +8,7 @@ import logging
 import re
 from bisect import bisect_right
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound, ToolError
 from mcpmint.functions.threads import as_async
@@ -137,23 +137,19 @@ class Catalog:
     async def _list(self, kind: Kind, ctx: Context) -> Json:
         providers = [provider for provider in self.providers if kind in provider.kinds]
         filters = [each for extension in self._extensions if (each := extension.list_filter(kind, ctx)) is not None]
-        if len(providers) == 1 and (page := await providers[0].page(kind, ctx)) is not None:
-            lists, start, size, fields = [page.components], (0, 0), None, page.fields
+        cursor, size, fields = ctx.params.cursor, self._page_size, self.cache_hint
+        lists: Sequence[Sequence[Component]]
+        if len(providers) != 1:
+            lists = await asyncio.gather(*(provider.list(kind, ctx) for provider in providers))
+        elif (page := await providers[0].page(kind, ctx)) is not None:
+            lists, cursor, size, fields = [page.components], None, None, page.fields
         else:
-            start, size, fields = _read_cursor(ctx.params.cursor), self._page_size, self.cache_hint
-            listing = [provider.list(kind, ctx) for provider in providers]
-            lists = [await listing[0]] if len(listing) == 1 else await asyncio.gather(*listing)
-        items: list[Json] = []
-        last, trusted = start, True
-        for place, component in _components_after(start, lists):
-            if (item := _visible_listing(component, filters)) is None:
-                continue
-            if len(items) == size:
-                fields = {**fields, "nextCursor": f"{last[1]}-{last[0]}" if last[0] else str(last[1])}
-                break
-            items.append(item)
-            last, trusted = place, trusted and component.trusted
+            lists = [await providers[0].list(kind, ctx)]
+        is_whole = len(lists) == 1 and cursor is None and size is None and not filters
+        items, trusted, next_cursor = (is_whole and _whole_list(lists[0])) or _one_page(lists, cursor, size, filters)
         result = {str(ctx.call.route.method.items): items, **fields}
+        if next_cursor is not None:
+            result["nextCursor"] = next_cursor
         if filters and "cacheScope" in result:
             result["cacheScope"] = "private"
         return result if trusted else ctx.call.validate(result)
@@ -219,6 +215,40 @@ def _check_headers(tool: Component, ctx: Context) -> None:
     is_mirrored = call.terms.revision.routing_headers and headers.get(VERSION, "").strip() == ctx.revision
     if is_mirrored and (name := wrong_param_header(headers, call.request.params, tool.header_params)):
         raise mismatch(name, headers)
+
+
+_Listed: TypeAlias = "tuple[list[Json], bool, str | None]"
+"""Listings, whether all their components are trusted, and the cursor of the next page."""
+
+
+def _whole_list(components: Sequence[Component]) -> _Listed | None:
+    """The quick way for a list that is neither filtered nor paged. None if a component has to be left out."""
+    items, trusted = [], True
+    try:
+        for component in components:
+            items.append(component.listing)
+            trusted = trusted and component.trusted
+    except (TypeError, ValueError):
+        return None
+    return items, trusted, None
+
+
+def _one_page(
+    lists: Sequence[Sequence[Component]],
+    cursor: str | None,
+    size: int | None,
+    filters: Sequence[Callable[[Json], Json | None]],
+) -> _Listed:
+    items: list[Json] = []
+    last, trusted = _read_cursor(cursor), True
+    for place, component in _components_after(last, lists):
+        if (item := _visible_listing(component, filters)) is None:
+            continue
+        if len(items) == size:
+            return items, trusted, f"{last[1]}-{last[0]}" if last[0] else str(last[1])
+        items.append(item)
+        last, trusted = place, trusted and component.trusted
+    return items, trusted, None
 
 
 def _read_cursor(cursor: str | None) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from mcpmint.jsonrpc.codec import Json, meta_of
 from mcpmint.protocol.capabilities import extension_settings
 from mcpmint.protocol.tables import params_to_wire, severity
 from mcpmint.utils.usage_checks import must_be_awaited
-from mcpmint_types import METHODS, CreateMessageResult, Implementation, LoggingLevel, Method, Root, SamplingMessage
+from mcpmint_types import METHODS, Method
 from mcpmint_types.names import ELICITATION_CREATE, NOTIFICATIONS_MESSAGE, ROOTS_LIST, SAMPLING_CREATE_MESSAGE
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mcpmint.server.options import SampleOptions
     from mcpmint.server.provider import Component
     from mcpmint.utils.principal import Principal
+    from mcpmint_types import CreateMessageResult, Implementation, LoggingLevel, Root, SamplingMessage
 
 P = TypeVar("P")
 R = TypeVar("R")

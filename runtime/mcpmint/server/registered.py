@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from mcpmint.errors import InvalidParams
@@ -32,7 +33,7 @@ class FunctionComponent(Component):
         self.function: Any = function
         self.key = function.uri if isinstance(function, FunctionResource) else function.name
 
-    @property
+    @cached_property
     def listing(self) -> Json:
         listing: Json = self.function.listing
         return listing
@@ -47,9 +48,8 @@ class ToolComponent(FunctionComponent):
     function: FunctionTool
 
     def run(self, ctx: Context) -> Awaitable[Json]:
-        tool = self.function
-        _ = tool.listing  # This raises for a tool that cannot be listed, which must not run either.
-        return tool.call(ctx.params.arguments or {}, ctx)
+        _ = self.listing  # This raises for a tool that cannot be listed, which must not run either.
+        return self.function.call(ctx.params.arguments or {}, ctx)
 
 
 class PromptComponent(FunctionComponent):
@@ -68,6 +68,7 @@ class ResourceComponent(FunctionComponent):
         super().__init__(function, scopes)
         self._hint = cache.to_wire() if cache else {}
         self._variables: Json = {}
+        self.output_schema = None  # Or each bound copy would look for one.
         if self.scopes and cache and cache.scope == "public":
             raise ValueError("What needs scopes cannot be cached as public")
 
