@@ -7,8 +7,8 @@ import math
 import re
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.json_schema.subschemas import at_pointer
 from mcpmint.checker.nodes import either
+from mcpmint.json_schema.subschemas import at_pointer
 
 if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import Json

@@ -12,12 +12,12 @@ from urllib.parse import unquote
 
 from mcpmint.errors import MAX_REASONS, shortened
 from mcpmint.json_schema.errors import UnusableSchema
-from mcpmint.json_schema.subschemas import Schema
+from mcpmint.json_schema.subschemas import Schema, at_pointer
 from mcpmint.utils.deadline import TooCostly, tick
 
 MAX_QUOTED_LENGTH = 100
 
-# The keywords that judge a value with no help from a subschema or a neighbour, and what each says of a bad one.
+# The keywords that validate a value with no help from a subschema or a neighbour, and what each says of a bad one.
 _VERDICTS = {
     "type": "is not of type",
     "enum": "is not one of",
@@ -134,15 +134,9 @@ class ReasonFinder:
             arms = [(index, arm) for index, arm in enumerate(schema[keyword]) if self._is_for(arm, value)]
             if len(arms) == 1:
                 yield f"{pointer}/{keyword}/{arms[0][0]}", arms[0][1], value, path
-        if (target := unquote(schema.get("$ref", ""))) == "#" or target.startswith("#/"):
-            with suppress(LookupError, TypeError, ValueError):
-                yield target, self._resolve(target), value, path
+        target = unquote(schema.get("$ref", ""))
+        if (target == "#" or target.startswith("#/")) and (referred := at_pointer(self._root, target)) is not None:
+            yield target, referred, value, path
 
     def _is_for(self, arm: Any, value: Any) -> bool:
         return isinstance(arm, dict) and ("type" not in arm or self._fits_keyword("type", arm["type"], tick(value)))
-
-    def _resolve(self, pointer: str) -> Any:
-        node: Any = self._root
-        for step in pointer.split("/")[1:]:
-            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        return node

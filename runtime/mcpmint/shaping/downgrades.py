@@ -1,17 +1,19 @@
 """How to say a value in an older form. The generated rules decide whether a revision needs it.
 
-A mend takes the object that holds its key, and returns that object or a changed copy.
+A downgrade takes the object that holds its key, and returns that object or a changed copy.
 """
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
 
+from mcpmint.json_schema.subschemas import walk
 from mcpmint.shaping.losses import Place, ShapeError, record_loss
 from mcpmint.shaping.placeholders import as_json, text_block
 from mcpmint_types.shaping import Fields, Flag, ListOf, Rule
@@ -24,13 +26,11 @@ WRAPPER = "result"
 
 # JSON Schema keywords, by what they hold.
 DEFINITIONS = ("$defs", "definitions")
-NAMED_SCHEMAS = (*DEFINITIONS, "properties", "patternProperties", "dependentSchemas", "dependencies")
-INSTANCES = ("const", "enum", "default", "examples")
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 
 def downgrade_for(key: str, rule: Rule | None) -> Downgrade | None:
-    """The mend for a key that the revision narrows by `rule`, or lacks (None)."""
+    """The downgrade for a key that the revision narrows by `rule`, or lacks (None)."""
     match key, rule:
         case "structuredContent", None:
             return spell_out_structured
@@ -118,22 +118,16 @@ def _has_own_base(schema: Object) -> bool:
     return isinstance(base, str) and base.partition("#")[0] != ""
 
 
-def _repointed(schema: Any) -> Any:
+def _repointed(schema: Object) -> Object:
     """A copy whose references follow the root to its new place. Definitions stay at the root."""
-    if isinstance(schema, list):
-        return [_repointed(item) for item in schema]
-    if not isinstance(schema, dict) or _has_own_base(schema):
-        return schema
-    copy = dict(schema)
-    for keyword, value in schema.items():
-        if keyword in REFERENCES and isinstance(value, str):
-            root, _, pointer = value.replace("%24", "$").partition("/")
-            if root in ("#", "") and value[:1] != "/" and pointer.partition("/")[0] not in DEFINITIONS:
-                copy[keyword] = f"#/properties/{WRAPPER}{value[1:]}"
-        elif keyword in NAMED_SCHEMAS and isinstance(value, dict):
-            copy[keyword] = {name: _repointed(item) for name, item in value.items()}
-        elif keyword not in INSTANCES:
-            copy[keyword] = _repointed(value)
+    copy = deepcopy(schema)
+    nodes = {id(node): node for node in walk(copy, unknown=True, skip=_has_own_base)}  # One may be used in two places.
+    for node in nodes.values():
+        for keyword in REFERENCES:
+            if isinstance(target := node.get(keyword), str):
+                root, _, pointer = target.replace("%24", "$").partition("/")
+                if root in ("#", "") and target[:1] != "/" and pointer.partition("/")[0] not in DEFINITIONS:
+                    node[keyword] = f"#/properties/{WRAPPER}{target[1:]}"
     return copy
 
 
