@@ -119,7 +119,7 @@ class Spec:
     definitions: dict[str, Schema]
     extension: Extension | None = None
     is_exact: bool = False
-    """It describes documents, whose models allow none of the slips that those of messages do."""
+    """It describes documents, whose models allow none of the leniencies of a message's models."""
     assumptions: tuple[str, ...] = field(default=(), compare=False)
     """What the source left unsaid, and how that was settled."""
 

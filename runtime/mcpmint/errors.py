@@ -31,7 +31,13 @@ HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
 
 
 class McpError(Exception):
-    """A JSON-RPC error: raised by a handler to send one, and by a call that got one."""
+    """A JSON-RPC error: raised by a handler to send one, and by a call that got one.
+
+    Args:
+        code: The JSON-RPC error code.
+        message: One sentence for the other side.
+        data: JSON with the details.
+    """
 
     public = True
     """Whether a handler that raises it tells its caller. If not, it is a failure like any other exception."""
@@ -43,6 +49,7 @@ class McpError(Exception):
         self.data = data
 
     def to_wire(self) -> dict[str, Any]:
+        """The `error` object of a JSON-RPC response."""
         error = {"code": self.code, "message": self.message}
         return error if self.data is None else {**error, "data": self.data}
 
@@ -79,6 +86,13 @@ class MethodNotFound(McpError):
 
 
 class InvalidParams(McpError):
+    """Raise it to refuse a request's params, with code -32602.
+
+    Args:
+        message: What is wrong with them.
+        data: JSON for the error's `data`.
+    """
+
     def __init__(self, message: str, data: Any = None) -> None:
         super().__init__(INVALID_PARAMS, message, data)
 

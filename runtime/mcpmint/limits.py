@@ -50,7 +50,7 @@ class Limits(NamedTuple):
     keep_alive: float = 15.0
     """Silence after which an HTTP response gets a keep-alive. A call that takes this long becomes a stream."""
     sessions: int = 20_000
-    """HTTP sessions per replica. For one more, whoever holds the most loses the one that has been idle longest."""
+    """Most HTTP sessions per replica. At the limit, a new one evicts the longest-idle of the caller with the most."""
     idle: float = 1800.0
     """How long an HTTP session lasts with no call and no open stream."""
     unattended: float = 86_400.0

@@ -38,10 +38,15 @@ CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
 
 
 class Tracing:
-    """Middleware for both sides: `server.middleware(Tracing())` and `client.middleware(Tracing())`.
+    """OpenTelemetry middleware for both sides.
 
-    The providers default to the global ones. Only with `payloads=True` do spans hold a tool's arguments and result,
-    the text of errors, and the credentials and query of a resource's URI.
+    Args:
+        tracer_provider: Where spans go. By default the global provider.
+        meter_provider: Where histograms go. By default the global provider.
+        payloads: Also record a tool's arguments and result, the text of errors, and a URI's credentials and query.
+
+    Example:
+        server.middleware(Tracing())
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """Tolerant reading of what a peer sends.
 
 A content block of an unknown type needs no repair: the merged types keep it in its place as `UnknownContent`, and
-shaping gives it a readable stand-in if it is sent on.
+shaping gives it a readable placeholder if it is sent on.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ from __future__ import annotations
 import logging
 from functools import lru_cache
 from itertools import compress, islice
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator
 
-from mcpmint_types import Method
+if TYPE_CHECKING:
+    from pydantic_core import SchemaValidator
+
+    from mcpmint_types import Method
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -45,7 +47,7 @@ def read_result(method: Method[Any, R], value: Any) -> R:
             return read_result(method, {**value, **NO_CACHING})
         if method.items is None or not any(len(place) > 1 and place[0] == method.items for place in places):
             raise
-    # Validation stops at the first malformed item, so each item is judged by itself.
+    # Validation stops at the first malformed item, so each item is validated by itself.
     items, validator = value[method.items], _list_validator(method)
     verdicts = [validator.isinstance_python([item]) for item in items]
     result = method.read_result({**value, method.items: list(compress(items, verdicts))})

@@ -216,7 +216,7 @@ async def test_a_slow_client_slows_the_call_and_loses_nothing(replicas, clock):
 
 async def test_a_retry_whose_owner_has_stopped_fails_and_runs_nothing(replicas, shared, name):
     [other] = await replicas(confirm, NEW)
-    replica_of(other).beat = 0.1
+    replica_of(other).heartbeat_seconds = 0.1
     owner = Server(name, store=shared, secret=NEW)
     owner.tool(confirm, name="tool")
     async with owner.running():

@@ -12,7 +12,7 @@ from .places import Graph
 from .replacements import with_needed_additions, with_new_neighbours, with_replacements
 from .results import unbound_result_facts
 from .shapes import shape_facts
-from .verdicts import feature_of, in_order, judge
+from .verdicts import classify, feature_of, in_order
 from .wording import visible
 
 Side = str | PathLike[str] | Spec
@@ -43,10 +43,10 @@ def diff(old: Side | None = None, new: Side | None = None) -> Diff:
         caveats.append("Only one side is a JSON Schema, so constants, named values and deprecations are not compared.")
     elif alike:
         facts += constant_facts(before, after)
-    judged = judge(facts, before, after)
+    classified = classify(facts, before, after)
     if before.methods and not before.extension:
-        judged = with_replacements(judged, after)
-    changes = in_order([*with_needed_additions(with_new_neighbours(judged)), *noted_changes(before, after)])
+        classified = with_replacements(classified, after)
+    changes = in_order([*with_needed_additions(with_new_neighbours(classified)), *noted_changes(before, after)])
     return Diff(old=old_label, new=new_label, changes=changes, caveats=tuple(caveats), specs=(before, after))
 
 

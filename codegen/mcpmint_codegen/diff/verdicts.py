@@ -16,7 +16,7 @@ IMPORTS = "Python imports"
 LEADING_FEATURES = (BASE, SHARED, "capabilities", "errors", "transports", "authorization")
 
 
-def judge(facts: Iterable[Fact], old: Spec, new: Spec) -> list[Change]:
+def classify(facts: Iterable[Fact], old: Spec, new: Spec) -> list[Change]:
     groups: dict[object, list[Fact]] = {}
     for fact in facts:
         groups.setdefault(fact.key, []).append(fact)

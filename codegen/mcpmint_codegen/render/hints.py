@@ -14,7 +14,7 @@ from .hoist import is_never
 from .text import literal
 
 SCALARS = {"integer": "Integer", "number": "Number", "never": "Nothing"}
-"""The aliases in the generated `_base` that judge a value as JSON Schema does."""
+"""The aliases in the generated `_base` that validate a value as JSON Schema does."""
 
 
 @dataclass(frozen=True)

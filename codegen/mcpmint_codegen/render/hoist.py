@@ -69,12 +69,12 @@ def is_tuple(schema: Schema) -> bool:
 
 
 def is_literal(values: list[object]) -> bool:
-    """Whether a Literal can judge these values. It holds no float, and to Python True is 1."""
+    """Whether a Literal can validate these values. It holds no float, and to Python True is 1."""
     return all(isinstance(value, str | int) and value not in (0, 1) for value in values)
 
 
 def is_ambiguous(schema: Schema) -> bool:
-    """Whether it is a constant that a Literal cannot judge: a float, or one of those where Python has True == 1."""
+    """Whether it is a constant that a Literal cannot validate: a float, or one of those where Python has True == 1."""
     return isinstance(schema.get("const"), float) or schema.get("const") in (0, 1)
 
 

@@ -24,6 +24,21 @@ RENEWAL_MARGIN = 60
 
 
 class AuthOptions(TypedDict, total=False):
+    """The keywords that every way of getting a token takes.
+
+    Attributes:
+        client_secret: Sent by HTTP Basic or in the form, as the issuer's metadata says.
+        private_key: PEM text or a JWK, to authenticate with `private_key_jwt` in place of a secret.
+        algorithm: The algorithm that signs with that key.
+        key_id: That key's `kid`.
+        issuer: The only authorization server that is used. Required with a secret, a key or an assertion.
+        trust_any_issuer: In place of `issuer`: give the credentials to whichever issuer the first server names.
+        scopes: The scopes to ask for. Those of the server's challenge are always added.
+        dpop: True binds tokens to a key. By default that is done where the server requires it.
+        store: Where logins are kept. By default in memory.
+        trusted_hosts: Hosts that may have a private address.
+    """
+
     client_secret: str | None
     private_key: PrivateKey | None
     algorithm: str | None

@@ -24,7 +24,12 @@ Assertion = str | os.PathLike[str] | Callable[[str], str | Awaitable[str]]
 
 
 class ClientCredentials(ClientAuth):
-    """A service that acts for itself, with a `client_secret` or a `private_key`."""
+    """A service that acts for itself.
+
+    Args:
+        client_id: The service's id at the issuer.
+        **options: The keywords of `AuthOptions`. It needs `client_secret` or `private_key`, and `issuer`.
+    """
 
     extensions = ("io.modelcontextprotocol/oauth-client-credentials",)
 
@@ -38,7 +43,13 @@ class ClientCredentials(ClientAuth):
 
 
 class WorkloadIdentity(ClientAuth):
-    """A workload that shows a JWT from its platform, such as a Kubernetes service account token (RFC 7523)."""
+    """A workload that shows a JWT from its platform, such as a Kubernetes service account token (RFC 7523).
+
+    Args:
+        assertion: The JWT, the path of a file that has it, or a function that gives it.
+        client_id: The workload's id at the issuer, if that needs one.
+        **options: The keywords of `AuthOptions`, such as `issuer`, `scopes` and `store`.
+    """
 
     shows_assertion = True
 
@@ -52,7 +63,18 @@ class WorkloadIdentity(ClientAuth):
 
 
 class EnterpriseAuth(ClientAuth):
-    """A user of single sign-on: their identity provider exchanges `id_token` for a grant that the server accepts."""
+    """A user of single sign-on: their identity provider exchanges `id_token` for a grant that the server accepts.
+
+    Args:
+        client_id: This application's id at the server's issuer.
+        id_token: The user's token, the path of a file that has it, or a function that gives it.
+        idp_issuer: The identity provider.
+        idp_client_id: This application's id there.
+        idp_client_secret: Its secret there, if it has one.
+        idp_token_endpoint: The provider's token endpoint. By default it is discovered.
+        id_token_type: The OAuth token type of `id_token`.
+        **options: The keywords of `AuthOptions`, such as `issuer`, `scopes` and `store`.
+    """
 
     extensions = ("io.modelcontextprotocol/enterprise-managed-authorization",)
     shows_assertion = True

@@ -112,7 +112,21 @@ def _named(keys: list[jwk.Key], key_id: object) -> list[jwk.Key]:
 
 
 class JwtAuth(ServerAuth):
-    """Accepts the JWTs that `issuer` signs for `resource`, the URL at which clients reach this server."""
+    """Accepts the JWTs that one issuer signs for this server. Give it to `Server(auth=)`.
+
+    Args:
+        issuer: The authorization server.
+        resource: The URL at which clients reach this server.
+        audience: The accepted values of `aud`. By default `resource`.
+        jwks_uri: Where the keys are. By default it is discovered.
+        jwks: The key set itself.
+        algorithms: The accepted signatures. `none` and HMAC never are.
+        ssl: An `SSLContext` for fetching keys.
+        **options: `scopes` that every request needs, `implies` for scopes that include others, and further `metadata`.
+
+    Example:
+        Server("shop", auth=JwtAuth(issuer="https://id.example.com", resource="https://shop.example.com/mcp"))
+    """
 
     def __init__(
         self,

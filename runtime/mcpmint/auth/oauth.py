@@ -27,8 +27,20 @@ Authorize = Callable[[str], Awaitable[str]]
 class OAuth(ClientAuth):
     """Logs the user in when the server asks for it, by default in their browser.
 
-    `open_url` replaces the opening of the browser. `authorize` replaces the loopback listener too: it is given the
-    URL to send the user to, and returns the URL at `redirect_uri` that they came back to.
+    Args:
+        client_id: A pre-registered client. It is tried first.
+        client_metadata_url: Your client ID metadata document, for issuers that support those.
+        client_name: The name sent in dynamic registration, which is the last resort.
+        client_metadata: More fields for that registration.
+        redirect_uri: Where the user comes back to. With no port, a free one is taken.
+        open_url: An async function that shows the user a URL, in place of the browser.
+        authorize: Replaces the loopback listener too. It is given the URL to send the user to, and returns the URL at
+            `redirect_uri` that they came back to.
+        login_timeout: Seconds that the user has.
+        **options: The keywords of `AuthOptions`, such as `issuer`, `scopes` and `store`.
+
+    Example:
+        client = Client("https://example.com/mcp", auth=OAuth(store=TokenFile()))
     """
 
     interactive = True

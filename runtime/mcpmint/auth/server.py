@@ -108,7 +108,7 @@ class ServerAuth(ABC):
         """The token's holder, or None or `InvalidToken`. Any other exception means that it could not be checked."""
 
     async def authenticate(self, headers: Iterable[tuple[bytes, bytes]]) -> Principal | Refusal:
-        """Judge a request by its ASGI headers."""
+        """Authenticate a request by its ASGI headers."""
         credentials = None
         for name, value in headers:
             if name == b"authorization":
@@ -170,7 +170,15 @@ class ServerAuth(ABC):
 
 
 class TokenAuth(ServerAuth):
-    """Checks tokens with your function, sync or async, which returns their `Principal` or None."""
+    """Checks tokens with your own function. Give it to `Server(auth=)`.
+
+    Args:
+        verify: A sync or async function that takes a token, and returns its `Principal` or None.
+        issuer: The authorization server that clients are sent to.
+        resource: The URL at which clients reach this server.
+        cache_seconds: How long an answer is reused, and so how long a revoked token still works.
+        **options: `scopes` that every request needs, `implies` for scopes that include others, and further `metadata`.
+    """
 
     def __init__(
         self,
@@ -192,6 +200,7 @@ class TokenAuth(ServerAuth):
 
 
 def server_auth(auth: ServerAuth | Verify) -> ServerAuth:
+    """What `Server(auth=)` was given, as a `ServerAuth`."""
     return auth if isinstance(auth, ServerAuth) else TokenAuth(auth)
 
 

@@ -40,9 +40,11 @@ class TokenStore:
         self._locks: defaultdict[str, LockPerLoop] = defaultdict(LockPerLoop)
 
     async def get(self, server: str) -> dict[str, Any] | None:
+        """The login that is kept for the URL `server`, or None."""
         return self._logins.get(server)
 
     async def set(self, server: str, login: dict[str, Any]) -> None:
+        """Keep `login`, which is JSON, for the URL `server`."""
         self._logins[server] = login
 
     def lock(self, server: str) -> AbstractAsyncContextManager[object]:
@@ -51,7 +53,11 @@ class TokenStore:
 
 
 class TokenFile(TokenStore):
-    """Logins in a JSON file, which several processes can share."""
+    """Logins in a JSON file, which several processes can share.
+
+    Args:
+        path: The file. By default the one that the `mcpmint` command uses.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         super().__init__()

@@ -82,7 +82,7 @@ def _digest(request_id: RequestId) -> int:
 
 class RecordedConnection:
     __slots__ = (
-        *("discovered", "early", "heard", "ids", "is_confirmed", "is_lossy", "latest", "listeners"),
+        *("discovered", "early", "sides_seen", "ids", "is_confirmed", "is_lossy", "latest", "listeners"),
         *("last_line", "name", "offer", "pending", "session", "tokens"),
     )
 
@@ -103,7 +103,7 @@ class RecordedConnection:
         self.ids: dict[Side, UsedIds] = {}
         self.listeners = 0
         """Pending requests that asked for log messages."""
-        self.heard: tuple[Side, ...] = ()
+        self.sides_seen: tuple[Side, ...] = ()
         self.is_lossy = False
         """Pending requests were dropped for lack of room, so an answer that matches none proves nothing."""
 
@@ -116,8 +116,8 @@ class RecordedConnection:
     def only_side(self) -> Side:
         """The only side that was recorded, if half a handshake shows that."""
         if self.session is not None:
-            return None if "client" in self.heard else "server"
-        return "client" if self.offer is not None and self.is_confirmed and "server" not in self.heard else None
+            return None if "client" in self.sides_seen else "server"
+        return "client" if self.offer is not None and self.is_confirmed and "server" not in self.sides_seen else None
 
     def has_used(self, side: Side, request_id: RequestId) -> bool:
         """With `side` None, by anyone."""
@@ -131,8 +131,8 @@ class RecordedConnection:
     def shows(self, side: Side, request_id: object = None) -> bool:
         """Whether a request of this side would be here: a transcript may start late, or have one direction only."""
         is_whole = self.terms is not None and self.early is None and not self.is_lossy and "client" in self.ids
-        is_heard = side in self.heard if side else self.only_side is None
-        return is_whole and is_heard and not self.starts_after(request_id)
+        is_seen = side in self.sides_seen if side else self.only_side is None
+        return is_whole and is_seen and not self.starts_after(request_id)
 
 
 def find(table: dict[tuple[Side, RequestId], RecordedRequest], side: Side, key: RequestId) -> list[RecordedRequest]:

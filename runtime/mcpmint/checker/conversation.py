@@ -46,10 +46,13 @@ def check(
     extensions: Iterable[Extension] = (),
     max_findings: int = MAX_FINDINGS,
 ) -> Report:
-    """Judge a recorded conversation against the revision that it used.
+    """Check a recorded conversation against the revision that it used.
 
-    `source` is a path, an open file, or an iterable of messages or records. `revision` holds for messages whose
-    revision the transcript does not show. `extensions` adds generated extensions to the pinned ones.
+    Args:
+        source: A path, an open file, or an iterable of messages or records.
+        revision: The revision of messages for which the transcript shows none.
+        extensions: Generated extensions to know, besides the pinned ones.
+        max_findings: The most findings that the report lists.
     """
     checker = Checker(revision, extensions, max_findings)
     for entry in read(source):
@@ -134,7 +137,7 @@ class Checker:
         for request in list(connection.pending.values()):
             origin = request.origin
             is_due = not request.cancelled and origin.method not in (SERVER_DISCOVER, SUBSCRIPTIONS_LISTEN)
-            if is_due and OTHER_ROLE.get(origin.sender or "client") in connection.heard:
+            if is_due and OTHER_ROLE.get(origin.sender or "client") in connection.sides_seen:
                 self.report.add("unanswered", origin, "the transcript ends without its answer")
             self._release(request)
 
@@ -169,8 +172,8 @@ class Checker:
         else:
             return self._malformed(entry, message, sender)
         self.report.count(origin.method or NO_REQUEST, origin.sender, size_of(message))
-        if origin.sender not in connection.heard:
-            connection.heard += (origin.sender,)
+        if origin.sender not in connection.sides_seen:
+            connection.sides_seen += (origin.sender,)
         if sender is None and entry.direction and origin.sender:
             self._labels.learn(entry.direction, origin.sender)
         for problem in problems:

@@ -105,7 +105,7 @@ class LifecycleRules:
         if origin.method == NOTIFICATIONS_INITIALIZED:
             if connection.is_confirmed:
                 self._report.add("too-early", origin, "the handshake was already confirmed, or used without it")
-            elif connection.session is None and "server" in connection.heard:
+            elif connection.session is None and "server" in connection.sides_seen:
                 self._report.add("too-early", origin, f"it comes before the answer to {INITIALIZE}")
             connection.is_confirmed = True
         elif not is_request or connection.is_confirmed or origin.method in ANY_TIME or connection.only_side:

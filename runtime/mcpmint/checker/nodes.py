@@ -33,7 +33,7 @@ KINDS: dict[type, str] = {
 }
 MAX_QUOTED = 80
 MAX_PROBLEMS = 20_000
-"""In one message, since each is held until the whole is judged."""
+"""In one message, since each is held until the whole is validated."""
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w{0,60}", re.ASCII)
 
 

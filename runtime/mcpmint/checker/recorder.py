@@ -31,9 +31,10 @@ OWNER_ONLY = 0o600
 
 
 class Recorder:
-    """Set it as the `recorder` of a Client or a Server before connecting.
+    """Records messages for `check`. Set it as the `recorder` of a Client or a Server before connecting.
 
-    Records are appended to the file at `path`, which only its owner may read. With no path they are kept in `lines`.
+    Args:
+        path: The file to append to, which only its owner may read. With None, records are kept in `lines`.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
@@ -65,6 +66,7 @@ class Recorder:
         self.lines.append(record % (FORMAT, time.time(), connection.encode(), DIRECTIONS[sender].encode(), key, value))
 
     def flush(self) -> None:
+        """Write the records that are buffered to the file."""
         if self._file is None or not self.lines:
             return
         lines, self.lines = self.lines, []
@@ -75,6 +77,7 @@ class Recorder:
             self._stop(error)
 
     def close(self) -> None:
+        """Write what is buffered, and close the file."""
         self.flush()
         try:
             if self._file is not None:

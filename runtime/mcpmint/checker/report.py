@@ -16,7 +16,7 @@ MAX_FINDINGS = 100
 MAX_LINES = 20
 MAX_METHODS = 1000
 INDEX = re.compile(r"\[\d+\]")
-"""The same slip in another item of a list is a repeat."""
+"""The same mistake in another item of a list is a repeat."""
 OTHER_METHODS = "(other methods)"
 
 # These names are permanent: scripts match on them.

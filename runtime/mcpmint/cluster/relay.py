@@ -107,7 +107,7 @@ class RetryRelay:
             while not _pass_on(request, sent):
                 while request.channel.congested:
                     try:
-                        await asyncio.wait_for(request.channel.drain(), replica.beat)
+                        await asyncio.wait_for(request.channel.drain(), replica.heartbeat_seconds)
                         break
                     except TimeoutError:
                         await replica.ask(owner, MORE, {**relay, "hold": True})
@@ -139,7 +139,7 @@ class RetryRelay:
         relay.expiry = asyncio.get_running_loop().call_later(self._replica.lease, self._end, name)
         if "hold" in body:
             return None
-        sent = await relay.take(self._replica.beat)
+        sent = await relay.take(self._replica.heartbeat_seconds)
         if relay.answered:
             self._end(name)
         return sent

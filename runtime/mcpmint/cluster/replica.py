@@ -40,7 +40,7 @@ class Presence:
     def __init__(self, store: Store, lease: float, receive: Callable[[bytes], None]) -> None:
         self.store = store
         self.lease = lease
-        self.beat = lease / BEATS_PER_LEASE
+        self.heartbeat_seconds = lease / BEATS_PER_LEASE
         self.on_join: list[Callable[[], None]] = []
         """Called on joining, and again after each outage: messages sent in between were missed."""
         self._on_message = receive
@@ -123,7 +123,7 @@ class Presence:
             except* StoreError:
                 pass
             except* Exception:
-                log.exception("The link to the other replicas failed")
+                log.exception("The connection to the other replicas failed")
             finally:
                 self._joined_at, self._attempt = None, asyncio.Event()
                 attempt.set()
@@ -138,7 +138,7 @@ class Presence:
         for callback in self.on_join:
             callback()
         while self.store.shared:
-            await asyncio.sleep(self.beat)
+            await asyncio.sleep(self.heartbeat_seconds)
             await self._renew()
 
     async def _renew(self) -> None:
@@ -188,7 +188,7 @@ class Replica(Presence):
         answer = self._asked[number] = asyncio.get_running_loop().create_future()
         try:
             await self._deliver(to, {"kind": kind, "body": body, "asker": asker}, answer)
-            while not (await asyncio.wait([answer], timeout=self.beat))[0]:
+            while not (await asyncio.wait([answer], timeout=self.heartbeat_seconds))[0]:
                 if not await self.alive(to) and not answer.done():
                     raise ReplicaLost
                 await self._deliver(to, {"kind": PROBE, "body": asker}, answer)
@@ -201,7 +201,7 @@ class Replica(Presence):
 
     async def leave(self) -> None:
         if self._asked:
-            _, unanswered = await asyncio.wait(self._asked.values(), timeout=self.beat)
+            _, unanswered = await asyncio.wait(self._asked.values(), timeout=self.heartbeat_seconds)
             for answer in unanswered:
                 if not answer.done():
                     answer.set_result({})
@@ -213,8 +213,8 @@ class Replica(Presence):
         _report(unsent, [None] * len(unsent))
 
     async def _deliver(self, to: str, message: Json, answer: asyncio.Future[Json]) -> None:
-        """What no one heard is safe to send again, and a replica that is reconnecting is back within a beat."""
-        for _ in range(math.ceil(self.beat / RETRY_SECONDS) + 1):
+        """What no one heard is safe to send again, and a replica that is reconnecting is back within one heartbeat."""
+        for _ in range(math.ceil(self.heartbeat_seconds / RETRY_SECONDS) + 1):
             if answer.done() or await self._send(to, message):
                 return
             await asyncio.wait([answer], timeout=RETRY_SECONDS)

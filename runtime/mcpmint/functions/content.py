@@ -46,6 +46,13 @@ class Media:
 
 
 class Image(Media):
+    """An image that a tool or a prompt returns.
+
+    Args:
+        data: The bytes, or the path of a file.
+        mime_type: By default it is guessed.
+    """
+
     kind = "image"
     signatures: ClassVar = {
         (0, b"\x89PNG"): "image/png",
@@ -57,6 +64,13 @@ class Image(Media):
 
 
 class Audio(Media):
+    """A sound that a tool or a prompt returns.
+
+    Args:
+        data: The bytes, or the path of a file.
+        mime_type: By default it is guessed.
+    """
+
     kind = "audio"
     signatures: ClassVar = {
         (8, b"WAVE"): "audio/wav",

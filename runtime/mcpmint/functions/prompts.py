@@ -14,6 +14,8 @@ from mcpmint.functions.hints import protocol_name
 
 
 class FunctionPrompt(RegisteredFunction):
+    """A function as a prompt: its `listing`, and `get` to run it."""
+
     def __init__(
         self,
         fn: Callable[..., Any],

@@ -24,7 +24,17 @@ _NULL = {"type": "null"}
 
 @dataclass(frozen=True)
 class Header:
-    """`Annotated[str, Header("Region")]`: HTTP requests also carry this parameter as `Mcp-Param-Region`."""
+    """Has HTTP requests also carry a tool's parameter in a header, so that a gateway can route on it.
+
+    Args:
+        name: What follows `Mcp-Param-` in the header's name.
+
+    Raises:
+        ValueError: The name cannot be part of a header's.
+
+    Example:
+        def query(region: Annotated[str, Header("Region")], sql: str) -> str: ...
+    """
 
     name: str
 

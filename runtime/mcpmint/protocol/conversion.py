@@ -49,12 +49,19 @@ def convert(
     output_schema: Mapping[str, Any] | None = None,
     capabilities: Message | None = None,
 ) -> Converted:
-    """A request, notification, response or batch of revision `source`, as revision `target` says it.
+    """Rewrite a message of one revision for another, and report what was lost.
 
-    `method` is the request that a response answers. `output_schema` is that of the tool whose result this is.
-    `capabilities` are the client's, for a target whose requests carry them.
+    Args:
+        message: A request, notification, response or batch, as JSON.
+        source: The revision that it is written in.
+        target: The revision to write it in.
+        method: For a response, the method of the request that it answers.
+        output_schema: For a tool's result, the tool's `outputSchema`.
+        capabilities: The client's, for a target whose requests carry them.
 
-    Raises ValueError if the message is not valid, and ShapeError if the target cannot carry it.
+    Raises:
+        ValueError: The message is not valid.
+        ShapeError: The target cannot carry it.
     """
     conversion = _Conversion(_revision(source), _revision(target), method, output_schema, capabilities)
     losses: list[Loss] = []

@@ -50,7 +50,7 @@ STATE = "upstream:"
 RELIST = 1.0
 """Seconds for which a tool that was not in the list is not looked for again."""
 LONGEST_TASK = 24 * 3600.0
-"""Seconds for which a link is kept for a task that names no shorter life."""
+"""Seconds for which a connection is kept for a task that names no shorter life."""
 
 
 def continued(ctx: Context) -> str | None:
@@ -148,10 +148,10 @@ class ForwardedCall:
             del params["task"]  # as a receiver without tasks would
         if not self._upstream.request_terms:
             return params
-        # Logs name no call, so one that shares its link with others must cause none.
-        heard = not connection.owner.is_anyone or connection.audience() == [ctx]
+        # Logs name no call, so one that shares its upstream connection with others must cause none.
+        gets_logs = not connection.owner.is_anyone or connection.audience() == [ctx]
         return with_meta(
-            params, {**connection.terms_of(ctx), META_LOG_LEVEL: ctx.call.terms.log_level if heard else None}
+            params, {**connection.terms_of(ctx), META_LOG_LEVEL: ctx.call.terms.log_level if gets_logs else None}
         )
 
     async def _send(self, params: Json) -> Json:

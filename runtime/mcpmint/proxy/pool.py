@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 STARTING = 4
-"""Links that anonymous calls may be opening at once: a burst of short calls is over before more would be ready."""
+"""Connections that anonymous calls may be opening at once. A burst of short calls ends before more would be ready."""
 GRACE = 10.0
-"""Seconds for which an unused link that may hold state is kept, when another client needs its place."""
+"""Seconds for which an unused connection that may hold state is kept, when another client needs its place."""
 TICK = 1.0
 
 
@@ -39,7 +39,7 @@ class UpstreamPool:
         self._timers: dict[UpstreamConnection, asyncio.TimerHandle] = {}
 
     async def find(self, owner: Owner, terms: Terms, exclusive: bool) -> UpstreamConnection:
-        """A link that may still be connecting. The caller must take its place there before it next waits."""
+        """A connection that may still be connecting. The caller must take its place there before it next waits."""
         turn = owner.turns[exclusive]
         if not turn.locked() and (connection := self._free(owner, terms, exclusive)):
             return connection
@@ -67,7 +67,7 @@ class UpstreamPool:
         return self._open(owner, terms)
 
     def _make_room(self, began: float) -> bool:
-        """Close the link that will be missed least. False if there is no hope of one."""
+        """Close the connection that will be missed least. False if there is no hope of one."""
         now = time.monotonic()
         spare = [
             connection for connection in self.connections if connection.last_used + self._grace(connection, now) <= now
@@ -84,7 +84,10 @@ class UpstreamPool:
         return True
 
     def _grace(self, connection: UpstreamConnection, now: float) -> float:
-        """Seconds after its last use for which a link keeps its place. Its client may have left without a word."""
+        """Seconds after its last use for which a connection keeps its place.
+
+        Its client may have left without a word.
+        """
         if connection.working or connection.owner.kind is OwnerKind.CONNECTION or not connection.started.done():
             return math.inf
         if any(until > now and not key.startswith(ASKED) for key, until in connection.held.items()):
@@ -93,7 +96,7 @@ class UpstreamPool:
         return 0 if holds_nothing and not (connection.used and connection.revision.handshake) else GRACE
 
     def release(self, connection: UpstreamConnection) -> None:
-        """A call or a stream has left the link."""
+        """A call or a stream has left the connection."""
         connection.last_used = time.monotonic()
         if connection.owner.kind is OwnerKind.CALL and connection.idle:
             self.drop(connection)

@@ -160,7 +160,7 @@ class RemoteServer:
         return self._probed
 
     async def _place(self, ctx: Context) -> tuple[UpstreamConnection, bool]:
-        """The link for a call, and whether no other call may run beside it there."""
+        """The connection for a call, and whether no other call may run beside it there."""
         # Only over HTTP do requests come that belong to no connection or session.
         if ctx.call.terms is ctx.call.session.terms or not ctx.headers:
             owner = self._session_owner(ctx)
@@ -316,7 +316,7 @@ def _refuse_if_protected(upstream: ClientSession) -> None:
 
 
 def _is_outgrown(connection: UpstreamConnection, ctx: Context) -> bool:
-    """Whether an owner's one link, which holds no state yet, was opened under terms that no longer do."""
+    """Whether an owner's one connection, which holds no state yet, was opened under terms that no longer do."""
     if connection.used or connection.terms is ctx.call.terms:
         return False
     wider = not _covers(connection.terms.capabilities, ctx.call.terms.capabilities)

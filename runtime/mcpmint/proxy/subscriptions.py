@@ -1,4 +1,4 @@
-"""A stateless client's `subscriptions/listen` stream, fed from each link that its calls may run on."""
+"""A stateless client's `subscriptions/listen` stream, fed from each connection that its calls may run on."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class ProxiedStream:
                 feed.cancel()
 
     async def follow(self, connection: UpstreamConnection) -> None:
-        """Hear of this link's changes too. Failing to is no reason to fail a call, or the stream."""
+        """Hear of this connection's changes too. Failing to is no reason to fail a call, or the stream."""
         if (
             connection not in self._feeds and connection in connection.owner.connections
         ):  # it may have been closed meanwhile
@@ -89,7 +89,7 @@ class ProxiedStream:
                 self._ended.set()
 
     def _accept(self, accepted: Json) -> None:
-        """Each link accepts only the tasks that it runs."""
+        """Each connection accepts only the tasks that it runs."""
         for key, value in accepted.items():
             known = self.accepted.setdefault(key, value)
             if known != value and isinstance(known, list) and isinstance(value, list):

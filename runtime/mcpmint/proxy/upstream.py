@@ -50,7 +50,7 @@ class Owner:
         self.kind = kind
         self.connections: list[UpstreamConnection] = []
         self.turns: defaultdict[bool, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """The queues for a link, by whether it must be exclusive. Only the first in each looks for one."""
+        """The queues for a connection, by whether it must be exclusive. Only the first in each looks for one."""
         self.followers: set[Callable[[UpstreamConnection], Awaitable[None]]] = set()
         """For each listen stream of the owner's, what makes it hear of a further connection's changes."""
         self.session_ctx: Context | None = None
@@ -65,13 +65,13 @@ class Owner:
 
     @property
     def is_stateless(self) -> bool:
-        """Whether it has no connection or session whose end would close its links."""
+        """Whether it has no connection or session whose end would close its connections."""
         return self.kind not in (OwnerKind.CONNECTION, OwnerKind.SESSION)
 
 
 MOST_HELD = 10_000
 ASKED = "asked:"
-"""Begins the key under which a link holds a call that asked. The other keys are ids of tasks."""
+"""Begins the key under which a connection holds a call that asked. The other keys are ids of tasks."""
 
 
 class UpstreamConnection:
@@ -152,7 +152,7 @@ class UpstreamConnection:
         await self.client.close()
 
     def terms_of(self, ctx: Context) -> Json:
-        """For a stateless upstream, the `_meta` that puts the caller's terms in place of the link's."""
+        """For a stateless upstream, the `_meta` that puts the caller's terms in place of the connection's."""
         if not self.revision.request_terms:
             return {}
         terms = ctx.call.terms
@@ -162,7 +162,7 @@ class UpstreamConnection:
         return meta if terms.client_info is None else {**meta, META_CLIENT_INFO: terms.client_info}
 
     def hold(self, key: str, seconds: float) -> None:
-        """Requests that continue `key` must come here, and for `seconds` the link is not to be closed."""
+        """Requests that continue `key` must come here, and for `seconds` the connection is not to be closed."""
         self.held[key] = time.monotonic() + seconds
         if len(self.held) > MOST_HELD:
             del self.held[next(iter(self.held))]

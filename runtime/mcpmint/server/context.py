@@ -32,7 +32,12 @@ T = TypeVar("T")
 
 
 class Answer(Generic[T]):
-    """The user's reply. It is true only if they accepted, and only then has `data`."""
+    """The user's reply to `ctx.elicit` or `ctx.elicit_url`. It is true only if they accepted.
+
+    Args:
+        action: "accept", "decline" or "cancel".
+        data: The filled-in form, if they accepted one.
+    """
 
     def __init__(self, action: Literal["accept", "decline", "cancel"], data: T | None = None) -> None:
         self.action = action

@@ -32,12 +32,18 @@ NOUNS: dict[Kind, str] = {"tool": "tool", "prompt": "prompt", "resource": "resou
 
 
 class CacheHint(NamedTuple):
-    """How many seconds a client may reuse a result for, and whether a shared cache may serve it to anyone."""
+    """How a client may cache a result.
+
+    Args:
+        seconds: How long it may reuse the result.
+        scope: With "public", a shared cache may serve it to anyone.
+    """
 
     seconds: float
     scope: Literal["private", "public"] = "private"
 
     def to_wire(self) -> Json:
+        """The hint as the keys of a result. Raises ValueError for a negative time or an unknown scope."""
         if self.seconds < 0 or self.scope not in ("private", "public"):
             raise ValueError(f"A cache hint needs a time of 0 or more, and 'private' or 'public'; got {self}")
         return {"ttlMs": round(self.seconds * 1000), "cacheScope": self.scope}

@@ -46,10 +46,21 @@ def forward_stderr(data: bytes) -> None:
 
 
 class Stdio(Transport):
-    """`env` adds to a minimal environment. `stderr` gets what the server writes there; None discards it.
+    """A server that runs as a child process, as the target of a `Client`.
 
-    Closing ends stdin, then after `exit_wait` seconds sends SIGTERM, and after `kill_wait` more SIGKILL, to the whole
-    process group. By default `exit_wait` is 2 s, plus `Limits.drain` if a call may still be running there.
+    Closing ends the child's stdin, then sends SIGTERM, then SIGKILL, to its whole process group.
+
+    Args:
+        command: The program and its arguments.
+        env: Variables to add to a minimal environment.
+        cwd: The child's working directory.
+        stderr: Gets the bytes that the server writes there. None discards them.
+        exit_wait: Seconds before SIGTERM. By default 2, plus `Limits.drain` if a call may still be running.
+        kill_wait: Further seconds before SIGKILL.
+        probe_timeout: Seconds to wait for an answer to `server/discover` before the handshake is tried too.
+
+    Example:
+        client = Client(Stdio(["node", "server.js"], env={"DEBUG": "1"}))
     """
 
     def __init__(

@@ -15,7 +15,16 @@ ANONYMOUS_WEIGHT = 15
 
 @dataclass(frozen=True)
 class Principal:
-    """The verified holder of an access token. It does not carry the token, which must never be passed on."""
+    """The verified holder of an access token. It does not carry the token, which must never be passed on.
+
+    Args:
+        subject: The user's or the service's id at the issuer.
+        issuer: The authorization server that issued the token.
+        client_id: The application that the token was issued to.
+        scopes: What the token allows.
+        claims: All that the token says.
+        expires_at: When the token expires, in seconds since the epoch.
+    """
 
     subject: str
     issuer: str | None = None

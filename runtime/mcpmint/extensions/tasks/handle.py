@@ -52,7 +52,19 @@ class TaskHandle:
         on_progress: Callable[[ProgressNotificationParams], object] | None = None,
         timeout: float | None = None,
     ) -> CallToolResult:
-        """Wait for the tool's result, answering its questions. If the wait is given up, the task goes on."""
+        """Wait for the tool's result, answering its questions. If the wait is given up, the task goes on.
+
+        Args:
+            on_status: Called with the task's state when it changes.
+            on_progress: Called with each step of progress.
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Raises:
+            TaskCancelled: The task was cancelled.
+            RemoteError: The task failed, or is not known.
+            RequestTimeout: The time is up.
+            ProtocolError: The result does not fit the tool's `outputSchema`.
+        """
         client, answer = self._tasks.client, self._answer
         if answer is None:
             assert self.id is not None

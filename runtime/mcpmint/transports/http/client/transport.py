@@ -22,12 +22,21 @@ if TYPE_CHECKING:
 
 
 class Http(Transport):
-    """A server at a URL. The era and the HTTP transport are found by asking it.
+    """A server at a URL, as the target of a `Client`. The era and the HTTP transport are found by asking it.
 
-    `headers` and `auth` (a bearer token, or a way to get one) go to the URL's own origin only. `proxy` replaces the
-    environment's. `ssl` is a context, the path of a CA file, or False to check no certificate. `session` is what `save`
-    gave. With `listen=False`, no stream is held open for a handshake server's own messages. Credentials go
-    over plain http to a public address, or through a proxy, only with `allow_insecure_auth`.
+    Args:
+        url: The server's endpoint.
+        headers: Further headers. They go to the URL's own origin only.
+        auth: A bearer token, or a way to get one such as `OAuth()`. It too goes to that origin only.
+        proxy: A proxy's URL, in place of the environment's.
+        ssl: A context, the path of a CA file, or False to check no certificate.
+        session: What `save` gave, to go on with that session.
+        listen: With False, no stream is held open for a handshake server's own messages.
+        connect_timeout: Seconds allowed for opening a connection.
+        allow_insecure_auth: Send credentials over plain http to any address, and not only to loopback and private ones.
+
+    Example:
+        client = Client(Http("https://example.com/mcp", auth=token))
     """
 
     mirrors_arguments = True
@@ -58,11 +67,13 @@ class Http(Transport):
 
     @property
     def identity(self) -> object:  # type: ignore[override]
+        """A value that changes with the login, so that what was cached for one is not used for another."""
         authorizer = self._settings.authorizer
         return authorizer and authorizer.generation
 
     @property
     def session_id(self) -> str | None:
+        """The id of the open session, or None."""
         return None if self._connection is None else self._connection.session.id
 
     def save(self) -> dict[str, Any]:

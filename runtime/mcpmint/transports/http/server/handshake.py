@@ -162,7 +162,7 @@ class SessionEndpoint:
         """See to it that a resumed stream ends in a reply, even if the replica that owes it dies."""
         try:
             while runs:
-                await asyncio.sleep(session.store.cluster.replica.beat)
+                await asyncio.sleep(session.store.cluster.replica.heartbeat_seconds)
                 runs = await session.store.follow(session, resumed.seen.writer, resumed.seen.stream, take=False)
             resumed.replay(await session.log.after(resumed.seen))
             for request_id in resumed.seen.waiting():

@@ -51,12 +51,12 @@ class SharedScheduler(Scheduler):
 
     def __init__(self, limits: Limits) -> None:
         super().__init__(limits._replace(in_flight=limits.calls, queued=0))
-        self.shares = FairShareLimiter(limits.calls)
+        self.limiter = FairShareLimiter(limits.calls)
 
     def admit(self, incoming: Incoming) -> None:
-        if not self.shares.has_room(caller := incoming.caller):
+        if not self.limiter.has_room(caller := incoming.caller):
             return incoming.fail(McpError(INTERNAL_ERROR, "Too many requests in flight; this one did not run"))
-        self.shares.take(caller)
+        self.limiter.take(caller)
         if incoming.id is not None:
             return super().admit(incoming)
         self.active.add(incoming)
@@ -64,7 +64,7 @@ class SharedScheduler(Scheduler):
 
     def release(self, incoming: Incoming) -> None:
         if incoming in self.active:
-            self.shares.give_back(incoming.caller)
+            self.limiter.give_back(incoming.caller)
         super().release(incoming)
 
     def run_alone(self, incoming: Incoming) -> None:
@@ -87,7 +87,7 @@ class StatelessEndpoint:
         listens = wants_reply and message["method"] == SUBSCRIPTIONS_LISTEN
         if listens and not request.accepts(EVENT_STREAM):
             raise HttpRefusal(406, f"{SUBSCRIPTIONS_LISTEN} needs Accept to allow {EVENT_STREAM}")
-        if not wants_reply and not self._scheduler.shares.has_room(request.caller):
+        if not wants_reply and not self._scheduler.limiter.has_room(request.caller):
             raise HttpRefusal(503, "Too many requests in flight; this notification was not handled", RETRY_SOON)
 
         peer = ServerSession(self.server, channel, self._scheduler)  # The ids of different clients collide.
