@@ -68,7 +68,7 @@ async def test_a_session_goes_on_with_its_terms_subscriptions_and_events():
         server.resource_updated("note://a")
         assert (await stream.next())["params"]["uri"] == "note://a"
         stream.close()
-        replica_of(server).beat = 0.1  # for which the stream's old writer is awaited
+        replica_of(server).heartbeat_seconds = 0.1  # for which the stream's old writer is awaited
         assert [text(message) for message in await (await session.get(GIVEN["event"])).rest()] == [text(reply)]
 
 
