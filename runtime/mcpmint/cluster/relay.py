@@ -36,7 +36,7 @@ RETRY, MORE, CANCEL = "parked/retry", "parked/more", "parked/cancel"
 
 
 class RelayChannel(Channel):
-    """On the owner, the stand-in for the client's connection."""
+    """On the replica that owns the call, this buffers what is sent to the client until the relay fetches it."""
 
     def __init__(
         self, server: ServerCore, principal: Principal | None, headers: dict[str, str], caller: Caller

@@ -52,7 +52,7 @@ class Presence:
 
     @cached_property
     def id(self) -> str:
-        """New for each run of the server. Others can reach it after `join`."""
+        """This replica's id, which is new for each run of the server. Others can reach it after `join`."""
         return os.urandom(9).hex()
 
     def start(self) -> asyncio.Event:
@@ -71,7 +71,7 @@ class Presence:
         return self.id
 
     async def try_store(self) -> None:
-        """One read, so that the backend logs a wrong address or password before a client runs into it."""
+        """Read from the store once, so that a wrong address or password is logged before a client runs into it."""
         with contextlib.suppress(StoreError):
             await self.store.get(f"replica:{self.id}")
 
@@ -95,7 +95,7 @@ class Presence:
         await self.store.backend.close()
 
     async def alive(self, replica: str) -> bool:
-        """False only when it is certain: that replica has left, or has been silent for a whole lease."""
+        """Whether a replica may be alive. False only if it has left, or has been silent for a whole lease."""
         if replica == self.id or not self.store.shared:
             return replica == self.id
         await self.join()
@@ -152,7 +152,7 @@ class Presence:
 REPLY, PROBE = "reply", "probe"
 
 OutgoingMessage: TypeAlias = tuple[str, bytes, "asyncio.Future[bool | None] | None"]
-"""An address, a message, and where to say whether it was heard; None there means that it was not sent."""
+"""An address, a message, and a future for whether it was received, which gets None if it was not sent."""
 
 
 class Replica(Presence):
@@ -176,7 +176,7 @@ class Replica(Presence):
         self._queue(to, {"kind": kind, "body": body}, None)
 
     async def send(self, to: str | None, kind: str, body: Json) -> bool:
-        """`post`, and wait until the store has it. False if that replica is not listening."""
+        """Send a message, and wait until the store has it. False if that replica is not listening."""
         return await self._send(to, {"kind": kind, "body": body})
 
     async def ask(self, to: str, kind: str, body: Json) -> Any:
@@ -213,7 +213,7 @@ class Replica(Presence):
         _report(unsent, [None] * len(unsent))
 
     async def _deliver(self, to: str, message: Json, answer: asyncio.Future[Json]) -> None:
-        """What no one heard is safe to send again, and a replica that is reconnecting is back within one heartbeat."""
+        """Send again for one heartbeat while no one receives it, since its replica may be reconnecting."""
         for _ in range(math.ceil(self.heartbeat_seconds / RETRY_SECONDS) + 1):
             if answer.done() or await self._send(to, message):
                 return
@@ -276,7 +276,7 @@ class Replica(Presence):
             self.post(asker["replica"], REPLY, {"number": asker["number"], **reply})
 
     def _probed(self, asker: Json) -> None:
-        """An empty reply. It follows the real one, so it counts only if that, or the question, was lost."""
+        """Send an empty reply. It follows the real one, so it counts only if that, or the request, was lost."""
         if (asker["replica"], asker["number"]) not in self._answering:
             self.post(asker["replica"], REPLY, {"number": asker["number"]})
 

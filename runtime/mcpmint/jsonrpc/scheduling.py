@@ -264,7 +264,7 @@ class Scheduler:
 
     def admit(self, incoming: Incoming) -> None:
         if incoming.id is None and self._first is None and self._notifications is not None:
-            return self._notifications.put(incoming)  # it takes no place, or its handler could wait for one behind it
+            return self._notifications.put(incoming)  # It takes no slot, or it could deadlock with a later message.
         if len(self.active) < self._places:
             self.active.add(incoming)
             incoming.start()
@@ -285,7 +285,7 @@ class Scheduler:
             self._first, self._places = incoming, 0
 
     def release(self, incoming: Incoming) -> None:
-        """Give up the job's place: it has ended, or it waits for long under a bound of its own."""
+        """Free the job's slot, because it has ended or will wait for long under a limit of its own."""
         self.active.discard(incoming)
         if incoming is self._first:
             self._first, self._places = None, self._limits.in_flight
@@ -376,7 +376,7 @@ class NotificationQueue:
 
     def __init__(self, limits: Limits) -> None:
         self.backlog: OrderedDict[Incoming, int] = OrderedDict()
-        """Each with its size, oldest first."""
+        """The waiting notifications with their sizes, oldest first."""
         self.paused_until = -math.inf
         """The loop's time when a handler last ended while reading was paused."""
         self._limits = limits
@@ -462,7 +462,7 @@ class NotificationQueue:
         self._calls += 1
         try:
             self._regulate()
-            self._any_ended.set()  # there is more room now
+            self._any_ended.set()  # The limit on the backlog has risen.
             if own and self.full:
                 raise McpError(INTERNAL_ERROR, TOO_FAR_BEHIND)
             if own:

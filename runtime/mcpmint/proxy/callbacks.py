@@ -37,12 +37,12 @@ HOLD = 2.0
 
 
 def lasting_token(token: RequestId) -> str:
-    """For progress that goes on after its request was answered with a task. Our own tokens are numbers."""
+    """A progress token that outlasts a request which is answered with a task. The client's own are numbers."""
     return LASTING + encode(token).decode()
 
 
 class UpstreamCallbacks(ClientCallbacks):
-    """Stands in for a client's callbacks."""
+    """The callbacks of an upstream connection's client, which forward to the downstream client."""
 
     def __init__(self, connection: UpstreamConnection, table: MethodTable) -> None:
         super().__init__(table, {})
@@ -55,7 +55,7 @@ class UpstreamCallbacks(ClientCallbacks):
         return client_capabilities(self._connection.terms, revision, self.table.settings)
 
     def finish(self, method: Method[Any, Any], params: Json, returned: Any) -> Json:
-        return self.table.result_to_wire(method, returned)  # with no defaults: the client has had its say
+        return self.table.result_to_wire(method, returned)  # No defaults are added to the client's answer.
 
     async def notified(self, name: str, params: Json, revision: Revision) -> None:
         connection = self._connection

@@ -39,7 +39,7 @@ class UpstreamPool:
         self._timers: dict[UpstreamConnection, asyncio.TimerHandle] = {}
 
     async def find(self, owner: Owner, terms: Terms, exclusive: bool) -> UpstreamConnection:
-        """A connection that may still be connecting. The caller must take its place there before it next waits."""
+        """Get a connection, which may still be opening. The caller must register its call before it next awaits."""
         turn = owner.turns[exclusive]
         if not turn.locked() and (connection := self._free(owner, terms, exclusive)):
             return connection
@@ -67,7 +67,7 @@ class UpstreamPool:
         return self._open(owner, terms)
 
     def _make_room(self, began: float) -> bool:
-        """Close the connection that will be missed least. False if there is no hope of one."""
+        """Evict the least needed connection. False if none can be evicted, now or soon."""
         now = time.monotonic()
         spare = [
             connection for connection in self.connections if connection.last_used + self._grace(connection, now) <= now

@@ -52,9 +52,9 @@ class Owner:
         self.turns: defaultdict[bool, asyncio.Lock] = defaultdict(asyncio.Lock)
         """The queues for a connection, by whether it must be exclusive. Only the first in each looks for one."""
         self.followers: set[Callable[[UpstreamConnection], Awaitable[None]]] = set()
-        """For each listen stream of the owner's, what makes it hear of a further connection's changes."""
+        """For each of the owner's listen streams, a function that subscribes it to one more upstream connection."""
         self.session_ctx: Context | None = None
-        """Speaks to a session outside any call."""
+        """A context for sending to the owner's session outside any call."""
         self.ready = asyncio.Event()
         """Clear while a session's handshake is under way."""
         self.ready.set()
@@ -65,7 +65,7 @@ class Owner:
 
     @property
     def is_stateless(self) -> bool:
-        """Whether it has no connection or session whose end would close its connections."""
+        """Whether the owner has no session or client connection whose end would close its upstream connections."""
         return self.kind not in (OwnerKind.CONNECTION, OwnerKind.SESSION)
 
 
@@ -80,7 +80,7 @@ class UpstreamConnection:
         self.client = template.derive(callbacks=self.callbacks)
         self.owner = owner
         self.terms = terms
-        """Those of the client that it was opened for."""
+        """The terms of the client that it was opened for."""
         self.calls: dict[Context, set[asyncio.Task[Any]]] = {}
         """The calls in flight, oldest first, each with the questions that it carries."""
         self.questions = 0
@@ -91,7 +91,7 @@ class UpstreamConnection:
         self.used = False
         """Whether it has run something that may have left state or work behind."""
         self.exclusive = False
-        """Whether one of anyone's calls has borrowed it."""
+        """Whether an anonymous call has it to itself for now."""
         self.tainted = False
         """Whether a call has left that may still be running, or whose logs have not all been passed on."""
         self.last_used = time.monotonic()
@@ -173,7 +173,7 @@ class UpstreamConnection:
         self.calls[ctx] = set()
 
     async def feed_streams(self) -> None:
-        """What a call changes here must reach the owner's streams."""
+        """Subscribe the owner's listen streams to this connection, so that they get what a call changes here."""
         if not self.watched:
             self.watched = True
             await asyncio.gather(*(follow(self) for follow in self.owner.followers))

@@ -53,7 +53,11 @@ class ResultSource(Protocol):
 class ServerCall:
     """One run of a handler, which may outlive the request that began it. Extensions reach it as `ctx.call`."""
 
-    __slots__ = ("_progress", "_source", "_start_task", "deferred", "request", "route", "session", "terms")
+    deferred: Responder | None = None
+    """The responder that has taken the request's place, if any."""
+    _source: ResultSource | None = None
+    _start_task: Callable[[], Awaitable[None]] | None = None
+    _progress = -math.inf
 
     def __init__(self, session: ServerSession, request: Incoming, terms: Terms, route: Route) -> None:
         self.session = session
@@ -61,11 +65,6 @@ class ServerCall:
         """The request that the call answers now. After a question, this is the retry."""
         self.terms = terms
         self.route = route
-        self.deferred: Responder | None = None
-        """The responder that has taken the request's place, if any."""
-        self._source: ResultSource | None = None
-        self._start_task: Callable[[], Awaitable[None]] | None = None
-        self._progress = -math.inf
 
     # Where the outcome goes
 
@@ -131,9 +130,10 @@ class ServerCall:
 
     def shape(self, result: Json) -> Json:
         """A valid result as it goes to this client."""
-        if self._source is not None and (schema := self._source.output_schema) is not None:
-            return self.sign(tool_shaper(self.terms.revision, schema)(result, None))
-        return self.sign(self.route.shape(result, None))
+        revision, source = self.terms.revision, self._source
+        schema = None if source is None else source.output_schema
+        shaped = (self.route.shape if schema is None else tool_shaper(revision, schema))(result, None)
+        return self.sign(shaped) if revision.result_server_info else shaped
 
     def sign(self, result: Json) -> Json:
         """Name the server in a result, if the revision does that."""

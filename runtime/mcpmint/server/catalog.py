@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mcpmint.jsonrpc.codec import Json
     from mcpmint.server.context import Context, Handler
     from mcpmint.server.extension import Extension
+    from mcpmint.server.registered import FunctionProvider
 
 log = logging.getLogger("mcpmint")
 
@@ -37,12 +38,20 @@ _CURSOR = re.compile(r"([0-9]{1,19})(?:-([0-9]{1,9}))?")
 
 
 class Catalog:
-    def __init__(self, extensions: Sequence[Extension], page_size: int | None, cache: CacheHint | None) -> None:
+    def __init__(
+        self,
+        functions: FunctionProvider,
+        extensions: Sequence[Extension],
+        page_size: int | None,
+        cache: CacheHint | None,
+    ) -> None:
         if page_size is not None and page_size < 1:
             raise ValueError("page_size must be at least 1")
         self.providers: list[Provider] = []
         """Where two have the same key, the earlier one wins."""
         self.cache_hint = cache.to_wire() if cache else {}
+        self._functions = functions  # The first provider. Looking there needs no await, which keeps most calls short.
+        self._registered_tools = functions.components["tool"]
         self._extensions = extensions
         self._page_size = page_size
         self._completers: dict[tuple[str, str], Callable[[str, Json], Awaitable[Any]]] = {}
@@ -76,18 +85,16 @@ class Catalog:
                 return component
         return None
 
-    async def call_tool(self, call_next: Handler, ctx: Context) -> Any:
-        """`find_then` for the most frequent request, with as few steps as possible."""
-        name = ctx.params.name
-        for provider in self.providers:
-            if (tool := await provider.get("tool", name, ctx)) is not None:
-                if tool.header_params:
-                    _check_headers(tool, ctx)
-                if tool.scopes:
-                    _check_scopes(tool, ctx)
-                ctx.component = tool
-                ctx.call.shape_for(tool)
-                break
+    def call_tool(self, call_next: Handler, ctx: Context) -> Awaitable[Any]:
+        """`find_then` for the most frequent request. A registered function is found with no await."""
+        if (tool := self._registered_tools.get(ctx.params.name)) is None:
+            return self._call_provided_tool(call_next, ctx)
+        _choose_tool(tool, ctx)
+        return call_next(ctx)
+
+    async def _call_provided_tool(self, call_next: Handler, ctx: Context) -> Any:
+        if (tool := await self._provided("tool", ctx.params.name, ctx)) is not None:
+            _choose_tool(tool, ctx)
         return await call_next(ctx)
 
     async def find_then(self, call_next: Handler, ctx: Context, *, may_be_unknown: bool = False) -> Any:
@@ -95,24 +102,26 @@ class Catalog:
 
         With `may_be_unknown`, a URI that is too costly to match is no error yet, since middleware may answer for it.
         """
+        kind, key = _target(ctx)
         try:
-            component = ctx.component = await self._named_by(ctx)
+            component = ctx.component = self._functions.find(kind, key) or await self._provided(kind, key, ctx)
         except InvalidParams:
             if not may_be_unknown:
                 raise
         else:
             if component is not None:
-                _check_scopes(component, ctx)
+                if component.scopes:
+                    _check_scopes(component, ctx)
                 ctx.call.shape_for(component)
         return await call_next(ctx)
 
-    async def _named_by(self, ctx: Context) -> Component | None:
-        kind, key = _target(ctx)
-        component = await self.get(kind, key, ctx)
-        if component is None and kind == "template":  # A completion may also name a plain resource.
-            component = await self.get("resource", key, ctx)
-            return component if component is not None and component.key == key else None
-        return component
+    async def _provided(self, kind: Kind, key: str, ctx: Context) -> Component | None:
+        """The component that a request names, if it is no registered function of that kind."""
+        for provider in self.providers[1:]:
+            if (component := await provider.get(kind, key, ctx)) is not None:
+                return component
+        resource = await self.get("resource", key, ctx) if kind == "template" else None
+        return resource if resource is not None and resource.key == key else None  # A completion may name one too.
 
     async def check_headers(self, ctx: Context) -> None:
         """Check the mirrored arguments of a retry, which goes to its parked call and not to the tool."""
@@ -168,7 +177,7 @@ class Catalog:
 
 def _target(ctx: Context) -> tuple[Kind, str]:
     """The kind and the key of the component that a request names."""
-    method, params = ctx.method, ctx.params
+    method, params = ctx.call.request.method, ctx.params
     if method == RESOURCES_READ:
         return "resource", params.uri
     if method != COMPLETION_COMPLETE:
@@ -201,6 +210,15 @@ async def as_tool_result(call_next: Handler, ctx: Context) -> Any:
         return await call_next(ctx)
     except ToolError as error:
         return error_result(str(error))
+
+
+def _choose_tool(tool: Component, ctx: Context) -> None:
+    if tool.header_params:
+        _check_headers(tool, ctx)
+    if tool.scopes:
+        _check_scopes(tool, ctx)
+    ctx.component = tool
+    ctx.call.shape_for(tool)
 
 
 def _check_scopes(component: Component, ctx: Context) -> None:

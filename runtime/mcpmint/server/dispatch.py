@@ -61,7 +61,7 @@ class Dispatcher(ServerCore):
         self.parking = ParkedCalls(self, secrets)
         self.functions = FunctionProvider(limits)
         extensions: list[Extension] = []
-        self.catalog = catalog = Catalog(extensions, page_size, cache)
+        self.catalog = catalog = Catalog(self.functions, extensions, page_size, cache)
         self._listening = ListenHandlers(self.subscriptions, catalog.may_watch)
         lifecycle = LifecycleHandlers(self, catalog, instructions)
         builtins = {**lifecycle.handlers, **catalog.handlers, **self._listening.handlers}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams
 from mcpmint.functions.index import TemplateIndex
@@ -60,26 +60,40 @@ class PromptComponent(FunctionComponent):
 
 
 class ResourceComponent(FunctionComponent):
-    """A resource or a template. For a URI that fits a template, `bound` gives the component that reads it."""
+    """A resource or a template."""
 
     function: FunctionResource
 
     def __init__(self, function: FunctionResource, scopes: Iterable[str], cache: CacheHint | None) -> None:
         super().__init__(function, scopes)
         self._hint = cache.to_wire() if cache else {}
-        self._variables: Json = {}
-        self.output_schema = None  # Or each bound copy would look for one.
         if self.scopes and cache and cache.scope == "public":
             raise ValueError("What needs scopes cannot be cached as public")
 
-    def bound(self, variables: Json) -> Self:
-        bound = object.__new__(type(self))  # `copy.copy` would take as long as matching the URI did.
-        vars(bound).update(vars(self), _variables=variables)
-        return bound
+    async def run(self, ctx: Context, variables: Json | None = None) -> Json:
+        result = await self.function.read(ctx.params.uri, variables or {}, ctx)
+        if not self._hint or result.get("resultType") == RESULT_INPUT_REQUIRED:
+            return result
+        return {**self._hint, **result}
 
-    async def run(self, ctx: Context) -> Json:
-        result = await self.function.read(ctx.params.uri, self._variables, ctx)
-        return result if result.get("resultType") == RESULT_INPUT_REQUIRED else {**self._hint, **result}
+
+class TemplateMatch(Component):
+    """The resource at a URI that fits a template. It has the template's listing, key, scopes and tags."""
+
+    trusted = True
+    output_schema = None
+
+    def __init__(self, template: ResourceComponent, variables: Json) -> None:
+        self.key, self.scopes, self.tags = template.key, template.scopes, template.tags
+        self._template = template
+        self._variables = variables
+
+    @property
+    def listing(self) -> Json:
+        return self._template.listing
+
+    def run(self, ctx: Context) -> Awaitable[Json]:
+        return self._template.run(ctx, self._variables)
 
 
 class FunctionProvider(Provider):
@@ -117,13 +131,16 @@ class FunctionProvider(Provider):
         return list(self.components[kind].values())
 
     async def get(self, kind: Kind, key: str, ctx: Context) -> Component | None:
+        return self.find(kind, key)
+
+    def find(self, kind: Kind, key: str) -> Component | None:
         component = self.components[kind].get(key)
         return self.match(key) if component is None and kind == "resource" else component
 
     def match(self, uri: str) -> Component | None:
-        """The template that a URI fits, bound to the values of its variables."""
+        """The resource of the template that a URI fits, if any does."""
         try:
             found = within(self.limits.validation, self._templates.match, uri)
         except TooCostly as error:
             raise InvalidParams(f"Invalid URI: {error}") from None
-        return None if found is None else found[0].bound(found[1])
+        return None if found is None else TemplateMatch(*found)

@@ -77,7 +77,7 @@ class Budget:
         self.reserves = {kind: UsageCounter() for kind in get_args(Kind)}
         self.replay = UsageCounter()
         self.replays: dict[Caller, dict[ReplayAllocation, None]] = {}
-        """Each caller's, the longest unchanged first."""
+        """Each caller's replay allocations, the longest unchanged first."""
         self.expiries: list[tuple[float, int, Allocation]] = []
         self.reads: dict[Caller, int] = {}
         """For each caller that has large output, a number that changes when it reads some; or STALLED."""
@@ -96,7 +96,7 @@ class Budget:
             return self.place(kind, caller, size) is not None
 
     def within_share(self, caller: Caller, size: int) -> bool:
-        """Whether there is room by the first rule."""
+        """Whether the allocation fits in the shared part of the budget, within its caller's share."""
         if self.expiries and self.expiries[0][0] <= time.monotonic():
             self.expire()
         shared = self.shared
@@ -140,7 +140,7 @@ class Budget:
         return self.large["output"].held.get(caller, 0) > self.limit // 4 and self.reads.get(caller) != STALLED
 
     async def wait_for_reader(self, caller: Caller, ready: Callable[[], bool], seconds: float) -> bool:
-        """`poll`, but give up on a caller that has stopped reading."""
+        """Wait until `ready` is true, but give up early on a caller that has stopped reading."""
         # Silence is counted in polls and not in time, since a busy event loop sends nothing to be read.
         seen, silence = None, 0
 
@@ -179,7 +179,7 @@ class Allocation:
             self.resize(size)
 
     def resize(self, size: int, kind: Kind | None = None, *, if_room: bool = False) -> bool:
-        """Count what is in memory anyway. With `if_room`, change nothing and return False unless there is room."""
+        """Set the size, even past the budget. With `if_room`, change nothing and return False unless it fits."""
         if not self._owners:
             return True
         kind, budget = kind or self.kind, BUDGET
@@ -222,7 +222,7 @@ class Allocation:
                     BUDGET.track_reader(self.caller)
 
     def release_after(self, seconds: float) -> None:
-        """This needs no timer, since what is kept may outlive its event loop."""
+        """Release it at a later time. No timer is used, since what is kept may outlive its event loop."""
         with BUDGET.lock:
             heapq.heappush(BUDGET.expiries, (time.monotonic() + seconds, id(self), self))
 

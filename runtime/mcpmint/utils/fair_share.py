@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class FairShareLimiter:
-    """A principal gets more only while it holds less than is still free: half of the whole, if it is alone."""
+    """A count that callers share. A principal may take more while it holds less than is free: half, if alone."""
 
     def __init__(self, limit: int) -> None:
         self._free = limit

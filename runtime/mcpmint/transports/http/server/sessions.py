@@ -34,7 +34,7 @@ class SessionManager:
         self.server = server
         self.local: dict[str, HttpSession] = {}
         self._by_opener: dict[Caller, dict[str, HttpSession]] = {}
-        """At both levels, the longest unused comes first."""
+        """Sessions by caller. Both the callers and their sessions are ordered longest unused first."""
         self.store = session_store(server, self.local, self.drop)
 
     async def open(self, request: HttpRequest, *, anchored: bool = False) -> HttpSession:
@@ -49,7 +49,7 @@ class SessionManager:
         return session
 
     async def find(self, session_id: str, request: HttpRequest, *, anchored: bool = False) -> HttpSession:
-        """Raises Refused for a session that is unknown, has ended, or is someone else's."""
+        """Find a request's session. Raises HttpRefusal if it is unknown, has ended, or is someone else's."""
         record = await self.store.read(session_id)
         if record is None:
             self.drop(session_id)
@@ -104,7 +104,7 @@ class SessionManager:
             self.store.cluster.replica.spawn(self.discard(session))
 
     async def _prepare(self, opener: str | None, allocation: Allocation, terms: Json | None) -> None:
-        """Be in reach of the other replicas, and have room for one more session."""
+        """Join the other replicas, and make room for one more session."""
         await self.server.replicas.await_changes()
         # Sessions with an open stream never make room, so a principal must leave as many places free as it holds.
         held = len(self._by_opener.get(opener, ())) if self.server.auth is not None else 0
@@ -135,12 +135,12 @@ class SessionManager:
         await self.store.delete(session)
 
     async def discard(self, session: HttpSession) -> None:
-        """`end`, where no one waits to hear of it. If the store is down, the record expires by itself."""
+        """End a session that no request waits on. If the store is down, its record expires by itself."""
         with contextlib.suppress(StoreError):
             await self.end(session)
 
     def drop(self, session_id: str) -> None:
-        """Let go of this replica's part."""
+        """Close this replica's part of a session."""
         if (session := self.local.pop(session_id, None)) is not None:
             session.interrupt(ENDED_EARLY)
             session.close()
@@ -182,7 +182,7 @@ class SessionManager:
             self.drop(session.id)
 
     def rejoined(self) -> None:
-        """News may have been lost in an outage. A client that has to open its stream again puts that right."""
+        """Close the open streams after an outage, so that clients reopen them and get the events they missed."""
         for session in self.local.values():
             if session.anchor is None:
                 session.standalone.detach()
@@ -190,7 +190,7 @@ class SessionManager:
     # Stopping
 
     def end_streams(self) -> None:
-        """End the GETs that wait for nothing of this replica's, so that their clients turn to another."""
+        """End the GET streams that no call on this replica feeds, so that their clients reconnect to another."""
         for session in self.local.values():
             if session.anchor is None:
                 session.standalone.detach()
@@ -199,7 +199,7 @@ class SessionManager:
                     resumed.response.end()
 
     async def close(self) -> None:
-        """The records stay, for the other replicas."""
+        """Close the local sessions. Their records stay in the store for the other replicas."""
         sessions, tasks = list(self.local.values()), []
         self.local.clear()
         for session in sessions:
@@ -213,7 +213,7 @@ class SessionManager:
 def _eviction_candidate(
     by_opener: dict[Caller, dict[str, HttpSession]], opener: Caller, refusal: McpError | str
 ) -> HttpSession:
-    """An idle session, or else one whose client has left its calls behind: those could last for a day."""
+    """The session to evict: an idle one, or else one whose client has left calls running, which could last a day."""
     idle = to_evict(by_opener, opener, lambda each: not each.busy)
     if session := idle or to_evict(by_opener, opener, lambda each: each.unattended):
         return session
