@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
 
     from mcpmint.client.transport import Agreement
+    from mcpmint.protocol.headers import HeaderParams
     from mcpmint.proxy.remote import RemoteServer
     from mcpmint.server.context import Context, Handler, Middleware
     from mcpmint.server.core import ServerCore
@@ -35,6 +36,9 @@ class RemoteComponent(Component):
     """A tool, prompt or resource of the upstream's, which checks its own arguments and headers."""
 
     trusted = True
+    # Only the upstream's own list has these, so `ForwardedCall` looks them up there when a call needs them.
+    output_schema = None
+    header_params: HeaderParams = {}  # noqa: RUF012
 
     def __init__(self, remote: RemoteServer, listing: Json) -> None:
         self._remote = remote

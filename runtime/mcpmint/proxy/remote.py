@@ -35,7 +35,7 @@ from mcpmint_types import INTERNAL_ERROR, LATEST, UNSUPPORTED_PROTOCOL_VERSION, 
 from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, SERVER_DISCOVER, SUBSCRIPTIONS_LISTEN
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Iterator
+    from collections.abc import AsyncIterator, Callable
 
     from mcpmint.client.dispatch import ClientDispatcher
     from mcpmint.client.session import ClientSession
@@ -222,10 +222,11 @@ class RemoteServer:
 
     async def forward(self, ctx: Context) -> Json:
         """Send a request or a notification upstream, and return the result."""
-        with _upstream_errors(ctx):
+        with _UpstreamErrors(ctx):
             async with self._leased(ctx) as connection:
                 connection.owner.ready.set()  # Some clients never confirm the handshake.
-                await connection.feed_streams()
+                if not connection.watched:
+                    await connection.feed_streams()
                 if ctx.call.request.id is None:
                     with contextlib.suppress(MethodNotFound, MissingCapability):  # The upstream's revision lacks it.
                         await connection.client.notify(ctx.method, to_wire(ctx.params))
@@ -241,7 +242,7 @@ class RemoteServer:
     async def list_all(self, ctx: Context) -> list[Json]:
         """The items on all pages of the list that `ctx` asks for. None, if the upstream has no such list."""
         method = ctx.call.route.method
-        with _upstream_errors(ctx):
+        with _UpstreamErrors(ctx):
             async with self._leased(ctx) as connection:
                 client, meta = connection.client, connection.terms_of(ctx)
                 if not client.supports(str(method.capability)):
@@ -258,7 +259,7 @@ class RemoteServer:
         owner.ready.clear()
         owner.session_ctx = Context(ctx.call.outside_request(), ctx.params, ctx.state)
         try:
-            with _upstream_errors(ctx):
+            with _UpstreamErrors(ctx):
                 async with self._leased(ctx) as connection:
                     upstream = await connection.client.connected()
                     await connection.client.subscriptions.watch_lists(upstream, CHANGES)
@@ -275,7 +276,7 @@ class RemoteServer:
 
     async def discover(self, ctx: Context) -> Json:
         """The upstream's introduction for a stateless caller. A stateless upstream's may depend on who asks."""
-        with _upstream_errors(ctx):
+        with _UpstreamErrors(ctx):
             async with self._leased(ctx) as connection:
                 upstream = await connection.client.connected()
                 said = (
@@ -284,7 +285,7 @@ class RemoteServer:
         return introduction(said, upstream.revision, ctx.call.terms.revision)
 
     async def listen(self, ctx: Context) -> Json:
-        with _upstream_errors(ctx):
+        with _UpstreamErrors(ctx):
             async with self._leased(ctx) as connection:
                 connection.streams += 1
             try:
@@ -294,16 +295,26 @@ class RemoteServer:
                 self.pool.release(connection)
 
 
-@contextlib.contextmanager
-def _upstream_errors(ctx: Context) -> Iterator[None]:
-    """Pass on the upstream's own errors, and turn a failure to reach it into an error for the caller."""
-    try:
-        yield
-    except RemoteError as error:
-        raise error.forwarded() from None
-    except CALL_FAILURES as error:
+class _UpstreamErrors:
+    """Passes on the upstream's own errors, and turns a failure to reach it into an error for the caller.
+
+    Every forwarded call enters it, and a class costs less than `contextlib.contextmanager`.
+    """
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+
+    def __enter__(self) -> None:
+        return
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or not isinstance(error, (RemoteError, *CALL_FAILURES)):
+            return
+        if isinstance(error, RemoteError):
+            raise error.forwarded() from None
         if isinstance(error, McpError) and error.public:
-            raise
+            return
+        ctx = self._ctx
         log.warning("The upstream failed during %.200s: %s", ctx.method, error)
         # The reason may quote the upstream's stderr, which is for whoever runs the bridge.
         reason = "the bridge's log has the reason" if ctx.headers else str(error)

@@ -133,7 +133,7 @@ class ServerCall:
         revision, source = self.terms.revision, self._source
         schema = None if source is None else source.output_schema
         shaped = (self.route.shape if schema is None else tool_shaper(revision, schema))(result, None)
-        return self.sign(shaped) if revision.result_server_info else shaped
+        return with_meta(shaped, self.session.server.signature(revision)) if revision.result_server_info else shaped
 
     def sign(self, result: Json) -> Json:
         """Name the server in a result, if the revision does that."""

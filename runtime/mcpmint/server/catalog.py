@@ -86,33 +86,47 @@ class Catalog:
         return None
 
     def call_tool(self, call_next: Handler, ctx: Context) -> Awaitable[Any]:
-        """`find_then` for the most frequent request. A registered function is found with no await."""
+        """`find_then` for a `tools/call` as it arrives, whose mirrored headers are checked too."""
         if (tool := self._registered_tools.get(ctx.params.name)) is None:
             return self._call_provided_tool(call_next, ctx)
-        _choose_tool(tool, ctx)
+        if tool.header_params:
+            _check_headers(tool, ctx)
+        _choose(tool, ctx)
         return call_next(ctx)
 
     async def _call_provided_tool(self, call_next: Handler, ctx: Context) -> Any:
         if (tool := await self._provided("tool", ctx.params.name, ctx)) is not None:
-            _choose_tool(tool, ctx)
+            if tool.header_params:
+                _check_headers(tool, ctx)
+            _choose(tool, ctx)
         return await call_next(ctx)
 
-    async def find_then(self, call_next: Handler, ctx: Context, *, may_be_unknown: bool = False) -> Any:
+    def find_then(self, call_next: Handler, may_be_unknown: bool, ctx: Context) -> Awaitable[Any]:
         """Set `ctx.component` and check its scopes, then go on.
 
         With `may_be_unknown`, a URI that is too costly to match is no error yet, since middleware may answer for it.
         """
         kind, key = _target(ctx)
         try:
-            component = ctx.component = self._functions.find(kind, key) or await self._provided(kind, key, ctx)
+            component = self._functions.find(kind, key)
+        except InvalidParams:
+            if not may_be_unknown:
+                raise
+            return call_next(ctx)
+        if component is None:
+            return self._find_provided_then(call_next, may_be_unknown, ctx)
+        _choose(component, ctx)
+        return call_next(ctx)
+
+    async def _find_provided_then(self, call_next: Handler, may_be_unknown: bool, ctx: Context) -> Any:
+        try:
+            component = ctx.component = await self._provided(*_target(ctx), ctx)
         except InvalidParams:
             if not may_be_unknown:
                 raise
         else:
             if component is not None:
-                if component.scopes:
-                    _check_scopes(component, ctx)
-                ctx.call.shape_for(component)
+                _choose(component, ctx)
         return await call_next(ctx)
 
     async def _provided(self, kind: Kind, key: str, ctx: Context) -> Component | None:
@@ -212,13 +226,11 @@ async def as_tool_result(call_next: Handler, ctx: Context) -> Any:
         return error_result(str(error))
 
 
-def _choose_tool(tool: Component, ctx: Context) -> None:
-    if tool.header_params:
-        _check_headers(tool, ctx)
-    if tool.scopes:
-        _check_scopes(tool, ctx)
-    ctx.component = tool
-    ctx.call.shape_for(tool)
+def _choose(component: Component, ctx: Context) -> None:
+    if component.scopes:
+        _check_scopes(component, ctx)
+    ctx.component = component
+    ctx.call.shape_for(component)
 
 
 def _check_scopes(component: Component, ctx: Context) -> None:

@@ -70,8 +70,10 @@ class Component(ABC):
 
     def __init__(self, listing: Json, *, scopes: Iterable[str] = (), tags: Iterable[str] = ()) -> None:
         self._listing = listing
-        self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
-        self.tags = frozenset([tags] if isinstance(tags, str) else tags)
+        if scopes:  # Most have neither, and a server may have many thousands of components.
+            self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+        if tags:
+            self.tags = frozenset([tags] if isinstance(tags, str) else tags)
 
     @property
     def listing(self) -> Json:

@@ -115,7 +115,7 @@ class Router:
         if capability := needed_extension(method, "client"):
             handler = partial(_requiring, capability, handler)
         if middlewares and is_builtin and name in COMPONENT_METHODS:
-            handler = partial(catalog.find_then, handler)  # Middleware may have named another component.
+            handler = partial(catalog.find_then, handler, False)  # Middleware may have named another component.
         for middleware in reversed(middlewares):
             handler = partial(_validated, partial(_around, middleware, handler))
         if name == TOOLS_CALL:
@@ -123,7 +123,7 @@ class Router:
                 catalog.call_tool, handler if is_builtin and not is_intercepted else partial(as_tool_result, handler)
             )
         if name in COMPONENT_METHODS:
-            return partial(catalog.find_then, handler, may_be_unknown=is_intercepted or not is_builtin)
+            return partial(catalog.find_then, handler, is_intercepted or not is_builtin)
         return handler
 
     def _shaper(self, method: Method[Any, Any]) -> Shaper:
