@@ -120,7 +120,7 @@ def schemas_for_key(schema: Schema, key: str) -> list[Schema]:
 
 
 class Checker:
-    """Judges plain data by the subset of draft 2020-12 that the generator writes."""
+    """Validates plain data by the subset of draft 2020-12 that the generator writes."""
 
     def __init__(self, definitions: Mapping[str, Schema]) -> None:
         self.definitions = definitions
