@@ -10,7 +10,7 @@ from dataclasses import replace
 from .errors import CodegenError
 from .pins import FILES, Pin
 from .spec import Source
-from .upstream import OutOfReach, Upstream, cache_folder, is_url
+from .upstream import SourceUnreachable, Upstream, cache_folder, is_url
 
 
 def normalised(data: bytes) -> bytes:
@@ -47,22 +47,22 @@ class Puller:
     """Opens each source once."""
 
     def __init__(self) -> None:
-        self._opened: dict[str, Upstream | OutOfReach] = {}
+        self._opened: dict[str, Upstream | SourceUnreachable] = {}
 
     def upstream(self, pin: Pin) -> Upstream:
         if pin.location not in self._opened:
             try:
                 self._opened[pin.location] = Upstream(pin.location)
-            except OutOfReach as error:
+            except SourceUnreachable as error:
                 self._opened[pin.location] = error
-        if isinstance(opened := self._opened[pin.location], OutOfReach):
+        if isinstance(opened := self._opened[pin.location], SourceUnreachable):
             raise opened
         return opened
 
     def why_missing(self, pin: Pin) -> str:
         try:
             return f"{self.upstream(pin).label} lacks the files"
-        except OutOfReach as error:
+        except SourceUnreachable as error:
             return str(error)
 
     def files(self, pin: Pin) -> dict[str, bytes]:
@@ -71,7 +71,7 @@ class Puller:
         found = {name: data for name, key in hashes.items() if (data := _load(key)) and digest(data) == key}
         # A local source is always checked, so that a wrong file there is refused whatever the cache holds.
         if len(found) < len(hashes) or not is_url(pin.location):
-            with contextlib.suppress(OutOfReach):
+            with contextlib.suppress(SourceUnreachable):
                 found |= self._pull(pin)[1]
         return found
 
@@ -119,7 +119,7 @@ class Puller:
         try:
             commit, files = self._pull(pin)
             found = self.upstream(pin).read(commit, pin.folder, "examples")
-        except OutOfReach:
+        except SourceUnreachable:
             return None
         if not files:
             return None

@@ -39,7 +39,7 @@ _OPERATORS = {"Partial": 1, "Required": 1, "NonNullable": 1, "Pick": 2, "Omit": 
 _EXTENSION_ID = re.compile(r"(?:@extension|Extension Identifier:)[ \t]+`?([^\s`*]+)", re.IGNORECASE)
 
 
-class _Refused(Exception):
+class _UnsupportedConstruct(Exception):
     """Abandons a construct whose problem has been reported."""
 
 
@@ -48,7 +48,7 @@ def read(data: bytes, origin: str) -> Module:
     parser = Parser(Language(tree_sitter_typescript.language_typescript()))
     root = parser.parse(decode(data, origin).encode()).root_node
     module = Module(origin)
-    reader = _Reader(module, is_core=any(_name(_declaration(node)) == ENVELOPE for node in _parts(root)))
+    reader = _TypeScriptReader(module, is_core=any(_name(_declaration(node)) == ENVELOPE for node in _parts(root)))
     for node in _parts(root):
         reader.statement(node)
     if root.has_error:
@@ -99,7 +99,7 @@ def _jsdoc(node: Node) -> str:
     return ""
 
 
-class _Reader:
+class _TypeScriptReader:
     def __init__(self, module: Module, is_core: bool) -> None:
         self.module = module
         self.interfaces: set[str] = set()
@@ -107,10 +107,10 @@ class _Reader:
         # The core spec builds its schema.json with `number` as an integer. Elsewhere it means what TypeScript says.
         self.primitives = _PRIMITIVES | {"number": {"type": "integer" if is_core else "number"}}
 
-    def refuse(self, node: Node, problem: str = "unsupported TypeScript construct") -> _Refused:
+    def refuse(self, node: Node, problem: str = "unsupported TypeScript construct") -> _UnsupportedConstruct:
         excerpt = _text(node).partition("\n")[0][:60]
         self.module.report(_line(node), f"{problem}: {excerpt!r}")
-        return _Refused()
+        return _UnsupportedConstruct()
 
     @contextmanager
     def recovering(self) -> Iterator[None]:
@@ -118,7 +118,7 @@ class _Reader:
         depth = self.depth
         try:
             yield
-        except _Refused:
+        except _UnsupportedConstruct:
             self.depth = depth
 
     def check_syntax(self, root: Node) -> None:

@@ -22,7 +22,7 @@ from .review import review
 from .rules import apply_rules
 from .serving import Proposal, Serving, decide
 from .spec import Spec, is_dated
-from .upstream import OutOfReach
+from .upstream import SourceUnreachable
 
 ROOT = SCHEMAS.parent.parent
 DISTILLED = Path("schemas/mcpmint_schemas")
@@ -122,7 +122,7 @@ def _discover(puller: Puller, known: dict[str, Pin]) -> tuple[dict[str, Pin], di
             return {}, {f"{upstream.label} has no dated folder under schema/": []}
         found = [pins.revision_pin(name) for name in dated if name not in known]
         usable = {pin.name: pin for pin in found if upstream.read(upstream.tip, pin.folder, "schema.ts")}
-    except OutOfReach as error:
+    except SourceUnreachable as error:
         return {}, {str(error): []}
     return usable, {f"{pin.folder} has no schema.ts to pin": [] for pin in found if pin.name not in usable}
 

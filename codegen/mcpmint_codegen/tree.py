@@ -1,4 +1,4 @@
-"""Changes a set of files all together, or not at all."""
+"""Writes a set of files atomically: all of them change, or none."""
 
 import contextlib
 import shutil

@@ -14,7 +14,7 @@ REACH_SECONDS = 4
 FETCH_SECONDS = 300
 
 
-class OutOfReach(CodegenError):
+class SourceUnreachable(CodegenError):
     """The source does not answer, or is not there."""
 
 
@@ -40,16 +40,16 @@ def _git(*arguments: str, stdin: bytes = b"", seconds: float = FETCH_SECONDS) ->
             ["git", *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
         )
     except FileNotFoundError:
-        raise OutOfReach("git is not installed") from None
+        raise SourceUnreachable("git is not installed") from None
     try:
         output, errors = process.communicate(stdin, timeout=seconds)
     except subprocess.TimeoutExpired:
-        raise OutOfReach(f"no answer in {seconds:g} s") from None
+        raise SourceUnreachable(f"no answer in {seconds:g} s") from None
     finally:
         if process.returncode is None:
             _stop(process)
     if process.returncode:
-        raise OutOfReach(errors.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: "))
+        raise SourceUnreachable(errors.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: "))
     return output
 
 
@@ -79,13 +79,13 @@ class Upstream:
                 self._fetch(location)
             else:
                 self._open(Path(location).expanduser())
-        except (OutOfReach, OSError) as error:
-            raise OutOfReach(f"{self.label} is out of reach ({_without_credentials(str(error))})") from None
+        except (SourceUnreachable, OSError) as error:
+            raise SourceUnreachable(f"{self.label} is out of reach ({_without_credentials(str(error))})") from None
         self.head = self.commit("HEAD")
 
     def _open(self, path: Path) -> None:
         if not path.is_dir():
-            raise OutOfReach("no such folder")
+            raise SourceUnreachable("no such folder")
         if (path / "HEAD").is_file() and (path / "objects").is_dir():
             self.git_dir = path
         else:
@@ -111,7 +111,7 @@ class Upstream:
         for candidate in (name, f"origin/{name}") if self.git_dir else ():
             try:
                 found = self._run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{candidate}^{{commit}}")
-            except OutOfReach:
+            except SourceUnreachable:
                 continue
             return found.decode().strip()
         return None

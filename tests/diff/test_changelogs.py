@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mcpmint_codegen import overlay, pins
-from mcpmint_codegen.upstream import OutOfReach, Upstream
+from mcpmint_codegen.upstream import SourceUnreachable, Upstream
 from tests.diff.helpers import ADJACENT, BOTH, CLIENT, SERVER, A, B, C, D, E, found, load, report, the
 
 
@@ -244,7 +244,7 @@ def test_notes_link_to_real_sections():
     try:
         upstream = Upstream(pins.revision_pin("draft").location)
         has_prose = upstream.read(upstream.tip, f"docs/specification/{E}", "changelog.mdx")
-    except OutOfReach:
+    except SourceUnreachable:
         has_prose = False
     if not has_prose:
         pytest.skip("MCPMINT_SPEC names no local copy of the spec's prose")

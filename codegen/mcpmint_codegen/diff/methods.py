@@ -1,4 +1,4 @@
-"""The method table of one spec, and the grid of every method's life over several."""
+"""The method table of one spec, and a grid of which revisions have each method."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass

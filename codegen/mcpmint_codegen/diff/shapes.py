@@ -16,7 +16,7 @@ FAMILIES = (("object",), ("array",), ("string",), ("integer", "number"), ("any",
 
 def shape_facts(old: Graph, new: Graph) -> list[Fact]:
     pairing = Pairing(old, new)
-    walk = _Walk(pairing)
+    walk = _SpecWalker(pairing)
     facts = walk.run(pairing.message_roots())
     facts += walk.run(pairing.moved_roots(walk.compared))
     facts += walk.run(pairing.loose_roots(walk.compared))
@@ -31,7 +31,7 @@ def _with_true_bases(facts: list[Fact], pairing: Pairing) -> list[Fact]:
     inherited = [fact for fact in facts if fact.name.base != fact.name.definition]
     in_both = {fact.name.base for fact in inherited} & pairing.old.definitions.keys() & pairing.new.definitions.keys()
     roots = [(pairing.pair(base, base), set(ANY_METHOD)) for base in sorted(in_both)]
-    of_bases = {fact.key for fact in _Walk(pairing).run(roots) if fact.name.base == fact.name.definition}
+    of_bases = {fact.key for fact in _SpecWalker(pairing).run(roots) if fact.name.base == fact.name.definition}
 
     # A base that only one spec has can stand for its heirs if the same happened to all of them.
     by_field: dict[tuple[str, str], dict[str, set[object]]] = {}
@@ -48,7 +48,7 @@ def _with_true_bases(facts: list[Fact], pairing: Pairing) -> list[Fact]:
     ]
 
 
-class _Walk:
+class _SpecWalker:
     def __init__(self, pairing: Pairing) -> None:
         self.pairing = pairing
         self.compared: set[Place] = set()

@@ -26,7 +26,7 @@ KINDS: dict[type, tuple[str, ...]] = {
 def used_by(diff: Diff, messages: Iterable[Message]) -> Diff:
     """Reads the messages by the old spec, one at a time, holding no more than the marks that the changes ask about."""
     wanted = {mark for change in diff.changes for mark in change.marks}
-    reader = _Reader(Graph(diff.specs[0]), wanted)
+    reader = _UsageCollector(Graph(diff.specs[0]), wanted)
     used: set[Mark] = set()
     for message in messages:
         used |= wanted.intersection(reader.marks(*message))
@@ -38,7 +38,7 @@ def used_by(diff: Diff, messages: Iterable[Message]) -> Diff:
     return replace(diff, changes=kept, caveats=(*diff.caveats, caveat))
 
 
-class _Reader:
+class _UsageCollector:
     def __init__(self, graph: Graph, wanted: set[Mark]) -> None:
         self.graph = graph
         self.error_responses = [p for p in graph.definitions.values() if p.fields.keys() >= {"jsonrpc", "error"}]

@@ -1,4 +1,4 @@
-"""Turns facts into changes: one entry for all the heirs of a change, with whom it affects and where it belongs."""
+"""Turns facts into changes, with whom each affects and where it belongs. An inherited change is listed once."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Keeps a schema's text harmless in a report, and words the small things that all reports say."""
+"""Escapes a schema's text for a report, and has the phrases that all reports share."""
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches

@@ -65,7 +65,7 @@ class Call:
 
 
 def render_calls(package: Package) -> str:
-    builder = _Builder(package)
+    builder = _CallBuilder(package)
     rows = package.spec.methods.values()
     calls = [builder.call(row) for row in rows if row.kind == "request" and "client" in row.senders]
     progress = package.spec.methods.get("notifications/progress")
@@ -79,7 +79,7 @@ def render_calls(package: Package) -> str:
     )
 
 
-class _Builder:
+class _CallBuilder:
     def __init__(self, package: Package) -> None:
         self.package = package
         self.used: set[str] = set()

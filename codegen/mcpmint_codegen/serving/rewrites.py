@@ -17,13 +17,13 @@ def rewrite_table(spec: Spec, extensions: Sequence[Spec], edits: Edits, overlay:
     """Rules by a type's name, and by "<method> params", "<method> result" and "error". Empty if nothing differs."""
     if not edits:
         return {}
-    builder = _Builder(spec, edits, overlay)
+    builder = _RewriteTableBuilder(spec, edits, overlay)
     for extension in extensions:
         builder.add(extension)
     return builder.table()
 
 
-class _Builder:
+class _RewriteTableBuilder:
     def __init__(self, spec: Spec, edits: Edits, overlay: Overlay) -> None:
         self.spec = copy.deepcopy(spec)
         self.edits, self.overlay = edits, overlay

@@ -32,7 +32,7 @@ class View:
 
 
 def view_of(spec: Spec, extensions: Sequence[Spec], earlier: Sequence[Spec], overlay: Overlay) -> View:
-    undoer = _Undoer(spec, overlay)
+    undoer = _RewriteReverser(spec, overlay)
     whole = view = apply_rules(undoer.undo_all(), overlay, spec.name)
     absorbed = []
     undeclared: set[str] = set()
@@ -51,7 +51,7 @@ def view_of(spec: Spec, extensions: Sequence[Spec], earlier: Sequence[Spec], ove
     return View(view, rewrite_table(whole, extensions, undoer.edits, overlay), absorbed, undeclared, undoer.applied)
 
 
-class _Undoer:
+class _RewriteReverser:
     """Changes a copy of the definitions. `edits` gains, for each type, the steps that read its wire form."""
 
     def __init__(self, spec: Spec, overlay: Overlay) -> None:

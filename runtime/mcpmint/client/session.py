@@ -130,8 +130,12 @@ class ClientSession(Peer):
         """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""
         if self.closed is None:
             for request_id in list(self.pending):
-                self.left_running = True
+                self.note_left_running()
                 self.notify(NOTIFICATIONS_CANCELLED, {"requestId": request_id, "reason": "the client is closing"})
+
+    def note_left_running(self) -> None:
+        """Record that the server may be at work on something that no request waits for, so it needs time to exit."""
+        self.left_running = True
 
     def cancelled(self, request_id: RequestId) -> None:
         # With no requests of its own to cancel, a stateless server says this of a listen stream that it ends.

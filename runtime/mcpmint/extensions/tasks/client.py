@@ -105,7 +105,7 @@ class ClientTasks:
     async def _follow(self, call: Call, result: Json, on_progress: Callable[[Any], object] | None) -> Json:
         client, task_id = self.client, _task_id(result)
         if task_id is not None and client.session is not None:
-            client.session.left_running = True
+            client.session.note_left_running()
         if task_id is None or call.options.get(HAND_BACK):
             return result
         request = partial(self._request, meta_of(call.params))
