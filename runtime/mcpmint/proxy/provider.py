@@ -62,7 +62,8 @@ class RemoteProvider(Provider):
 
     async def page(self, kind: Kind, ctx: Context) -> Page:
         result = await self._remote.forward(ctx)
-        listings = result.pop(str(ctx.call.route.method.items), ())
+        if (listings := result.pop(str(ctx.call.route.method.items), None)) is None:
+            return Page(None, result)
         return Page([RemoteComponent(self._remote, listing) for listing in listings], result)
 
     async def get(self, kind: Kind, key: str, ctx: Context) -> Component:

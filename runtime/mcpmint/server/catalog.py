@@ -165,6 +165,8 @@ class Catalog:
         if len(providers) != 1:
             lists = await asyncio.gather(*(provider.list(kind, ctx) for provider in providers))
         elif (page := await providers[0].page(kind, ctx)) is not None:
+            if page.components is None:
+                return page.fields
             lists, cursor, size, fields = [page.components], None, None, page.fields
         else:
             lists = [await providers[0].list(kind, ctx)]

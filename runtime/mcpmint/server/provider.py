@@ -121,7 +121,8 @@ class Component(ABC):
 class Page(NamedTuple):
     """One page of a list, from a provider that pages by itself."""
 
-    components: Sequence[Component]
+    components: Sequence[Component] | None
+    """None if another type of result comes in place of the list. Then `fields` is that whole result."""
     fields: Json
     """The other keys of the list result, such as `nextCursor` and the cache hint."""
 
