@@ -284,3 +284,14 @@ async def test_a_bridge_serves_its_own_components_beside_the_upstreams(revision,
         assert [tool.name async for tool in client.iter_tools()] == ["both", "far", "last"]
         assert [(await client.call_tool(name)).content[0].text for name in ("both", "far")] == ["near", "far"]
         assert [prompt.name async for prompt in client.iter_prompts()] == ["greet"]
+
+
+async def test_a_bridges_own_tool_cannot_take_the_task_methods_from_the_upstream():
+    upstream = Server("far")
+    upstream.tool(lambda: "done", name="slow", task="required")
+    bridge = Bridge(upstream)
+    with pytest.raises(TypeError, match="cannot be a task"):
+        bridge.tool(lambda: "near", name="own", task=True)
+    async with Client(bridge) as client:
+        assert [tool.name async for tool in client.iter_tools()] == ["slow"]
+        assert text(await client.call_tool("slow")) == "done"

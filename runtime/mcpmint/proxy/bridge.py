@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from mcpmint.client.app import Client
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from mcpmint.auth.server import ServerAuth, Verify
     from mcpmint.client.targets import Target
+    from mcpmint.extensions.tasks.server import Tasks
     from mcpmint.limits import Limits
     from mcpmint.protocol.tables import Declaration
     from mcpmint.server.extension import Extension
@@ -85,6 +86,10 @@ class Bridge(Server):
         self._remote = proxy.remote
         server.add_extension(proxy)
         self.add_provider(RemoteProvider(self._remote))
+
+    @cached_property
+    def _tasks(self) -> Tasks:
+        raise TypeError("A bridge's own tool cannot be a task, because tasks/get and its like go to the upstream")
 
     async def check(self, *, http: bool = False) -> None:
         """Connect to the upstream once.
