@@ -24,7 +24,7 @@ Definitions = Callable[[Module, Spec | None], dict[str, Schema]]
 
 @dataclass(frozen=True)
 class Options:
-    """What a user may say about a file: an extension's id and who declares it, and the name of a JSON Schema's root."""
+    """A user's options for a file: an extension's id and who declares it, and a JSON Schema's root name."""
 
     extension_id: str | None = None
     declared_by: Sides | None = None
@@ -32,7 +32,7 @@ class Options:
 
 
 def distil_pin(pin: Pin, data: bytes, core: Spec | None) -> Spec:
-    """`core` is the revision that an extension imports from."""
+    """Builds the Spec of a pin from its schema.ts. `core` is the revision that an extension imports from."""
     module = read(data, f"{pin.folder}/schema.ts")
     if pin.id and core:
         return _extension(module, flatten, pin.name, pin.source, pin.id, core)
@@ -42,14 +42,14 @@ def distil_pin(pin: Pin, data: bytes, core: Spec | None) -> Spec:
 def distil_unpinned(
     data: bytes, origin: str, name: str, source: Source, revisions: list[Spec], options: Options | None = None
 ) -> Spec:
-    """A draft, a proposal or a user's extension in TypeScript, read in the light of the pinned `revisions`."""
+    """Builds the Spec of a draft or a user's extension from TypeScript. Imports come from the pinned `revisions`."""
     return _unpinned(read(data, origin), flatten, name, source, revisions, options or Options())
 
 
 def distil_json_schema(
     data: bytes, origin: str, name: str, source: Source, revisions: list[Spec], options: Options
 ) -> Spec:
-    """Only the core spec's schema.json, or one that is given an extension's id, has messages."""
+    """Builds a Spec from a JSON Schema. It has methods only if it is the core spec's or is given an extension id."""
     from . import json_schema
 
     module = json_schema.read(data, origin, options.root)
@@ -86,7 +86,8 @@ def _unpinned(
         spec = _extension(module, flat, f"ext-{slug}", source, extension_id, (named or revisions)[-1])
         rows = {key: replace(row, declared_by=options.declared_by or "both") for key, row in spec.methods.items()}
         return replace(spec, methods=rows)
-    # A draft's prose is taken to be that of the date it claims, or else that of the newest revision of its era.
+    # A draft gets the overlay's traits for the date it claims. With no date, it gets those of the newest revision
+    # that agrees with it on whether there is a handshake.
     claims = [name, str(module.constants.get("LATEST_PROTOCOL_VERSION"))]
     same_era = [spec for spec in revisions if spec.traits.handshake == ("InitializeRequest" in module.types)]
     spec = _revision(module, flat, name, source, next(filter(is_dated, claims), (same_era or revisions)[-1].name))
@@ -102,7 +103,7 @@ def _revision(module: Module, flat: Definitions, name: str, source: Source, as_o
 
 
 def _extension(module: Module, flat: Definitions, name: str, source: Source, extension_id: str, core: Spec) -> Spec:
-    """It gets a copy of each core definition that it needs, and so stands by itself."""
+    """Builds an extension's Spec, with a copy of each core definition that it needs so that it is self-contained."""
     spec = Spec(name, source, module.constants, core.traits, {}, flat(module, core), Extension(extension_id, core.name))
     return _checked(_without_unused_imports(_with_methods(spec, module, core.name)), module)
 

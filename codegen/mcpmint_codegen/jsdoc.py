@@ -37,7 +37,7 @@ _TAG = re.compile(r"(?:^|(?<=\s))@([A-Za-z][\w.-]*\w):?(?![\w/-])(.*?)(?=\s@[A-Z
 
 
 def documented(schema: Schema, doc: str, refuse: Callable[[str], None], assume: Callable[[str], None]) -> Schema:
-    """The schema with what `doc` says. `refuse` and `assume` are told of each tag that is bad or unknown."""
+    """Applies `doc` to the schema. `refuse` is called for each bad tag, and `assume` for each unchecked one."""
     tags = {tag: argument.strip() for tag, argument in _TAG.findall(doc)}
     for tag, argument in tags.items():
         name = tag.removeprefix("TJS-")
@@ -66,7 +66,7 @@ def documented(schema: Schema, doc: str, refuse: Callable[[str], None], assume: 
 
 
 def _constrained(schema: Schema, name: str, argument: str) -> Schema | None:
-    """None if this is no constraint that is understood. A ValueError says what the argument should be."""
+    """Applies one tag, or returns None if it is no known constraint. A ValueError says what argument it needs."""
     match name, argument:
         case "type" | "asType", "number" | "integer":
             return with_numbers_as(argument, schema)

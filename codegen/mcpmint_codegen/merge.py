@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Lifecycle:
-    """`deprecated` and `removed` name the first revision that deprecates it, and the first that lacks it for good."""
+    """The revisions that have an item, the one that deprecated it, and the first one after its last appearance."""
 
     revisions: tuple[str, ...]
     deprecated: str | None = None
@@ -97,7 +97,7 @@ def merge(specs: Sequence[Spec]) -> Merged:
 
 
 def _without_fills(name: str, schema: Schema) -> Schema:
-    """What shaping fills in, a handler may leave out, even in a type that every revision of it requires that of."""
+    """Makes the fields that shaping fills in optional, so that a handler may omit them. Constants stay required."""
     fields = schema.get("properties", {}).items()
     filled = {key for key, field in fields for entry in overlay.load().fills if entry.covers(name, key, field)}
     if not filled.intersection(schema.get("required", ())):
@@ -136,7 +136,7 @@ def _by_name(tables: Iterable[tuple[str, dict[str, T]]]) -> dict[str, list[tuple
 
 
 def lifecycle(order: list[str], history: Iterable[tuple[str, bool]]) -> Lifecycle:
-    """From all revisions in order, and each one that has the thing with whether it deprecates it."""
+    """Builds a Lifecycle from all revisions in order, and (revision, is deprecated) for those that have the item."""
     is_deprecated: dict[str, bool] = {}
     for revision, flag in history:
         is_deprecated[revision] = is_deprecated.get(revision, False) or flag

@@ -1,4 +1,4 @@
-"""Finds the messages among the definitions, and makes each describe what really travels."""
+"""Finds the messages among the definitions, and completes each with its JSON-RPC envelope and params."""
 
 import copy
 from dataclasses import dataclass
@@ -96,7 +96,7 @@ def _is_object(definitions: dict[str, Schema], schema: Schema) -> bool:
 
 
 def _inherit(schema: Schema, base: str, definitions: dict[str, Schema]) -> Schema:
-    # An index signature is the base's own business: the heir's params list their keys.
+    # The base's index signature is not inherited, because the subtype lists its own keys.
     inherited = {key: value for key, value in definitions[base].items() if key != "additionalProperties"}
     return copy.deepcopy(combine([(base, inherited), (None, schema)], override=True))
 

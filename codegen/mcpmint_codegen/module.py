@@ -1,4 +1,4 @@
-"""What a reader makes of one schema file, and what it found wrong or had to assume."""
+"""The result of parsing one schema file: its declarations, its problems and the assumptions made."""
 
 from dataclasses import dataclass, field
 
@@ -54,5 +54,5 @@ def decode(data: bytes, origin: str) -> str:
 
 
 def placeholder() -> Schema:
-    """Stands for a type that could not be read. It is an object, so that its heirs do not fail as well."""
+    """Stands for a type that could not be read. It is an object, so that its subtypes do not fail as well."""
     return {"type": "object", "properties": {}}

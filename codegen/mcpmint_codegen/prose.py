@@ -8,7 +8,7 @@ TOPICS = ("transports", "authorization")
 
 
 def changed_pages(upstream: Upstream, commit: str | None, old: str, new: str) -> list[str] | None:
-    """Such as "basic/transports/stdio". None if the source lacks these pages for either revision."""
+    """The changed pages, such as "basic/transports/stdio". None if the source lacks either revision's pages."""
     before, after = (_pages(upstream, commit, name) for name in (old, new))
     if not before or not after:
         return None
@@ -22,5 +22,5 @@ def _pages(upstream: Upstream, commit: str | None, revision: str) -> dict[str, l
 
 
 def _words(page: bytes) -> list[bytes]:
-    """Each revision's copy of a page has its own name in links and examples, which also rewraps the lines."""
+    """A page's words without revision names or line breaks, which differ even when the content is the same."""
     return re.findall(rb"\w+", re.sub(rb"\d{4}-\d\d-\d\d|(?<=/)draft\b", b"", page))

@@ -14,7 +14,7 @@ from .upstream import SourceUnreachable, Upstream, cache_folder, is_url
 
 
 def normalised(data: bytes) -> bytes:
-    """The file as git stores it, whatever an editor or a checkout did to its first bytes and line ends."""
+    """The file without a byte order mark or CRLF line ends, which an editor or a checkout may have added."""
     return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
@@ -44,7 +44,7 @@ def _store(key: str, data: bytes) -> None:
 
 
 class Puller:
-    """Opens each source once."""
+    """Fetches the files of pins, and opens each source only once."""
 
     def __init__(self) -> None:
         self._opened: dict[str, Upstream | SourceUnreachable] = {}
@@ -95,7 +95,7 @@ class Puller:
         return None, {}
 
     def take(self, pin: Pin, commit: str | None = None) -> tuple[Pin, dict[str, bytes]]:
-        """The pin as it would be for what the source has now, or has at a commit, and those files."""
+        """Moves the pin to the source's newest files, or to `commit`, and returns it with those files."""
         upstream = self.upstream(pin)
         found = commit and upstream.commit(commit)
         if commit and not found:
@@ -128,7 +128,7 @@ class Puller:
             for path, data in found.items()
             if path.endswith(".json")
         }
-        # A folder may hold any part of them; only a commit is sure to have them all.
+        # Only examples read from a commit are cached, because a folder may hold just some of them.
         if commit:
             _store(key, json.dumps(examples).encode())
         return examples

@@ -31,7 +31,7 @@ GENERATED = Path("generated/mcpmint_types")
 
 @dataclass(frozen=True)
 class Build:
-    """`notice` is one line on what the sources could not give, or empty."""
+    """The pins and their distilled specs. `notice` is one line on what the sources lacked, or empty."""
 
     pins: dict[str, Pin]
     specs: dict[str, Spec]
@@ -50,7 +50,7 @@ class Build:
 
 
 def changes(files: dict[Path, str], root: Path) -> dict[Path, bytes | None]:
-    """How a checkout differs from these files: the right bytes of each, or None for a file too many."""
+    """How a checkout differs from these files: the new bytes of each, or None for a file to delete."""
     owned = [*(root / DISTILLED).glob("*.json"), *(root / GENERATED).rglob("*.py")]
     return tree.differences({root / path: text for path, text in files.items()}, owned)
 
@@ -114,7 +114,7 @@ def build(puller: Puller, *, discover: bool = False, move: Collection[str] = ())
 
 
 def _discover(puller: Puller, known: dict[str, Pin]) -> tuple[dict[str, Pin], dict[str, list[str]]]:
-    """Pins for the source's dated revisions that have none, and what stood in the way."""
+    """New pins for the source's dated revisions that have none, and notices about what could not be pinned."""
     try:
         upstream = puller.upstream(pins.revision_pin("draft"))
         dated = [name for name in upstream.subfolders("schema") if is_dated(name)]
@@ -155,7 +155,7 @@ def _report(name: str, result: Build, before: dict[str, Pin]) -> str:
     lines = [f"{'Moved' if moved else 'Added'} {name}, from {origin}."]
     if not new.extension and name not in result.serving.held_back:
         lines[0] += " It is served."
-    # What had to be assumed of the revision before it has had its look.
+    # Assumptions shared with the previous revision are left out, because they were reported with it.
     assumed = [line for line in new.assumptions if not earlier or line not in earlier[-1].assumptions]
     if findings := [*assumed, *review(old, new, overlay.load())]:
         lines += ["Worth a look:", *(f"  - {finding}" for finding in findings)]

@@ -11,9 +11,9 @@ from .spec import Spec
 
 
 def under_known_names(spec: Spec, earlier: Sequence[Spec]) -> tuple[Spec, dict[str, str]]:
-    """The revision with each renamed type under its earlier name, and that name for each later one.
+    """The revision with each renamed type under its earlier name, and a map from later names to earlier ones.
 
-    The overlay's renames are left to it: there the later name wins.
+    Renames that the overlay lists are skipped, because for those the merged types use the later name.
     """
     renames = unlisted_renames(earlier[-1], spec) if earlier else {}
     aliases = {new: old for old, new in renames.items() if not any(new in each.definitions for each in earlier)}

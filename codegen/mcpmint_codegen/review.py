@@ -1,4 +1,4 @@
-"""What deserves a person's look when a revision is added or a pin moves: the places where a rule may have missed."""
+"""Lists what a maintainer should check when a revision is added or a pin moves, since a rule may have missed it."""
 
 from .diff.wording import visible
 from .overlay import Overlay

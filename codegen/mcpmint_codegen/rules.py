@@ -13,7 +13,7 @@ _CORE_RESULT_TYPES = ("complete", "input_required")
 
 
 def apply_rules(spec: Spec, overlay: Overlay, as_of: str) -> Spec:
-    """The spec with its patches, methods and traits. `as_of` is the revision whose prose holds for it.
+    """The spec with its patches, methods and traits. `as_of` is the revision whose overlay traits apply.
 
     Only the definitions are read, so a distilled file can be brought up to date without its source.
     """
@@ -95,7 +95,7 @@ def _results(spec: Spec, message: str) -> list[str]:
 
 
 def _items(spec: Spec, result: str) -> str | None:
-    """The list that a page must have, or else its first."""
+    """The key of a paginated result's items: its first required list, or else its first list."""
     shape = spec.arms(spec.definitions[result])[0]
     lists = [key for key, schema in shape.get("properties", {}).items() if spec.resolve(schema).get("type") == "array"]
     return min(lists, key=lambda key: key not in shape.get("required", ()), default=None)
@@ -141,7 +141,10 @@ def _with_overlay(row: MethodRow, spec: Spec, overlay: Overlay) -> MethodRow:
 
 
 def _with_invalidated(row: MethodRow, spec: Spec) -> MethodRow:
-    """A change to a feature's list outdates all of its kept results, and any other change those that name the thing."""
+    """Adds the methods whose cached results a notification invalidates.
+
+    `listChanged` invalidates the whole feature; any other, the methods that take one of its required params.
+    """
     feature, _, flag = (row.capability or "").partition(".")
     if row.kind != "notification" or spec.extension or not flag:
         return row

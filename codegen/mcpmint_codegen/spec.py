@@ -33,7 +33,7 @@ META_PREFIX = "io.modelcontextprotocol/"
 
 @dataclass(frozen=True)
 class Gate:
-    """The owner also needs `capability` when the dotted `param` has one of `values`.
+    """A capability that a method also needs when the dotted `param` has one of `values`.
 
     None among the values stands for an absent param. With no values, any present value but false counts.
     """
@@ -119,9 +119,9 @@ class Spec:
     definitions: dict[str, Schema]
     extension: Extension | None = None
     is_exact: bool = False
-    """It describes documents, whose models allow none of the leniencies of a message's models."""
+    """Whether the spec describes plain documents, whose models validate without the leniencies of messages."""
     assumptions: tuple[str, ...] = field(default=(), compare=False)
-    """What the source left unsaid, and how that was settled."""
+    """What had to be assumed because the source does not say it."""
 
     def resolve(self, schema: Schema) -> Schema:
         """The schema itself, or the definition at the end of its chain of references."""

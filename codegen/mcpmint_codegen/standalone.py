@@ -29,7 +29,7 @@ def write_package(files: dict[str, str], out: Path, *, force: bool = False) -> l
     """Makes `out` hold these files. Returns those that are no longer needed, but were edited and so are kept."""
     try:
         written = _read_manifest(out / MANIFEST)
-        # The manifest only vouches for files: it cannot name one outside the package.
+        # Paths come from listing the folder, not from the manifest, so it cannot name a file outside the package.
         present = {path.relative_to(out).as_posix(): path for pattern in ("*", "*/*") for path in out.glob(pattern)}
         digests = {name: _digest(_read(present[name])) for name in present.keys() & (files.keys() | written.keys())}
     except OSError as error:

@@ -20,7 +20,7 @@ OPEN_MAP: Schema = {"type": "object", "additionalProperties": {}}
 
 
 def bare(schema: Schema) -> Schema:
-    """The schema without the notes on it, which accept and refuse nothing."""
+    """The schema without its own annotations, which do not affect validation."""
     return {keyword: value for keyword, value in schema.items() if keyword not in NOTES}
 
 
@@ -34,7 +34,7 @@ class Widener:
         self._names_of_shapes: dict[str, str] = {}
 
     def definitions(self) -> dict[str, Schema]:
-        # What one definition absorbs can show another what to absorb, so this runs until nothing is learnt.
+        # Absorbing versions into one definition can affect another, so this repeats until nothing more is absorbed.
         while True:
             known = self._knowledge()
             self.fields.clear()
@@ -134,7 +134,7 @@ class Widener:
         versions = [(at, owner["properties"][key]) for at, owner in owners if key in owner.get("properties", {})]
         self.fields[path] = versions
         merged = self._widen(versions, path)
-        # An heir that was dropped before its base gave an inherited object a name still takes that name.
+        # A subtype that was removed before its base named an inherited object still uses that name.
         base = self._versions.get(merged.get("x-from", ""))
         declared = base[0][1].get("properties", {}).get(key, {}) if base else {}
         if bare(merged) == OPEN_MAP and base and self._class_name((base[0][0], declared)):
@@ -193,5 +193,5 @@ def _values(schemas: list[Schema]) -> list[Any]:
 
 
 def _shape(schema: Schema) -> str:
-    """Equal for schemas that accept the same: an open index signature changes nothing."""
+    """A key for comparing schemas, which ignores their annotations and an open index signature."""
     return json.dumps({key: value for key, value in bare(schema).items() if value != {}}, sort_keys=True)

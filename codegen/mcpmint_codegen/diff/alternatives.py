@@ -8,7 +8,7 @@ from .places import Place, literal, type_text
 
 
 def alternative_facts(old: Place, new: Place, pairs: list[Pair]) -> Iterator[Fact]:
-    """`pairs` are the arms that both places have."""
+    """Reports the enum values and union arms that were added or removed. `pairs` are the arms that both have."""
     lost_values, lost_arms = unmatched(old, new, pairs)
     new_values, new_arms = unmatched(new, old, pairs)
     lost, gained = bool(lost_values or lost_arms), bool(new_values or new_arms)
@@ -61,7 +61,7 @@ def unmatched(place: Place, other: Place, pairs: list[Pair]) -> tuple[list[str],
 
 
 def tag_facts(old: Place, new: Place, pairs: list[Pair], tag: str) -> Iterator[Fact]:
-    """Changes to the values of the field by which one side's object is the other's union."""
+    """Reports changed values of the discriminator `tag`, where one spec has an object and the other a union."""
     was, now = ({value for pair in pairs for value in pair[side].tags[tag]} for side in (0, 1))
     for value in sorted(was ^ now):
         marks = {(arm.fields[tag].id, f"={value}") for arm, _ in pairs} if value in was else {old.mark}
@@ -82,7 +82,7 @@ def arm_text(arm: Place) -> str:
 def named_value_facts(old: Place, new: Place) -> Iterator[Fact]:
     """Changes to the values that an open enum names, and to those that are deprecated.
 
-    A value that only one side allows is left to the fact that says so.
+    A value that only one side allows is skipped, because `alternative_facts` reports it.
     """
     if old.target and new.target and old.target.id == new.target.id:
         before, after = [old], [new]

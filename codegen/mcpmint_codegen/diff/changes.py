@@ -14,7 +14,7 @@ from .wording import unknown
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """`old`, `new` and `value` hold the particulars. `types` lists every type that inherits the change.
+    """One difference between two specs. `types` lists every type that has or inherits the change.
 
     `affects` is whom the change breaks, and `writers` and `readers` are the sides that send and receive its subject.
     """
@@ -60,7 +60,7 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Diff:
-    """`changes` come breaking first, then by feature. `caveats` say what the report does not cover."""
+    """The changes between two specs, sorted by severity, then feature. `caveats` say what is not covered."""
 
     old: str
     new: str

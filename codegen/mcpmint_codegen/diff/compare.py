@@ -1,4 +1,4 @@
-"""Puts a diff together."""
+"""Loads two specs, collects their differences and classifies them into a `Diff`."""
 
 from dataclasses import replace
 from os import PathLike, fspath

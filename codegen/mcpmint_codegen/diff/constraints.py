@@ -23,7 +23,7 @@ Holders = dict[str, list[Place]]
 def constraint_facts(old: Place, new: Place, arms: tuple[list[Place], list[Place]], *, own: bool) -> Iterator[Fact]:
     """Compares what limits some arms of two places. A keyword may sit on the arm, or anywhere on the way to it.
 
-    Without `own`, the arms are compared elsewhere, so only a keyword that changed on the way to them counts here.
+    If `own` is false, the arms are compared elsewhere, so only keywords on enclosing references and unions count.
     """
     before, after = _holders(old, arms[0]), _holders(new, arms[1])
     for keyword in sorted(before.keys() | after.keys()):

@@ -13,9 +13,9 @@ BATCH_MARK: Mark = ("a batch", "")
 
 @dataclass
 class Fact:
-    """`marks` are what a message of the old spec must use for the fact to concern it.
+    """One difference between two specs. `marks` are what a message of the old spec must use to be affected by it.
 
-    `severity` is set where the circumstances overrule the rule's own, and one of the `remarks` then says why.
+    `severity`, if set, overrides the rule's severity, and one of the `remarks` then says why.
     """
 
     rule: str
@@ -32,7 +32,7 @@ class Fact:
 
     @property
     def key(self) -> tuple[object, ...]:
-        """What the facts about all the heirs of one change have in common."""
+        """The key that groups the facts about one change across all the types that inherit it."""
         return self.rule, self.name.base, self.name.path, self.old, self.new, self.value, self.remarks
 
 
@@ -91,7 +91,7 @@ def _gate_rule(old: str | None, new: str | None) -> str:
 
 
 def _gate_facts(old: Graph, new: Graph, old_row: MethodRow, new_row: MethodRow) -> Iterator[Fact]:
-    """A gate on a param that only one side has comes with that field, and is no change of its own."""
+    """Reports changes to the capability that a param needs. A param that only one spec has is skipped."""
     before, after = ({(gate.param, gate.values): gate.capability for gate in row.gates} for row in (old_row, new_row))
     for gate in dict.fromkeys((*old_row.gates, *new_row.gates)):
         was, now = (gates.get((gate.param, gate.values)) for gates in (before, after))
@@ -109,7 +109,7 @@ def _param(graph: Graph, row: MethodRow, gate: Gate) -> Place | None:
 
 
 def constant_facts(old: Spec, new: Spec) -> Iterator[Fact]:
-    # The version differs between any two revisions, which is no news.
+    # The version differs between any two revisions, so it is not reported.
     for name in sorted((old.constants.keys() | new.constants.keys()) - {"LATEST_PROTOCOL_VERSION"}):
         was, now = old.constants.get(name), new.constants.get(name)
         if was == now:
@@ -134,7 +134,7 @@ def batch_facts(old: Spec, new: Spec) -> Iterator[Fact]:
 
 
 def type_deprecations(old: Graph, new: Graph) -> Iterator[Fact]:
-    """A method's own message, params and result are left to the fact about the method."""
+    """Reports types whose deprecation changed, except those already covered by the same change to their method."""
     implied = {
         name
         for row in new.spec.methods.values()

@@ -14,7 +14,7 @@ CAPABILITIES = ("ClientCapabilities", "ServerCapabilities")
 def field_facts(
     old: Place, new: Place, old_name: Name, new_name: Name, ignored: Collection[str]
 ) -> Iterator[Fact | Pair]:
-    """Also yields the pair of places for each field that both objects have."""
+    """Yields the facts about two objects' fields, and the pair of places for each field that both have."""
     kind = "capability" if new_name.definition in CAPABILITIES else "field"
     ignored = {*ignored, *_told_elsewhere(old)}
     for key, was in old.fields.items():
@@ -61,14 +61,14 @@ def _presence(kind: str, verb: str, required: bool) -> str:
 
 
 def _told_elsewhere(place: Place) -> tuple[str, ...]:
-    """An envelope leaves its payload to the methods, and a method's message leaves the rest to the envelope."""
+    """The keys to skip because they are compared elsewhere: a message's envelope keys, or an envelope's payload."""
     if place in place.graph.messages:
         return "jsonrpc", "id", "method"
     return ("params", "result") if place in place.graph.envelopes.values() else ()
 
 
 def _takes_over(place: Place, other: Place) -> bool:
-    """Whether an index signature, which `other` lacks, stands beside the fields that `place` itself declares."""
+    """Whether `place` has no base type, declares fields, and has an open index signature that `other` lacks."""
     is_open = place.schema.get("additionalProperties") == {} and "additionalProperties" not in other.schema
     return is_open and bool(place.fields) and "x-extends" not in place.schema
 
@@ -79,7 +79,7 @@ def confined_keys(whole: Place, parts: list[Place]) -> list[str]:
 
 
 def split_facts(whole: Place, parts: list[Place], *, whole_is_old: bool) -> Iterator[Fact]:
-    """A union whose arms all keep every field only writes the object in another way, which is no change."""
+    """Reports an object that became a union, or the reverse. If every arm has every field, nothing is reported."""
     keys = confined_keys(whole, parts)
     marks = {place.mark for place in ([whole] if whole_is_old else parts)}
     if keys:

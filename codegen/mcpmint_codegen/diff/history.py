@@ -1,4 +1,4 @@
-"""What `mcpmint show` knows: a method or a type with its fields, and when each came and went."""
+"""The data behind `mcpmint show`: a method or a type with its fields, and when each was added or removed."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -17,7 +17,7 @@ from .wording import aligned, unknown, visible
 Entry = dict[str, Any]
 Path = tuple[str, ...]
 
-# These show in the type of a field, or do not constrain it.
+# Keywords that are not listed as limits, because they show in the field's type or do not constrain it.
 NO_LIMITS = HINTS.union({"$ref", "anyOf", "type", "const", "enum", "prefixItems"}, *STRUCTURE.values())
 
 
@@ -39,7 +39,7 @@ class History:
     def entry(self, name: str) -> Entry:
         if life := self.merged.methods.get(name):
             return self._method(self._spec(life), name, life)
-        # An old name that lives on with another meaning stands for that meaning, unless an old revision is asked.
+        # If a renamed type's old name was reused, it means the newer type, unless one revision was asked for.
         name = self.renames.get(name, name) if self.at or name not in self.merged.types else name
         return self._type(name)
 
@@ -60,7 +60,7 @@ class History:
         }
 
     def _type(self, name: str, during: tuple[str, ...] = ()) -> Entry:
-        """`during` are the revisions of a method, outside which its types say nothing about it."""
+        """The entry for a type. `during` limits its field history to the revisions of the method that uses it."""
         life = self.merged.types[name]
         span = [revision for revision in life.revisions if not during or revision in during]
         spec = self.specs[self.at or span[-1]]
@@ -118,7 +118,7 @@ def _named_arms(spec: Spec, schema: Schema) -> list[str]:
 
 
 def _details(spec: Spec, schema: Schema, inline: set[Path], above: Path = ()) -> Iterator[tuple[Path, Entry]]:
-    """The fields of an object and of the nameless objects in it. At `inline` paths, some revision has no name."""
+    """The fields of an object and of the anonymous objects in it. References are followed only at `inline` paths."""
     schema = spec.resolve(schema) if above in inline else schema
     if "items" in schema:
         yield from _details(spec, schema["items"], inline, (*above, "[]"))
@@ -205,7 +205,7 @@ def _type_cell(field: Entry) -> str:
 
 
 def _life_text(entry: Entry, parent: Entry | None = None) -> str:
-    """The dates of an entry, but for those that it shares with what it is part of."""
+    """The dates of an entry as text, without those that it shares with its parent."""
     dates = {key: entry[key] for key in ("since", "deprecated", "removed") if entry[key]}
     if (entry.get("required_since") or "") > entry["since"]:
         dates["required since"] = entry["required_since"]

@@ -31,7 +31,7 @@ class GridRow:
 
 
 def grid(columns: Mapping[str, Spec]) -> list[GridRow]:
-    """Takes revisions oldest first. An extension stands outside that order: it removes nothing."""
+    """A row for each method, given the revisions oldest first. Extensions never mark a method added or removed."""
     specs = list(columns.values())
     rows = [
         GridRow(name, feature_of(name, *specs), dict(zip(columns, _cells(name, specs), strict=True)))

@@ -42,7 +42,7 @@ def _change(note: overlay.Note, *, backwards: bool) -> Change:
 
 
 def missing_notes(old: Spec, new: Spec, labels: tuple[str, str]) -> list[str]:
-    """Says so where the report has nothing but the schemas to go on."""
+    """The caveats to show when the overlay has no notes for the specs, so that only schemas are compared."""
     if (labels[0] == labels[1] and old == new) or not (old.methods or new.methods):
         return []
     undated = [label for label, spec in zip(labels, (old, new), strict=True) if not is_dated(spec.name)]

@@ -10,7 +10,7 @@ from .places import Graph, Name, Place, Route, routes_of, type_text
 Pair = tuple[Place, Place]
 Root = tuple[Pair, set[Route]]
 
-# The share of their fields that two differently named objects must have in common to be one arm, changed.
+# The share of fields that two differently named objects must have in common to count as the same arm.
 LEAST_LIKENESS = 1 / 3
 INPUT_REQUIRED = "InputRequiredResult"
 
@@ -23,7 +23,7 @@ class Pairing:
         self._renames |= {(b, a) for a, b in backward.items() if a not in forward}
 
     def same_type(self, old: Place, new: Place) -> bool:
-        """Whether two definitions are one type: by name, by the overlay, or as a name that only one side has."""
+        """Whether two definitions are one type: same name, a listed rename, or each name is in only one spec."""
         exclusive = old.id not in self.new.definitions and new.id not in self.old.definitions
         return old.is_definition and new.is_definition and (self._named_alike(old, new) or exclusive)
 
@@ -33,7 +33,7 @@ class Pairing:
     def subject(self, place: Place, counterpart: Place, site: Place) -> Name:
         """The name for a field that only `place` has. `site` is where the other spec has the counterpart.
 
-        A type that did not itself change is not named: the place that started or stopped using it is.
+        If the type itself did not change, the name is that of the place that started or stopped using it.
         """
         a, b = place.name.definition, counterpart.name.definition
         in_both = a in counterpart.graph.definitions
@@ -126,7 +126,7 @@ class Pairing:
             yield self.old.results(was, old), self.new.results(now, new)
 
     def moved_roots(self, compared: set[Place]) -> Iterator[Root]:
-        """Types that still travel, but in other messages, as the capabilities did when the handshake went."""
+        """Types that both specs send but in different messages, like capabilities after the handshake was removed."""
         rows = [row for graph in (self.old, self.new) for row in graph.spec.methods.values()]
         tops = {name for row in rows for name in (row.message, row.params, row.result)}
         for name in sorted((self.old.routes.keys() & self.new.routes.keys()) - tops):
@@ -136,7 +136,7 @@ class Pairing:
                 yield self.pair(name, name), {route for route in was | now if route.writer in writers}
 
     def loose_roots(self, compared: set[Place]) -> Iterator[Root]:
-        """Public types, and objects that no method leads to, such as errors. Bases and wrappers say nothing new."""
+        """Public types, and objects that no method uses, such as errors, other than bases and response wrappers."""
         schemas = [schema for graph in (self.old, self.new) for schema in graph.spec.definitions.values()]
         bases = {base for schema in schemas for base in schema.get("x-extends", ())}
         known = bases | self.old.routes.keys() | self.new.routes.keys()

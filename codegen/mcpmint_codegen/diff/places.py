@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..spec import MethodRow, Schema, Spec, ref, ref_name, walk
 from .rules import ROLES, Role, other
 
-# Something a message can be seen to use: a place, then "" for any value there, ".key", "=literal", "|arm" or MISSING.
+# Something that a message can use: a place's id, then "" (any value), ".key", "=literal", "|arm" or MISSING.
 Mark = tuple[str, str]
 MISSING = "missing"
 
@@ -22,7 +22,7 @@ STRUCTURE = {"object": {"properties", "required", "additionalProperties"}, "arra
 
 
 class Route(NamedTuple):
-    """One way for a value to travel. The method is empty for a value that belongs to none."""
+    """A method that carries a value, and the side that writes it. `method` is empty if no one method applies."""
 
     method: str
     writer: Role
@@ -40,7 +40,7 @@ class Name(NamedTuple):
         return Name(self.definition, self.base if self.path else schema.get("x-from", self.base), self.path + step)
 
     def arm(self, schema: Schema, index: int) -> "Name":
-        """Tells one of several nameless objects in a union from the others, by its tag or else by its position."""
+        """Names an anonymous object in a union by its constant fields, or else by its position."""
         tags = [f"{key}={literal(field['const'])}" for key, field in schema["properties"].items() if "const" in field]
         return self._replace(path=f"{self.path}<{', '.join(tags) or index + 1}>")
 
@@ -49,7 +49,7 @@ class Name(NamedTuple):
 
 
 class Place:
-    """Places are made once for a graph, so they compare by identity."""
+    """One position in a spec's schemas. Each is created once per graph, so places compare by identity."""
 
     def __init__(self, graph: "Graph", name: Name, schema: Schema, id: str) -> None:
         self.graph, self.name, self.schema, self.id = graph, name, schema, id
@@ -104,7 +104,7 @@ class Place:
 
     @cached_property
     def keywords(self) -> dict[str, Any]:
-        """The keywords that bear on a value here, apart from those that make up the places below and behind."""
+        """The keywords that constrain or hint at a value here, without those that define its type or its children."""
         structure = {"type", "const", "enum", *STRUCTURE.get(self.kind, ())}
         if self.options:
             structure = {"$ref" if self.target else "anyOf"}
@@ -145,7 +145,7 @@ class Place:
 
     @cached_property
     def hops(self) -> list["Place"]:
-        """This place and every reference, union and arm behind it."""
+        """This place and every place reached from it through references and unions."""
         return list(dict.fromkeys([self, *(hop for option in self.options for hop in option.hops)]))
 
     @cached_property
@@ -250,7 +250,7 @@ class Graph:
 
     @cached_property
     def routes(self) -> dict[str, set[Route]]:
-        """For each definition that some method reaches, the ways that it travels."""
+        """For each definition that some method reaches, the methods that carry it and the sides that write it."""
         uses = {name: _references(schema) for name, schema in self.spec.definitions.items()}
         found: dict[str, set[Route]] = {}
         for row in self.spec.methods.values():

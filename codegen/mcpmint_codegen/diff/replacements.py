@@ -24,7 +24,7 @@ def replacement_for(names: Collection[str], spec: Spec, rule: str | None = None)
 
 
 def _settled() -> Iterator[overlay.Replacement]:
-    """An entry that tells shaping where a field went tells the reader too, so nobody has to say it twice."""
+    """Replacements derived from the overlay's moves, flags and blocks, so that they need no second entry."""
     for _, entry in overlay.load().entries():
         if not isinstance(entry, Move | Flag | Block):
             continue
@@ -102,7 +102,7 @@ def with_needed_additions(changes: list[Change]) -> list[Change]:
 
 
 def _calls_for(change: Change) -> list[str]:
-    """What must be taken up to get past a change: its replacements, a capability, or a value of `resultType`."""
+    """What a peer must adopt because of a change: its replacements, a capability, or a value of `resultType`."""
     if change.rule in ("gate-added", "gate-changed"):
         return [f"{side}.{change.new}" for side in CAPABILITIES]
     return [change.new] if change.rule == "result-added" and change.new else list(change.replaced_by)

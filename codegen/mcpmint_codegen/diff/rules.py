@@ -13,7 +13,7 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 @dataclass(frozen=True)
 class Rule:
-    """`direction` is a fact about the values allowed; `severity` and `hits` are the verdict."""
+    """One kind of change. `direction` is how the allowed values changed, and `hits` is whom that affects."""
 
     direction: Direction
     severity: Severity
@@ -45,7 +45,7 @@ def _removal(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
 
 
 def _withdrawal(mirror: str, label: str, sentence: str, detail: str = "") -> Rule:
-    """One of several things that a writer could choose from, and no longer can."""
+    """The removal of one of several alternatives that a writer could send."""
     return replace(_narrowing(mirror, label, sentence, detail), retires=True)
 
 

@@ -24,7 +24,7 @@ def shape_facts(old: Graph, new: Graph) -> list[Fact]:
 
 
 def _with_true_bases(facts: list[Fact], pairing: Pairing) -> list[Fact]:
-    """Keeps a base as the subject of its heirs' facts only where that is true of the base.
+    """Attributes a change in an inherited field to the base type only if the base itself changed.
 
     A type that stops extending a base loses its fields, while the base keeps them.
     """
@@ -33,7 +33,7 @@ def _with_true_bases(facts: list[Fact], pairing: Pairing) -> list[Fact]:
     roots = [(pairing.pair(base, base), set(ANY_METHOD)) for base in sorted(in_both)]
     of_bases = {fact.key for fact in _SpecWalker(pairing).run(roots) if fact.name.base == fact.name.definition}
 
-    # A base that only one spec has can stand for its heirs if the same happened to all of them.
+    # A base that only one spec has gets the change if all its subtypes changed in the same way.
     by_field: dict[tuple[str, str], dict[str, set[object]]] = {}
     for fact in inherited:
         by_field.setdefault(fact.name[1:], {}).setdefault(fact.name.definition, set()).add(fact.key)
@@ -129,7 +129,7 @@ class _SpecWalker:
     def _insides(
         self, old: Place, new: Place, old_site: Place, new_site: Place, ignored: Collection[str]
     ) -> Iterator[Fact | Pair]:
-        """Compares two arms of one kind, met at the two sites."""
+        """Compares two arms of one JSON type. The sites are the places whose arms they are."""
         yield from constraint_facts(old_site, new_site, ([old], [new]), own=True)
         yield from ((slot, new.slots[step]) for step, slot in old.slots.items() if step in new.slots)
         if old.kind == "array":

@@ -1,4 +1,4 @@
-"""The report for a terminal: changes of one kind share a line, so that a whole revision can be read at a sitting."""
+"""The report for a terminal. Changes of one kind share a line, to keep the report short."""
 
 import re
 import shlex
@@ -19,7 +19,7 @@ K = TypeVar("K")
 HEADINGS = {"breaking": "Breaking", "deprecation": "Deprecated", "compatible": "Compatible"}
 COLOURS = {"breaking": "red", "deprecation": "yellow", "compatible": "green"}
 WIDTH = 120
-ROOM_FOR_HEIRS = 100  # characters; heirs that need more are counted, not named
+ROOM_FOR_HEIRS = 100  # characters; if the subtypes' names need more, only their count is shown
 
 
 def grouped(changes: Iterable[Change], key: Callable[[Change], K]) -> dict[K, list[Change]]:
@@ -43,7 +43,7 @@ def overview(diff: Diff) -> Iterator[str]:
 
 
 def duties(change: Change, role: Role) -> list[str]:
-    """What one side does with the subject of a change. A note does not say."""
+    """Whether one side writes or reads the subject of a change. The list is empty for a note."""
     return [verb for verb, roles in (("writes", change.writers), ("reads", change.readers)) if role in roles]
 
 

@@ -24,7 +24,7 @@ KINDS: dict[type, tuple[str, ...]] = {
 
 
 def used_by(diff: Diff, messages: Iterable[Message]) -> Diff:
-    """Reads the messages by the old spec, one at a time, holding no more than the marks that the changes ask about."""
+    """Keeps the changes that affect these messages. They are read by the old spec, one at a time to save memory."""
     wanted = {mark for change in diff.changes for mark in change.marks}
     reader = _UsageCollector(Graph(diff.specs[0]), wanted)
     used: set[Mark] = set()

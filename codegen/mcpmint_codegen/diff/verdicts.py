@@ -82,7 +82,7 @@ def _feature(fact: Fact, methods: set[str], features: dict[str, str], specs: tup
 
 
 def feature_of(method: str, *specs: Spec) -> str:
-    """The top of the method's capability, or else its namespace. Plumbing has neither."""
+    """The first segment of the method's capability, or else its namespace, or else the base protocol."""
     for spec in specs:
         if (row := spec.methods.get(method)) and row.capability and not spec.extension:
             return row.capability.partition(".")[0]

@@ -1,7 +1,7 @@
 """Turns any JSON Schema, of draft 7 or 2020-12, into distilled definitions that accept exactly the same values.
 
 `canonical` removes the differences of dialect and resolves references. `shapes` then merges `allOf` and splits unions,
-so that each value has one type; what no type can say stays beside it as a keyword to check.
+so that each value has one type. Constraints that a type cannot express are kept as keywords to check.
 """
 
 import json

@@ -21,7 +21,7 @@ from .references import References
 
 ROOT = "Root"
 NOTES = ("description", "deprecated", "format", "default")
-"""The annotations that are kept. They accept and refuse nothing."""
+"""The annotations that are kept. They do not affect validation."""
 
 Path = tuple[str | int, ...]
 
@@ -103,7 +103,7 @@ class _Rewriter:
         self.module.report(0, f"{_pointer(path)}: {problem}")
 
     def indexed(self, value: Any, path: Path) -> Any:
-        """A copy in which each object has one place, recorded in `paths`."""
+        """Copies a value so that no object appears twice in it, and records each object's path in `paths`."""
         # A level of types takes two levels of JSON, as in `properties` and a key.
         if len(path) > 2 * MAX_DEPTH:
             self.report(path[:4], f"types nested more than {MAX_DEPTH} deep")
@@ -156,7 +156,7 @@ class _Rewriter:
         for schema, path in self.unevaluated:
             self.close(schema, path, found)
         if has_root and not has_type and (target := ref_name(found.get(ROOT, {}))):
-            # Were `#` to lead to the alias, the alias would be recursive, and so no class at run time.
+            # If `#` referred to the alias, the alias would be recursive and so would not be a class at run time.
             for _, inner in (each for schema in found.values() for each in walk(schema)):
                 inner.update(ref(target) if ref_name(inner) == ROOT else {})
         return found | ({ROOT: ref(self.root)} if has_root and ROOT not in found else {})

@@ -63,11 +63,11 @@ class _Shaper:
         self.owners = {id(part): name for name, schema in definitions.items() for part in _inline([schema])}
 
     def atoms(self, parts: Iterable[Schema]) -> list[Schema]:
-        """Every schema that `parts` include. From here on, their own `$ref` and `allOf` need no attention."""
+        """Every schema that `parts` include by `$ref` or `allOf`, so that callers can ignore those two keywords."""
         return conjuncts({"allOf": list(parts)}, self.definitions)[:-1]
 
     def shape(self, parts: list[Schema], split: frozenset[Union] = frozenset(), width: int = 1) -> Schema:
-        """`split` has the unions whose chosen arm is among the parts, and `width` the alternatives that they gave."""
+        """Merges `parts` into one schema. `split` has the unions split so far, and `width` the alternatives made."""
         self.count += 1
         if self.count > MAX_SHAPES:
             self.module.report(0, f"expands to more than {MAX_SHAPES:,} types")
@@ -90,7 +90,7 @@ class _Shaper:
         return shaped if shaped == NEVER else shaped | notes
 
     def is_all_of(self, name: str, atoms: list[Schema], split: frozenset[Union]) -> bool:
-        """Whether the atoms ask nothing that this definition does not."""
+        """Whether the atoms add no constraint to this definition, so that a reference to it is enough."""
         included = set(map(id, self.atoms([self.definitions[name]])))
         types = self.types(self.definitions[name])
         for atom in atoms:
@@ -118,7 +118,7 @@ class _Shaper:
         return self.known_types[id(schema)]
 
     def values(self, atoms: list[Schema]) -> Schema | None:
-        """Where a schema lists its values, every other keyword is settled now."""
+        """The `const` or `enum` values that satisfy every atom, as a schema. None if no atom lists its values."""
         if any(_is_never(atom) for atom in atoms):
             return NEVER
         if (listed := _listed(atoms)) is None:
@@ -225,7 +225,7 @@ class _Shaper:
         return shaped | {"additionalProperties": {}} | others
 
     def other_keys(self, atoms: list[Schema], keys: Iterable[str]) -> Schema:
-        """What an object's atoms say of the keys that none of them names."""
+        """The keywords for the keys that none of an object's atoms declares."""
         patterned = [atom for atom in atoms if atom.get("patternProperties")]
         plain = [atom for atom in atoms if "additionalProperties" in atom and not atom.get("patternProperties")]
         shaped: Schema = {}
@@ -312,7 +312,7 @@ def _carry(shaped: Schema, atoms: list[Schema], kind: str | None) -> None:
 
 
 def _add(shaped: Schema, condition: Schema) -> None:
-    """Of two bounds the tighter holds. Any other keyword that is there already goes into `allOf`."""
+    """Adds a condition to `shaped`. Of two bounds the tighter is kept; other repeated keywords go into `allOf`."""
     keyword, value = next(iter(condition.items()))
     if keyword not in shaped:
         shaped.update(condition)

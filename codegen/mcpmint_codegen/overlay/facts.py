@@ -11,7 +11,7 @@ class Entry:
     reason: str
 
     def fits(self, spec: Spec) -> bool:
-        """Whether the entry has anything to say about this spec. One that fits no pinned spec fails the build."""
+        """Whether the entry applies to this spec. An entry that applies to no pinned spec fails the build."""
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -25,7 +25,7 @@ class Rename(Entry):
     new: str
 
     def fits(self, spec: Spec) -> bool:
-        # An old name may live on with another meaning, beside the new one.
+        # A spec that has both names has reused the old one for another type.
         return self.old in spec.definitions and self.new not in spec.definitions and not spec.extension
 
 
@@ -49,7 +49,7 @@ def _has_capability(spec: Spec, path: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Capability(Entry):
-    """With no `capability`, the method is known to need none."""
+    """The capability that a method needs. With no `capability`, the method is known to need none."""
 
     method: str
     capability: str | None = None
@@ -111,7 +111,7 @@ class Implied(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Trait(Entry):
-    """Holds from `since` until a later entry for the same trait."""
+    """The value of a trait, from the revision `since` until a later entry for the same trait."""
 
     name: str
     value: bool | int | dict[str, int]
@@ -145,14 +145,17 @@ class OpenUnion(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Fill(Entry):
-    """The value that shaping gives a property that a revision requires. It goes without saying in the others."""
+    """The value that shaping fills in where a revision requires the property. Other revisions imply it."""
 
     definition: str | None = None
     property: str
     value: Any
 
     def covers(self, holder: str, key: str, schema: Schema) -> bool:
-        """With a `definition`, it is only for that type, or path below a type, and for its heirs."""
+        """Whether the entry applies to this property.
+
+        A `definition` limits it to that type or path and its subtypes.
+        """
         return key == self.property and self.definition in (None, holder, schema.get("x-from"))
 
     def fits(self, spec: Spec) -> bool:
@@ -190,7 +193,7 @@ class FormKeyword(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Limit(Entry):
-    """`place` is a definition and the dotted path of a property below it."""
+    """The most items that the list at `place` may have. `place` is a definition and a dotted path below it."""
 
     place: str
     most: int
@@ -212,7 +215,7 @@ class MetaKey(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class ErrorCode(Entry):
-    """Both are names of constants."""
+    """The error code to send `instead` of `code` in a revision that lacks it. Both are names of constants."""
 
     code: str
     instead: str

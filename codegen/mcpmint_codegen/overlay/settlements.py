@@ -1,4 +1,4 @@
-"""The overlay's entries that settle a revision's breaking changes, so that it can be served."""
+"""The overlay's entries that say how to handle a revision's breaking changes, so that it can be served."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -23,7 +23,7 @@ def find(spec: Spec, holder: Schema, keys: Keys) -> Schema | None:
 
 
 def inline_arms(spec: Spec, union: str) -> dict[str, Schema]:
-    """The objects among a union's arms that have no name, under the one that the diff gives them."""
+    """The anonymous objects among a union's arms, keyed by position, as in `Union<1>`."""
     arms = spec.definitions.get(union, {}).get("anyOf", ())
     return {f"{union}<{number}>": arm for number, arm in enumerate(arms, 1) if "properties" in arm}
 
@@ -41,7 +41,7 @@ class Accepted(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Settlement(Entry):
-    """Holds from the revision `since` on, in each that it fits."""
+    """An entry that applies to the revision `since` and later ones, but not to extensions."""
 
     since: str
 
@@ -67,7 +67,7 @@ class Absorbed(Settlement):
 
 @dataclass(frozen=True, kw_only=True)
 class Split(Settlement):
-    """A type that has become a union of `arms`. Of the arms that lose least of a value, the first is written."""
+    """A type that has become a union of `arms`. A value is written as the first arm that loses the least of it."""
 
     definition: str
     arms: list[str]
@@ -78,7 +78,7 @@ class Split(Settlement):
 
 @dataclass(frozen=True, kw_only=True)
 class PropertyEntry(Settlement):
-    """About a property of the merged type `definition`, and of each type that inherits the property from it."""
+    """An entry about a property of the merged type `definition`, and of each type that inherits the property."""
 
     definition: str
     property: Keys
@@ -94,7 +94,7 @@ class PropertyEntry(Settlement):
 
 @dataclass(frozen=True, kw_only=True)
 class Move(PropertyEntry):
-    """The property is at `to`. `values` has pairs of a merged value and the revision's, if those differ too."""
+    """A property that has moved to `to`. If its values changed too, `values` has [merged, wire] pairs."""
 
     to: Keys
     values: list[list[Any]] = field(default_factory=list)

@@ -59,7 +59,7 @@ def render_standalone(spec: Spec, pinned: Sequence[Spec], *, copy_core: bool = F
     else:
         package = Package(spec)
     files = _shared_files(is_exact=spec.is_exact) | _exact_files(package)
-    # With the classes of `mcpmint_types` for its rows, a type checker lets a Client or a Server take them.
+    # Reusing the table classes of `mcpmint_types` lets a type checker accept these methods in a Client or Server.
     return files | (
         {"_table.py": f"{HEADER}\nfrom mcpmint_types._table import *  # noqa: F403\n"} if package.borrowed else {}
     )

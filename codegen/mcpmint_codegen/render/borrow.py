@@ -11,7 +11,7 @@ from .package import Package
 
 
 def extension_package(spec: Spec, merged: Package, revisions: Sequence[Spec], root: str) -> Package:
-    """`root` is as for Package."""
+    """Builds an extension's package, which imports its core types from `merged`. `root` is as for `Package`."""
     core = next(each for each in revisions if spec.extension and each.name == spec.extension.core)
     renames, definitions = overlay.load().renames_for(core), dict(spec.definitions)
     borrowed = {}

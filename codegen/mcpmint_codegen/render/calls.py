@@ -14,7 +14,7 @@ TAKEN_ARGUMENTS = {
     *("self", "options", "timeout", "max_timeout", "on_progress", "cache"),
     *("params", "item", "page", "fetch"),
 }
-# What a client has besides its calls. A call that would be hidden by one of these is named after its method instead.
+# A client's other attributes. A call whose name would clash with one is named after its wire method instead.
 CLIENT_ATTRIBUTES = {
     *("request", "send", "notify", "read", "listen", "on", "middleware", "exchange", "connect", "connected", "close"),
     *("revision", "revisions", "supports", "extension", "instructions", "server_info", "server_capabilities", "info"),
@@ -24,7 +24,7 @@ CLIENT_ATTRIBUTES = {
 
 @dataclass(frozen=True)
 class Argument:
-    """`holds_models` says that the value may have models in it, which must become plain data."""
+    """An argument of a call. With `holds_models`, it may contain models, which must be converted to plain data."""
 
     name: str
     key: str
@@ -50,7 +50,7 @@ class Pages:
 
 @dataclass(frozen=True)
 class Call:
-    """With `whole`, the params are no single class, and are taken as one argument of that type."""
+    """A typed client method. If the params are not a single class, they are one argument of the type `whole`."""
 
     name: str
     row: MethodRow

@@ -115,7 +115,7 @@ class Declarer:
     def __init__(
         self, spec: Spec, definitions: dict[str, Definition], names: dict[str, str], facts: Facts, borrowed: set[str]
     ) -> None:
-        """`spec` has the same definitions, and resolves references. The `borrowed` ones are another package's."""
+        """`spec` resolves references among the same definitions. The `borrowed` ones belong to another package."""
         self.spec = spec
         self.definitions = definitions
         self.names = names
@@ -189,7 +189,7 @@ class Declarer:
                 attribute = self._attribute(names[key], key, definition, declaration, overrides=overrides)
             declaration.attributes.append(attribute)
         nullable = [names[key] for key in self._nullable_keys(schema)]
-        # An heir that allows no null must still replace its base's serializer.
+        # A subclass that allows no null must still replace its base's serializer.
         if nullable or any(self._nullable_keys(self.definitions[base].schema) for base in bases):
             declaration.nullable = nullable
         if others := schema.get("additionalProperties"):
@@ -209,7 +209,7 @@ class Declarer:
         return {key for base in bases for key in base.get("x-merged-keys") or self._merged_keys(base)}
 
     def _has_same_field(self, base: str, heir: Definition, key: str) -> bool:
-        """Whether the heir can take the field from this base as it is."""
+        """Whether the subclass can inherit the field from this base unchanged."""
         owner = self.definitions[base]
         theirs, ours = owner.schema["properties"][key], heir.schema["properties"][key]
         if bare(theirs) != bare(ours) or self.facts.meaning((*owner.path, key), theirs) != self.facts.meaning(
@@ -217,8 +217,8 @@ class Declarer:
         ):
             return False
         if base in self.borrowed:
-            return "x-from" in ours  # The merged class may be looser than this copy of it, and is right.
-        # Pydantic would look the names of a quoted annotation up in the heir's module.
+            return "x-from" in ours  # The merged class wins, even if it is looser than this copy.
+        # Pydantic would look up the names of a quoted annotation in the subclass's module.
         is_quoted = any(each.key == key and each.annotation.startswith('"') for each in self.declared[base].attributes)
         is_required = [key in each.schema.get("required", ()) for each in (owner, heir)]
         return not is_quoted and is_required[0] == is_required[1] and theirs.get("deprecated") == ours.get("deprecated")
@@ -243,7 +243,7 @@ class Declarer:
         annotation = self._checked(str(hint), checks, declaration)
         if is_optional and not {"Any", "None"}.intersection(hint.arms):
             annotation += " | None"
-        # In a class that is deprecated as a whole, its name has said so already.
+        # The fields of a deprecated class need no mark of their own.
         if schema.get("deprecated") and not declaration.deprecation:
             declaration.uses.add("Deprecated")
             annotation = f"Deprecated[{annotation}]"
@@ -268,7 +268,7 @@ class Declarer:
         taken.update(names.values())
         for key in self.facts.oldest_first(definition.path, schema.get("properties", {})):
             if key not in names:
-                # A reserved `_meta` key is known by what follows its prefix.
+                # A reserved `_meta` key is named after the part that follows its prefix.
                 names[key] = identifier(snake(key.rpartition("/")[2]), taken, "field_")
                 taken.add(names[key])
         return self._named.setdefault(id(schema), (bases, names))

@@ -11,7 +11,7 @@ SITE = "https://modelcontextprotocol.io/specification"
 
 
 class Facts:
-    """With `merged`, the facts include when each thing came and went."""
+    """Writes the docstring paragraphs for one spec. With `merged`, they say when each item was added or removed."""
 
     def __init__(self, spec: Spec, merged: Merged | None) -> None:
         self.spec = spec
@@ -28,7 +28,7 @@ class Facts:
 
     def of_field(self, path: Path, schema: Schema) -> list[str]:
         lifecycle = self._lifecycle(path)
-        # The class's docstring has said it already, unless the reader came here from an heir that is older.
+        # A field's history is omitted if it matches that of its class and of the subclasses that inherit it.
         owners = [path[:-1], *self._heirs_alike(path)]
         is_news = lifecycle is None or any(lifecycle not in self._as_owner(owner) for owner in owners)
         history = _history(lifecycle, schema) if is_news else ""
@@ -51,7 +51,7 @@ class Facts:
         return f"Deprecated in MCP {lifecycle.deprecated if lifecycle else self.spec.name}."
 
     def oldest_first(self, path: Path, keys: Iterable[str]) -> list[str]:
-        """A type's keys in the order of their arrival, which no later revision changes."""
+        """A type's keys in the order they were added to the protocol, which no later revision changes."""
         return sorted(keys, key=lambda key: self._arrivals.get((*path, key), len(self._arrivals)))
 
     def _lifecycle(self, path: Path) -> Lifecycle | None:

@@ -36,7 +36,7 @@ class Hint:
 
 
 class _Quoted(str):
-    """The library writes a literal with `repr`."""
+    """A string whose `repr` uses our quoting, because datamodel-code-generator writes literals with `repr`."""
 
     def __repr__(self) -> str:
         return literal(str(self))

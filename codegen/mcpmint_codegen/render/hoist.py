@@ -37,7 +37,7 @@ _NATIVE = {
 
 @dataclass(frozen=True)
 class Definition:
-    """`path` is where the spec has it: its name, and for one that was anonymous, the keys down from there."""
+    """A named schema. `path` is its name in the spec or, if it was anonymous, its owner's name and the keys to it."""
 
     schema: Schema
     path: Path
@@ -79,7 +79,7 @@ def is_ambiguous(schema: Schema) -> bool:
 
 
 def without_notes(schema: Schema) -> Schema:
-    """A copy that has, at any depth, only what accepts or refuses a value."""
+    """A copy without descriptions and other annotations, at any depth."""
     schema = copy.deepcopy(schema)
     for _, inner in walk(schema):
         for keyword in NOTES:
@@ -161,7 +161,7 @@ class _Hoister:
         return schema | ({CHECK: without_notes(check)} if check else {})
 
     def _field(self, key: str, schema: Schema, owner: str, path: Path) -> Schema:
-        # Heirs share the type of an inherited field with the base that declares it.
+        # Subtypes share the type of an inherited field with the base that declares it.
         base = self.spec.definitions.get(schema.get("x-from", ""), {})
         if bare(base.get("properties", {}).get(key, {})) == bare(schema) and base:
             owner, path = schema["x-from"], (schema["x-from"],)

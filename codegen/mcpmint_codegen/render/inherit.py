@@ -12,7 +12,7 @@ def with_bases(
 ) -> dict[str, Definition]:
     """The definitions with `x-bases` on each class that has any, in the order of its `class` statement.
 
-    The `borrowed` classes are another package's, and have the bases that they say.
+    The `borrowed` classes belong to another package, so their declared bases skip the `_can_inherit` check.
     """
     extends = {name: list(value.schema.get("x-extends", ())) for name, value in definitions.items()}
     # An object that had no name left its `extends` on the reference that took its place.
@@ -41,7 +41,7 @@ def with_bases(
 
 
 def bases_first(names: list[str], bases: dict[str, list[str]]) -> list[str]:
-    """The same names, with each base that is among them moved ahead of its heirs."""
+    """The same names, with each base that is among them moved ahead of its subclasses."""
     ordered: dict[str, None] = {}
     unseen = set(names)
     pending = [(name, False) for name in reversed(names)]
@@ -58,7 +58,7 @@ def bases_first(names: list[str], bases: dict[str, list[str]]) -> list[str]:
 def _can_inherit(heir: Schema, base: Schema, is_merged: bool) -> bool:
     """A subclass cannot lose a field, as `Omit` would have it, nor be more open to other keys than its base.
 
-    A merged heir may have been removed before its base gained a field. That field is optional, and does no harm.
+    A merged subclass may have been removed before its base gained a field. That field is optional, so it is allowed.
     """
     needed = base.get("required", ()) if is_merged else base.get("properties", {})
     others = base.get("additionalProperties", {})

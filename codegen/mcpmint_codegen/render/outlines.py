@@ -23,7 +23,7 @@ PATTERN_DEPTH = 3
 
 class Outliner:
     def __init__(self, spec: Spec, borrowed: dict[str, str]) -> None:
-        """`spec` has a name for every class. `borrowed` gives the merged name of each core type."""
+        """`spec` must have no anonymous classes. `borrowed` gives the merged name of each core type."""
         self.spec = spec
         self.borrowed = borrowed
         self.own: list[str] = []
@@ -92,7 +92,7 @@ class Outliner:
         return list(dict.fromkeys(base for bases in found for base in bases))
 
     def _pattern(self, schema: Schema, depth: int) -> Any:
-        """What every value of the schema has."""
+        """A pattern that every value of the schema matches."""
         patterns = [self._leaf_pattern(arm, depth) for arm in self.spec.arms(schema)]
         return _shared(patterns)
 

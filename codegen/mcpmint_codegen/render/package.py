@@ -48,7 +48,7 @@ class Import:
 
 
 class Package:
-    """`root` is the dots that lead from this package to the one with `_base`.
+    """One generated package. `root` is the relative import prefix of the package that has `_base`.
 
     `borrowed` maps the definitions that are taken from the merged package to their names there.
     """
@@ -62,7 +62,7 @@ class Package:
         self.facts = Facts(spec, merged)
         hoisted = with_bases(hoist(spec), self.borrowed, is_merged=merged is not None)
         self.definitions = {name: value for name, value in hoisted.items() if value.path[0] not in self.borrowed}
-        # What an heir inherits from a borrowed base may have been named after that base.
+        # An inherited field's type may be named after a borrowed base, but must still be declared in this package.
         pending = [name for value in self.definitions.values() for name in references(value.schema)]
         for name in pending:
             if name not in self.definitions and name not in self.borrowed:
@@ -82,7 +82,7 @@ class Package:
         return self.declarations[self.names[name]]
 
     def files(self, summary: str, **extras: Any) -> dict[str, str]:
-        """`extras` go to the template of `__init__.py`."""
+        """The package's files by relative path. `extras` go to the templates of `__init__.py` and `methods.py`."""
         files = {
             "__init__.py": fill("package", package=self, summary=summary, **extras),
             "methods.py": fill("methods", package=self, **extras),
@@ -133,7 +133,7 @@ class Package:
         return {name for row in self.spec.methods.values() for name in (row.params, row.result) if name}
 
     def columns(self, row: MethodRow, like: MethodRow | None = None) -> list[str]:
-        """The keyword arguments that make a `Method` of this row, from nothing or from a row that is `like` it."""
+        """The keyword arguments for this row's `Method`: those that differ from `like`, or else from the defaults."""
         owner = "receiver" if row.kind == "request" else "sender"
         blank = {column.name: column.default for column in fields(row)} | {"owner": owner, "result": None}
         arguments = []

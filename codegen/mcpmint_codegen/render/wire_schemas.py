@@ -1,4 +1,4 @@
-"""The table by which `mcpmint check` holds recorded messages to a revision or an extension.
+"""The table that `mcpmint check` uses to validate recorded messages against a revision or an extension.
 
 The models forgive a null for an optional field and a constant that is left out, which suits a runtime. On the wire both
 are faults, so the checker reads these schemas instead. Users keep the packages that hold such tables, so the notation
@@ -19,7 +19,7 @@ KEPT = ("type", "const", "enum", "required", "deprecated", *BOUNDS)
 
 
 def wire_schemas(spec: Spec, borrowed: dict[str, str]) -> dict[str, dict[Any, Any]]:
-    """`spec` has a name for every class. `borrowed` gives the merged name of each core type."""
+    """Builds the table. `spec` must have no anonymous classes; `borrowed` gives each core type's merged name."""
     rows = spec.methods.values()
     results = {
         row.name: {kind: name for kind, _, name in row.requested_results} for row in rows if row.requested_results

@@ -1,4 +1,4 @@
-"""Decides which revisions are served. One that the runtime cannot speak with nothing lost is held back."""
+"""Decides which revisions are served. One that the runtime cannot translate without loss is held back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +16,9 @@ __all__ = ["Proposal", "Serving", "View", "decide", "decide_pinned"]
 
 @dataclass(frozen=True)
 class Serving:
-    """`views` has a view of each of the `revisions`, oldest first, with each type under its earliest name.
+    """Which revisions are served. `views` has a view of each, oldest first, with types under their earliest names.
 
-    `held_back` has what would settle each revision that is not served. `aliases` gives later names their earliest.
+    `held_back` has the overlay entries proposed for each unserved revision. `aliases` maps later names to earliest.
     """
 
     revisions: Sequence[Spec]

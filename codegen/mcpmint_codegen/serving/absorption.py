@@ -1,4 +1,4 @@
-"""Takes an extension back out of a revision that has made it core, so that the runtime speaks it as before."""
+"""Separates an extension from a revision that has made it core, so that the runtime still sees an extension."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -45,7 +45,7 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
     for side in SIDES:
         path = ("extensions", entry.extension)
         if view.definitions[side]["properties"].pop(entry.capability, None) is None:
-            # A side with no capability for it always has it.
+            # A side that has no capability for the extension always supports it.
             edit = Node("Default", {"path": path, "value": {}})
         else:
             edit = node("Move", path=path, to=(entry.capability,))

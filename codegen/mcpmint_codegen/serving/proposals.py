@@ -28,7 +28,7 @@ SECTIONS: dict[type[Entry], str] = {
     Bound: "bounds",
     Accepted: "accepted",
 }
-"""In the order of trying: an entry that explains much comes before one that explains a single field."""
+"""Overlay sections in the order they are tried: entries that settle many changes come first."""
 REMOVALS = ("field-removed", "required-field-removed", "capability-removed", "field-deprecated")
 ADVICE = {
     "accepted.changes": "  # Nothing translates these. Accept only what costs nothing, or what runtime/ has code for.",
@@ -55,7 +55,7 @@ class Proposal:
 
 
 def propose(assessment: Assessment, overlay: Overlay) -> list[Proposal]:
-    """With all of these in the overlay, the revision would be served."""
+    """The entries that, added to the overlay, would settle every breaking change of the revision."""
     proposals: list[Proposal] = []
     tried: list[Entry] = []
     remaining = assessment.unsettled(overlay)
@@ -83,7 +83,7 @@ def propose(assessment: Assessment, overlay: Overlay) -> list[Proposal]:
 
 
 class _Candidates:
-    """Guesses from the shapes alone. Whether a guess means the same is for the revision's prose to say."""
+    """Guesses overlay entries from the schemas alone. A maintainer must check each against the revision's prose."""
 
     def __init__(self, old: Spec, new: Spec, overlay: Overlay) -> None:
         self.old, self.new, self.overlay = old, new, overlay
@@ -118,7 +118,7 @@ class _Candidates:
             schemas = named | inline_arms(self.new, name)
             arms = [arm for arm in schemas if arm not in self.old.definitions]
             if "properties" in was and len(arms) > 1:
-                # The arm for what was optional goes first: a value that has it says more than one that does not.
+                # Arms that lack a formerly required field go first, because they stand for the more specific case.
                 plain = set(was.get("required", ())) - {"resultType"}
                 arms.sort(key=lambda arm: plain <= set(schemas[arm].get("required", ())))
                 yield Split(definition=name, arms=arms, **self.common)

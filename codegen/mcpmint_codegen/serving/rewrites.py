@@ -34,7 +34,7 @@ class _RewriteTableBuilder:
         self._inline(self.spec.definitions)
 
     def add(self, extension: Spec) -> None:
-        """An extension's messages hold core types, and those travel as the revision has them."""
+        """Adds an extension's messages, because the core types in them also take the revision's wire form."""
         assert extension.extension is not None
         own = copy.deepcopy(extension.definitions)
         names = {name: schema.get("x-imported", f"{extension.name} {name}") for name, schema in own.items()}
@@ -74,7 +74,7 @@ class _RewriteTableBuilder:
         return {key: rule if isinstance(rule, Node) else _only(rule) for key, rule in rules.items() if rule}
 
     def _errors(self) -> Rule:
-        """An error's `data` has a type only for some codes."""
+        """The rule for errors, chosen by code, because `data` has a type only for some codes."""
         errors = [self.spec.field_at(name, "error") or ref(name) for name in self.spec.definitions]
         codes = [self.spec.resolve(error).get("properties", {}).get("code", {}).get("const") for error in errors]
         return _first_of([({"code": (code,)}, self._rule(e)) for code, e in zip(codes, errors, strict=True) if code])

@@ -1,4 +1,4 @@
-"""The rule: each breaking change is unsettled, unless shaping absorbs its kind or the overlay speaks of it."""
+"""Finds a revision's unsettled changes: breaking ones that neither shaping nor an overlay entry handles."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +24,7 @@ MESSAGE_UNIONS = ("InputRequest", "InputResponse")
 
 @dataclass(frozen=True)
 class Unsettled:
-    """`rule` and `subject` are as in the diff, where it shows the change."""
+    """A breaking change that nothing handles yet. `rule` and `subject` match the diff, if the diff shows it."""
 
     rule: str
     subject: str
@@ -40,7 +40,7 @@ UNDECLARED = Unsettled(
 
 @dataclass(frozen=True)
 class Assessment:
-    """One revision against the `earlier` ones, which are views, oldest first."""
+    """Compares one revision with the views of the `earlier` ones, given oldest first."""
 
     spec: Spec
     earlier: Sequence[Spec]
@@ -88,7 +88,7 @@ class Assessment:
         # A capability that arrives with an extension may be the extension's own, which nobody would then declare.
         yield from (c for c in changes if c.rule == "capability-added" and c.subject.split(".")[0] in view.undeclared)
         if any(self._arrivals(spec)):
-            return  # The clashes of its names with older ones go away when it is settled.
+            return  # Name clashes caused by an extension moving into core go away once that is settled.
         # A name that is used again, for something else, must not change what the merged types say of it.
         told = {name for change in breaking for name in (change.subject, *change.names)}
         for change in filter(_is_breaking, diff(self.merged, merge([*self.earlier, spec]).spec).changes):
@@ -124,7 +124,7 @@ def field_of(spec: Spec, subject: str) -> Schema | None:
 
 
 def _is_breaking(change: Change) -> bool:
-    """By its rule, whoever sends the subject, or by its own circumstances."""
+    """Whether the change's rule is breaking, or this particular change was marked as breaking."""
     return "breaking" in (RULES[change.rule].severity, change.severity)
 
 

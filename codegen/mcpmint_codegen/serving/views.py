@@ -1,4 +1,4 @@
-"""A revision as the runtime sees it: in the merged types' words, with the overlay's rewrites undone."""
+"""A revision as the runtime sees it: in the form of the merged types, with the overlay's rewrites undone."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -17,10 +17,10 @@ from .rewrites import Edits, rewrite_table
 
 @dataclass(frozen=True)
 class View:
-    """`rewrites` lead from a value of `spec` to the wire and back.
+    """One revision in the form of the merged types. `rewrites` convert its values to and from the wire form.
 
-    `absorbed` pairs each extension that the revision has taken in with what the revision has made of it.
-    `undeclared` has the capabilities of each side that does not declare a newly absorbed extension, but always has it.
+    `absorbed` pairs each extension that the revision has made core with the revision's version of it.
+    `undeclared` names the capabilities type of each side that always supports a newly absorbed extension.
     `applied` has the entries that found their property.
     """
 
@@ -114,7 +114,7 @@ class _RewriteReverser:
                 return flag_node(entry)
 
     def _is_read_first(self, name: str, key: str) -> bool:
-        """Whether it is part of the envelope, a request's terms, a cancellation, or what HTTP headers mirror."""
+        """Whether transports read this key before rewriting: envelope, request `_meta`, cancellation or headers."""
         if name.startswith("JSONRPC") or name in ("Error", "RequestMetaObject", "CancelledNotificationParams"):
             return True
         mirrored = {(entry.method, key) for entry in self.overlay.name_fields for key in (entry.param, "arguments")}
@@ -185,7 +185,7 @@ class _RewriteReverser:
         for key in dict.fromkeys(key for each in fields for key in each):
             versions = [each[key] for each in fields if key in each]
             if key in tags:
-                # A tag is the union's own business, unless a base has the property for all its heirs.
+                # The joined object drops a discriminator, unless a base declares that property.
                 declared = [(base, find(self.spec, definitions[base], key)) for base in bases]
                 versions = [schema | {"x-from": schema.get("x-from", base)} for base, schema in declared if schema]
             distinct = [

@@ -11,7 +11,7 @@ from ..spec import META_PREFIX, Schema, Spec, ref, ref_name
 JSON_TYPES = ("object", "array", "string", "number", "boolean", "null")
 # Deep enough to tell apart the arms of any union that a person would write.
 PATTERN_DEPTH = 4
-# What may stand beside a reference or a union, and then holds for each value behind it.
+# Keywords that may appear beside a reference or a union, and then apply to each of its arms.
 BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern", "x-beyond")
 
 
@@ -36,7 +36,7 @@ def flag_node(entry: Flag) -> Node:
 
 
 class Comparison:
-    """`rules` gains an entry for each named type that `compare` comes across."""
+    """Derives the rules that fit merged values to one revision. `rules` collects them by type name."""
 
     def __init__(self, merged: Spec, target: Spec) -> None:
         self.merged, self.target, self.overlay = merged, target, overlay.load()
@@ -45,12 +45,12 @@ class Comparison:
         self._reentered: set[str] = set()
 
     def compare(self, source: Schema, goal: Schema, place: str) -> Rule:
-        """`source` is merged and `goal` the revision's. `place` is a path such as `Tool.icons`."""
+        """The rule that fits the merged `source` to the revision's `goal`. `place` is a path such as `Tool.icons`."""
         name, pair = ref_name(source), json.dumps([source, goal])
         if pair in self._open:
             self._reentered.add(pair)
             return self._open[pair]
-        # A type that holds itself is first taken to be the same. If it is not, its rule needs a name to refer to.
+        # A recursive type is first assumed to be unchanged. If it has changed, its rule needs a name to refer to.
         before, self._open[pair] = dict(self.rules), None
         rule = self._by_type(source, goal, name or place)
         if rule is not None and pair in self._reentered:
@@ -152,7 +152,7 @@ class Comparison:
         return node("Blocks", cases=known, lacking=lacking)
 
     def _pattern(self, schema: Schema, depth: int) -> Any:
-        """What every value of the schema has. See `Choice` for the notation."""
+        """A pattern that every value of the schema matches. See `Choice` for the notation."""
         schema = self.merged.resolve(schema)
         if (values := _values(schema)) is not None:
             return values
@@ -172,7 +172,7 @@ class Comparison:
             drop = [key for key in drop if key.startswith(META_PREFIX) or key in known]
             drop += [entry.key for entry in self.overlay.meta_keys if not entry.fits(self.target)]
 
-        # The sender adds a request's terms after shaping.
+        # The sender adds the required fields of a request's `_meta` after shaping.
         required = [
             k for k in goal.get("required", ()) if "RequestMetaObject" not in (name, ref_name(theirs.get(k, {})))
         ]
@@ -197,7 +197,7 @@ class Comparison:
         return rule if rule.arguments else None
 
     def _with_inherited(self, source: Schema, goal: Schema) -> dict[str, Schema]:
-        """What other revisions add to a base, such as `resultType`, is foreign to every heir of it here."""
+        """The source's properties and those of the goal's merged bases, so that keys like `resultType` get dropped."""
         properties: dict[str, Schema] = dict(source.get("properties", {}))
         for base in goal.get("x-extends", ()):
             for key, field in self.merged.definitions.get(base, {}).get("properties", {}).items():
@@ -208,7 +208,7 @@ class Comparison:
         return properties
 
     def _fills(self, place: str, keys: list[str], properties: dict[str, Schema]) -> dict[str, Any]:
-        """The overlay's values that go without saying."""
+        """The overlay's fill value for each of these keys that has one."""
         fills = self.overlay.fills
         return {key: e.value for key in keys for e in fills if e.covers(place, key, properties.get(key, {}))}
 
