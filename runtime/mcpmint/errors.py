@@ -40,7 +40,7 @@ class McpError(Exception):
     """
 
     public = True
-    """Whether a handler that raises it tells its caller. If not, it is a failure like any other exception."""
+    """Whether the error is sent to the caller when a handler raises it. If not, it counts as an internal failure."""
 
     def __init__(self, code: int, message: str, data: Any = None) -> None:
         super().__init__(message)
@@ -59,12 +59,19 @@ class CannotServe(OSError):
 
 
 class RemoteError(McpError):
-    """The other side answered with this error. A further server's text is not meant for a handler's caller."""
+    """The other side answered with a JSON-RPC error, which is in `code`, `message` and `data`.
+
+    If a handler lets another server's error escape, its caller sees only an internal failure. Raise `error.forwarded()`
+    to pass the error on.
+    """
 
     public = False
 
     def forwarded(self) -> RemoteError:
-        """A copy for a gateway to raise, which reaches its caller with this code, message and data."""
+        """Return a copy for a gateway to raise, which reaches its caller with this code, message and data.
+
+        A header mismatch or an unsupported version stays private, since it would make the caller repeat the request.
+        """
         error = RemoteError(self.code, self.message, self.data)
         error.public = self.code not in HOP_ERRORS
         return error
@@ -98,7 +105,11 @@ class InvalidParams(McpError):
 
 
 class ResourceNotFound(InvalidParams):
-    """Goes out with the code that the client's revision has for it."""
+    """Raise it when no resource has a URI. It is sent with the error code that the client's revision uses for that.
+
+    Args:
+        uri: The URI that was asked for.
+    """
 
     def __init__(self, uri: str) -> None:
         super().__init__("Resource not found", {"uri": uri})
@@ -112,7 +123,13 @@ class InvalidAnswer(InvalidParams):
 
 
 class MissingCapability(McpError):
-    """A message needs a capability that was not declared. Nothing was sent."""
+    """A message needs a capability that was not declared. Nothing was sent.
+
+    Args:
+        message: Which capability is missing, and what needs it.
+        owner: The side that did not declare it: "client" or "server".
+        required: The capabilities to declare. For a client, they are sent in the error's `data`.
+    """
 
     def __init__(self, message: str, owner: str, required: dict[str, Any]) -> None:
         if owner == "client":
@@ -122,7 +139,11 @@ class MissingCapability(McpError):
 
 
 class InsufficientScope(InvalidRequest):
-    """The caller's token lacks a scope. Over HTTP this becomes a 403 with a challenge."""
+    """The caller's token lacks a scope. Over HTTP this becomes a 403 with a challenge.
+
+    Args:
+        scopes: The scopes that the request needs.
+    """
 
     def __init__(self, scopes: Iterable[str]) -> None:
         self.scopes = frozenset(scopes)
@@ -158,7 +179,12 @@ class SessionExpired(ConnectionClosed):
 
 
 class HttpError(TransportError):
-    """An HTTP status came instead of a JSON-RPC answer."""
+    """An HTTP status came instead of a JSON-RPC answer.
+
+    Args:
+        message: What went wrong.
+        status: The HTTP status code.
+    """
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -174,12 +200,12 @@ CALL_FAILURES = (McpError, ProtocolError, RequestTimeout, TransportError)
 
 
 def printable(text: str) -> str:
-    """For another server's text in an error, which may end up in a terminal."""
+    """Replace unprintable characters with spaces, since another server's text may end up in a terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def explain(error: ValidationError) -> str:
-    """Paths and reasons, without the values: those may be large or secret."""
+    """Describe a validation error by its paths and reasons. The values are left out, as they may be large or secret."""
     problems = error.errors(include_url=False, include_input=False, include_context=False)
     reasons = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" if p["loc"] else p["msg"] for p in problems[:MAX_REASONS]]
     if len(problems) > MAX_REASONS:

@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 
 class Limits(NamedTuple):
+    """Bounds on what the other side can make a server or a client hold or wait for. Times are in seconds.
+
+    Give the fields to change by keyword, as in `Server("shop", limits=Limits(in_flight=64))`.
+    """
+
     message_bytes: int = 32 * 1024 * 1024
     """The largest message that is read."""
     in_flight: int = 1024
@@ -11,9 +16,10 @@ class Limits(NamedTuple):
     queued: int = 10_000
     """Requests waiting for their turn on one connection or session."""
     stall: float = 5.0
-    """How long a queue may stand still. Then its overflow is refused; all of it, if every handler awaits an answer.
+    """How long the request queue may make no progress before further requests are refused.
 
-    Also how long a request waits for room in the memory budget.
+    If every handler is waiting for an answer by then, the queued requests are refused too. This is also how long a
+    request waits for room in the memory budget.
     """
     output_bytes: int = 4 * 1024 * 1024
     """Unsent output at which senders wait for the reader."""

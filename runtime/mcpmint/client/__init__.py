@@ -1,1 +1,1 @@
-"""The client side. `dispatch.py` has the way of a call, and `app.py` the `Client` that users hold."""
+"""The client side. `app.py` has the public `Client`, and `dispatch.py` sends each call."""

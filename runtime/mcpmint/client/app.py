@@ -186,7 +186,7 @@ class Client(Calls):
     def recorder(self, recorder: TapSource | None) -> None:
         self._dispatcher.settings.recorder = recorder
 
-    # What connecting found out. Each of these raises ConnectionClosed before that.
+    # These describe the server. Each raises ConnectionClosed until the client has connected.
 
     @property
     def revision(self) -> str:
@@ -210,11 +210,25 @@ class Client(Calls):
         return self._dispatcher.agreement.instructions
 
     def supports(self, capability: str) -> bool:
-        """Whether the server declared a `capability`, given as a dotted path such as "resources.subscribe"."""
+        """Whether the server declared a capability.
+
+        Args:
+            capability: A dotted path, such as "resources.subscribe".
+
+        Raises:
+            ConnectionClosed: The client has not connected yet.
+        """
         return self._dispatcher.supports(capability)
 
     def extension(self, extension_id: str) -> Json | None:
-        """The server's settings for the extension `extension_id`, or None if it did not declare it."""
+        """The server's settings for an extension, which may be empty, or None if it did not declare it.
+
+        Args:
+            extension_id: Such as "com.example/gears".
+
+        Raises:
+            ConnectionClosed: The client has not connected yet.
+        """
         return extension_settings(self._dispatcher.agreement.capabilities, extension_id)
 
     # Registering

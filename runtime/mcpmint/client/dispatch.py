@@ -1,4 +1,4 @@
-"""The one way that every call takes in both eras, and the life of a client's connection."""
+"""Dispatches every call of both eras, and opens and closes the client's connection."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class ClientDispatcher(ClientCore):
             RESOURCES_SUBSCRIBE: lambda call, _: self.subscriptions.subscribe(call),
             RESOURCES_UNSUBSCRIBE: lambda call, _: self.subscriptions.unsubscribe(call),
         }
-        """The calls whose method one era lacks, and which do there what stands for it."""
+        """Handlers for the methods that the stateless era lacks. Each sends that era's equivalent there."""
 
     def derive(self, **changes: Any) -> ClientDispatcher:
         """A client that takes over this unconnected one's transport and middleware, with some settings changed."""
@@ -159,7 +159,10 @@ class ClientDispatcher(ClientCore):
         return result
 
     def _cache_key(self, call: Call) -> CacheKey:
-        """A trace's context differs for each call, and has no say in the result."""
+        """Build a call's cache key.
+
+        Trace context is left out: it differs for each call and does not affect the result.
+        """
         meta = {key: value for key, value in meta_of(call.params).items() if key not in TRACE_KEYS}
         return CacheKey(call.method, encode({**call.params, "_meta": meta}), self.transport.identity)
 

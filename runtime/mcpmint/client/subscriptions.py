@@ -38,6 +38,8 @@ FIRST_RETRY, LAST_RETRY = 0.25, 30.0
 
 
 class Change(NamedTuple):
+    """One change notification: its `method`, and its `params` as the generated model."""
+
     method: str
     params: Any
 
@@ -189,7 +191,7 @@ class Subscription:
 
 
 def _topics(method: str, params: Json) -> list[Topic]:
-    """Those that a notification is news for. An update may name something inside the resource that is watched."""
+    """The topics that a notification matches. An update may name a URI below the resource that is watched."""
     if method != NOTIFICATIONS_RESOURCES_UPDATED:
         return [(method, None)]
     uri = str(params.get("uri"))
@@ -262,7 +264,7 @@ class ClientSubscriptions:
         return {}
 
     async def watch_lists(self, session: ClientSession, methods: Container[str] = ()) -> None:
-        """A session hears of list changes unasked. To match that, a callback for one opens a stream."""
+        """Open a listen stream for the list changes that have callbacks. Only the handshake era sends them unasked."""
         if not session.revision.listen_streams or session.agreement is None:
             return
         handlers, declared = methods or self.client.settings.callbacks.handlers, session.agreement.capabilities

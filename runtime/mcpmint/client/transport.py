@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Agreement(NamedTuple):
-    """What connecting found out. It is plain JSON throughout."""
+    """The outcome of negotiation: the revision, and what the server said of itself. All of it is plain JSON."""
 
     revision: str
     capabilities: Json

@@ -49,8 +49,12 @@ class Image(Media):
     """An image that a tool or a prompt returns.
 
     Args:
-        data: The bytes, or the path of a file.
-        mime_type: By default it is guessed.
+        data: The bytes, or the `Path` of a file, which is read at once.
+        mime_type: By default it is guessed from the first bytes or the file's suffix.
+
+    Raises:
+        TypeError: `data` is neither bytes nor a path object.
+        ValueError: The MIME type is not given and cannot be guessed.
     """
 
     kind = "image"
@@ -67,8 +71,12 @@ class Audio(Media):
     """A sound that a tool or a prompt returns.
 
     Args:
-        data: The bytes, or the path of a file.
-        mime_type: By default it is guessed.
+        data: The bytes, or the `Path` of a file, which is read at once.
+        mime_type: By default it is guessed from the first bytes or the file's suffix.
+
+    Raises:
+        TypeError: `data` is neither bytes nor a path object.
+        ValueError: The MIME type is not given and cannot be guessed.
     """
 
     kind = "audio"

@@ -161,7 +161,14 @@ def _interrupt_workers() -> None:
 
 
 def set_max_threads(limit: int) -> None:
-    """Set how many sync functions may run at once in this process; further calls wait their turn."""
+    """Set how many sync functions may run at once in this process; further calls wait their turn.
+
+    Args:
+        limit: The number of worker threads. It is 256 until this is called.
+
+    Raises:
+        ValueError: The limit is less than 1.
+    """
     if limit < 1:
         raise ValueError("The limit must be at least 1")
     _handlers.resize(limit)
@@ -206,9 +213,14 @@ def in_worker() -> bool:
 
 
 def from_thread(awaitable: Awaitable[T]) -> T:
-    """In a sync handler: run `awaitable` on the call's event loop, and wait for its result.
+    """From a sync handler, run an awaitable on the call's event loop, and return its result.
 
-    Raises `asyncio.CancelledError` once the call has been cancelled.
+    Args:
+        awaitable: What to run, such as `ctx.elicit("Go on?")`.
+
+    Raises:
+        RuntimeError: This is not the thread of a sync handler.
+        asyncio.CancelledError: The call has been cancelled.
     """
     call = _state.call
     if call is None:

@@ -43,7 +43,10 @@ log = logging.getLogger("mcpmint")
 
 
 class PendingRequest:
-    """`timeout` bounds the silence: progress starts it again, as does this side's answer to a question."""
+    """A request that was sent and awaits its response.
+
+    `timeout` bounds the silence: progress starts it again, as does this side's answer to a question.
+    """
 
     __slots__ = ("_last_call", "_peer", "_since", "_started", "_timeout", "_timer", "future", "method", "on_progress")
 
@@ -126,7 +129,10 @@ NO_BACKLOG = contextlib.nullcontext()
 
 
 class Peer(ABC):
-    """Invariant: `running` holds the other side's ids and `pending` ours, so the two never collide."""
+    """One end of a JSON-RPC connection.
+
+    Invariant: `running` holds the other side's ids and `pending` ours, so the two never collide.
+    """
 
     __slots__ = (
         "_backpressure",
@@ -419,7 +425,7 @@ class Peer(ABC):
                 del self.pending[request_id]
 
     def unclaimed(self, result: Json) -> None:
-        """A result crossed with its caller's giving up."""
+        """Called with a result that arrived just as, or after, its caller gave up."""
         return
 
     def answered_until(self, since: float) -> float:

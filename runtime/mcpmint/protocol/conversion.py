@@ -34,7 +34,12 @@ Message = Mapping[str, Any] | Model
 
 
 class Converted(NamedTuple):
-    """`message` is plain JSON data that shares nothing with the input: a dict, or a list for a batch."""
+    """The result of `convert`.
+
+    Args:
+        message: The converted message as plain JSON that shares nothing with the input: a dict, or a list for a batch.
+        losses: What was dropped or changed to fit the target revision.
+    """
 
     message: Any
     losses: list[Loss]

@@ -1,1 +1,1 @@
-"""The server side. `dispatch.py` has the way of a request, and `app.py` the `Server` that users hold."""
+"""The server side. `app.py` has the public `Server`, and `dispatch.py` passes each request to its handler."""

@@ -1,4 +1,4 @@
-"""The one way that every request takes in both eras, and the parts of a server that it passes through."""
+"""Dispatches every request of both eras to its handler, and owns the parts of a server that this needs."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ log = logging.getLogger("mcpmint")
 
 
 class Dispatcher(ServerCore):
-    """A server behind its public face. Transports start it, and give it the messages of their sessions."""
+    """The implementation of a `Server`. Transports start it, and give it the messages of their sessions."""
 
     def __init__(
         self,

@@ -106,7 +106,11 @@ class ParkedCalls:
         return self.tickets[ticket]
 
     def issue_ticket(self, call: ParkedCall) -> str:
-        """At the limit an old call is dropped. A client may leave without a word, so a refusal would last for long."""
+        """Issue the ticket by which a retry finds its call.
+
+        At the limit, an old parked call is dropped rather than the new one refused, since clients may leave without
+        notice.
+        """
         if len(self.tickets) >= self.limits.parked and (oldest := to_evict(self._by_caller, call.caller)):
             log.warning("Dropped the longest-parked call of the caller that has the most (Limits.parked)")
             oldest.abandon()

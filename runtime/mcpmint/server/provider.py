@@ -147,22 +147,33 @@ class Provider(ABC):
 
     @abstractmethod
     async def list(self, kind: Kind, ctx: Context) -> Sequence[Component]:
-        """All the components of one `kind` that the caller of `ctx` may see, in a stable order."""
+        """Return all the components of one kind that the caller may see, in a stable order.
+
+        Args:
+            kind: "tool", "prompt", "resource" or "template".
+            ctx: The request that needs the list.
+        """
 
     async def get(self, kind: Kind, key: str, ctx: Context) -> Component | None:
-        """The component of this `kind` that `key` names for the caller of `ctx`, or None.
+        """Return the component that a request names, or None. By default this searches `list`.
 
-        By default `list` is searched.
-
-        For "resource", `key` is the URI to read. A provider with templates overrides this to match them.
+        Args:
+            kind: "tool", "prompt", "resource" or "template".
+            key: A name or a URI template; for "resource", the URI to read. A provider with templates overrides this
+                method to match that URI against them.
+            ctx: The request that names it.
         """
         listed = await self.list(kind, ctx) if kind in self.kinds else ()
         return next((component for component in listed if component.key == key), None)
 
     async def page(self, kind: Kind, ctx: Context) -> Page | None:
-        """The page at `ctx.params.cursor`, from a provider that has cursors of its own. With None, the server pages.
+        """Return one page of a list, for a provider with cursors of its own. With None, the server pages `list`.
 
-        It is used only while no other provider has components of this `kind`.
+        It is called only while no other provider has components of this kind.
+
+        Args:
+            kind: "tool", "prompt", "resource" or "template".
+            ctx: The list request, whose `params.cursor` says which page.
         """
         return None
 

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 
 class Responder(ABC):
-    """Takes what a handler sends.
+    """The destination of one call's questions, notifications and outcome.
 
-    A call starts with its request as the responder, and `ctx.call.defer` replaces that.
+    By default they travel with the call's request. Give a subclass to `ctx.call.defer` to send them elsewhere.
     """
 
     task_id: str | None = None
@@ -26,14 +26,24 @@ class Responder(ABC):
 
     @abstractmethod
     async def notify(self, method: str, params: Json) -> None:
-        """Pass on a notification that is already shaped for the client."""
+        """Pass on a notification that is already shaped for the client.
+
+        Args:
+            method: The notification's name.
+            params: JSON by wire key.
+        """
 
     @abstractmethod
     def finish(self, outcome: Json | BaseException) -> None:
         """Take the handler's result, not yet shaped, or its exception."""
 
     def set_status(self, message: str | None, progress: Json | None = None) -> None:
-        """Keep the latest status message and progress, if clients can fetch them."""
+        """Keep the latest status message and progress, if clients can fetch them.
+
+        Args:
+            message: Text for the user, if there is any.
+            progress: The `progress`, `total` and `message` of a progress report, if this is one.
+        """
         return
 
     def release(self) -> None:

@@ -29,7 +29,7 @@ NAMED = re.compile(r"([^~]*)~([0-9a-f]{24})")
 
 
 class Sealer:
-    """The first secret seals and all of them open, so that one can be replaced."""
+    """Encrypts state with the first secret and decrypts it with any of them, so that secrets can be rotated."""
 
     def __init__(self, secrets: Sequence[str]) -> None:
         self._ciphers = [AESGCM(hmac.digest(secret.encode(), b"mcpmint sealed state", "sha256")) for secret in secrets]

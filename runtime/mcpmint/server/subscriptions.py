@@ -78,7 +78,10 @@ class Listener:
         """For a session: the notifications of extensions that its client did not declare."""
 
     def watch(self, topic: Topic, *, promised: bool = False) -> None:
-        """A subscription that another replica has `promised` is taken whether or not there is room."""
+        """Subscribe to a topic.
+
+        With `promised`, another replica has accepted it, so the memory budget cannot refuse it.
+        """
         if topic in self.topics:
             return
         if len(self.topics) >= self._manager.limits.subscriptions:
@@ -93,7 +96,7 @@ class Listener:
         self._manager.replicas.follow_changes()
 
     def watch_lists(self) -> None:
-        """A session hears of every change that is about no one thing."""
+        """Subscribe a session to every change that has no subject, such as a change to a list."""
         self._manager.sessions.add(self)
         self._manager.replicas.follow_changes()
 

@@ -10,7 +10,12 @@ from mcpmint_types import INTERNAL_ERROR
 
 
 class Loss(NamedTuple):
-    """Something that did not arrive as it was, such as `Loss("result.tools[0].icons", "dropped: ...")`."""
+    """Something that was dropped or changed to fit a revision.
+
+    Args:
+        path: Where it was in the message, such as "result.tools[0].icons".
+        reason: What happened to it, and why.
+    """
 
     path: str
     reason: str
@@ -22,7 +27,12 @@ Place: TypeAlias = "tuple[Place, str | int] | list[Loss] | None"
 
 
 class ShapeError(McpError):
-    """The revision has no way to say this."""
+    """A message cannot be expressed in the target revision.
+
+    Args:
+        reason: What the revision lacks or requires.
+        at: Where the value is in the message. The error's `path` has it as text.
+    """
 
     def __init__(self, reason: str, at: Place = None) -> None:
         self.path = _spell(at)

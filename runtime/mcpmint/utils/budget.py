@@ -41,7 +41,14 @@ STALLED = -1
 
 
 def set_memory_budget(limit: int) -> None:
-    """Set how many bytes of messages and kept state this process holds for its callers, over all servers."""
+    """Set how many bytes of messages and kept state this process holds for its callers, over all servers.
+
+    Args:
+        limit: The budget in bytes. It is 256 MiB until this is called.
+
+    Raises:
+        ValueError: The limit is less than 1.
+    """
     if limit < 1:
         raise ValueError("The limit must be at least 1")
     BUDGET.limit = limit

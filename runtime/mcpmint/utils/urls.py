@@ -1,4 +1,4 @@
-"""What every outgoing HTTP request asks of its URL: its origin, how far inside it lies, and its proxy."""
+"""Checks on the URL of an outgoing HTTP request: its origin, its network zone, and its proxy."""
 
 import socket
 import urllib.request
@@ -15,7 +15,7 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 
 class Zone(IntEnum):
-    """How far inside an address lies. A server may send the client to its own zone or outwards, never inwards."""
+    """How private an address is. A server may direct the client to its own zone or a more public one only."""
 
     PUBLIC = 0
     PRIVATE = 1

@@ -1,4 +1,4 @@
-"""A task in the hands of a client's user."""
+"""The handle with which a client's user follows a task."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 
 class TaskHandle:
-    """`id` is all there is to save: `client.task(id)` gives the handle again, on any client of the same principal.
+    """A tool call that runs as a task. Get one from `client.start_tool` or `client.task`.
 
-    Where the server answered at once instead of starting a task, `id` is None and `result()` has that answer.
+    To come back to it later, save its `id`: `client.task(id)` gives the handle again, on any client of the same
+    principal. If the server answered at once instead of starting a task, `id` is None and `result()` has that answer.
     """
 
     def __init__(
@@ -39,7 +40,11 @@ class TaskHandle:
         return f"TaskHandle({self.id!r})"
 
     async def status(self) -> GetTaskResult:
-        """The task's `status`, `status_message` and times. Its `ttl` and `poll_interval` are in milliseconds."""
+        """Fetch the task's `status`, `status_message` and times. Its `ttl` and `poll_interval` are in milliseconds.
+
+        Raises:
+            RemoteError: The task does not exist, has expired, or is another principal's.
+        """
         if self.id is None:
             times = {"createdAt": timestamp(self._made), "lastUpdatedAt": timestamp(self._made), "ttl": None}
             return METHODS[TASKS_GET].read_result({"taskId": "", "status": "completed", **times})
@@ -76,6 +81,10 @@ class TaskHandle:
         return client.read(METHODS[TOOLS_CALL], answer)
 
     async def cancel(self) -> None:
-        """Stop the task. One that has ended stays as it is."""
+        """Stop the task. One that has ended stays as it is.
+
+        Raises:
+            RemoteError: The task does not exist, has expired, or is another principal's.
+        """
         if self.id is not None:
             await self._tasks.cancel(self.id, None, {})

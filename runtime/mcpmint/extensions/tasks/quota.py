@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 class TaskQuota:
-    """No outcome is dropped to make room. A task that waits for an answer is, since its client may have left."""
+    """Enforces the limits on tasks.
+
+    Stored outcomes are never dropped to make room. A task that waits for an answer may be, since its client may have
+    left.
+    """
 
     def __init__(self, limits: Limits, *, stored_here: bool) -> None:
         self._stored_here = stored_here

@@ -39,7 +39,7 @@ def not_found(cause: str | None = None) -> InvalidParams:
 
 
 def audit(record: Json, event: str, level: int = logging.INFO) -> None:
-    """The whole id would be a key to the task."""
+    """Log an event of a task. Only the start of its id is logged, since the whole id can give access to the task."""
     log.log(level, "Task %.8s (tool %s, principal %s) %s", record["id"], record["tool"], record["principal"], event)
 
 
