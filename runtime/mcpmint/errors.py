@@ -27,7 +27,7 @@ MAX_REASON_LENGTH = 600
 MAX_QUOTED = 300
 """Characters of another server's text that an error repeats."""
 HOP_ERRORS = (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
-"""These say that a request never ran. Passed on from a further server, they would make our client run it again."""
+"""Error codes that mean a request never ran. If a gateway passed one on, its client would repeat the request."""
 
 
 class McpError(Exception):
@@ -220,7 +220,7 @@ def shortened(reason: str) -> str:
 
 
 def public_error(error: BaseException, method: str) -> McpError:
-    """What the other side may know of a handler's failure. The rest goes to the log."""
+    """Return the error to send for a handler's failure. One that is not public is logged and sent as internal."""
     if isinstance(error, McpError) and error.public:
         return error
     log.error("The handler of %s failed", method, exc_info=error)

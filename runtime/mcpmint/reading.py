@@ -23,7 +23,7 @@ R = TypeVar("R")
 
 logger = logging.getLogger("mcpmint")
 
-# A peer chooses how many items are malformed; it does not get to choose how long the log is.
+# Most warnings for one list, so that a peer cannot flood the log with malformed items.
 MAX_WARNINGS = 10
 NO_CACHING = {"ttlMs": 0, "cacheScope": "private"}
 HINT_PATHS = [(key,) for key in NO_CACHING]

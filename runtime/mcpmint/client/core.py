@@ -44,7 +44,7 @@ NOT_CONNECTED = "The client is not connected; use `async with Client(...) as cli
 
 
 class ClientCore(ABC):
-    """What sessions, subscriptions and extensions may know of their client. The `ClientDispatcher` completes it."""
+    """The part of a client that sessions, subscriptions and extensions use. `ClientDispatcher` implements the rest."""
 
     def __init__(self, transport: Transport, settings: ClientSettings) -> None:
         self.transport = transport
@@ -184,9 +184,9 @@ class ClientCore(ABC):
         return await self._request(call)
 
     async def tool_pages(self, call: Call, ignoring: tuple[type[Exception], ...] = ()) -> AsyncIterator[Json]:
-        """The pages of `tools/list`, asked for with the `_meta` and the `timeout` of `call`.
+        """Yield the pages of `tools/list`, requested with the `_meta` and the `timeout` of `call`.
 
-        Errors in `ignoring` end it.
+        An error of a type in `ignoring` ends the iteration quietly.
         """
         meta = {key: value for key, value in meta_of(call.params).items() if key != "progressToken"}
         options: Any = {key: value for key, value in call.options.items() if key == "timeout"}

@@ -59,7 +59,7 @@ class TaskClient(Protocol):
 
 
 class ClientDispatcher(ClientCore):
-    """A client behind its public face.
+    """The implementation of a `Client`.
 
     A call passes the user's middleware, the output check, the cache, and then `exchange`. A result that asks for input
     or is a task is followed to its end on the way back.

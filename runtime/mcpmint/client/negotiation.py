@@ -146,7 +146,10 @@ class Negotiation:
         return await self._handshake(session, client.settings.timeout)
 
     async def _race(self, session: ClientSession, probe: asyncio.Task[Agreement]) -> Agreement:
-        """Silence is an old server, or one that is slow to start: offer the handshake, and keep listening."""
+        """Offer the handshake while the probe is still unanswered.
+
+        The server may be an old one, or just slow to start.
+        """
         timeout = self.client.settings.timeout
         offer = asyncio.create_task(self._offer(session, timeout and timeout / 2))
         try:

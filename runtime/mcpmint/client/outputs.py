@@ -1,4 +1,4 @@
-"""Holds a tool's structured result to the `outputSchema` in its listing."""
+"""Validates a tool's structured result against the `outputSchema` in its listing."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ log = logging.getLogger("mcpmint")
 MAX_WAIT = 5.0
 """Seconds for which a result is held back while the tools are listed."""
 RETRY_AFTER = 60.0
-"""Seconds after a failed listing in which there is no other."""
+"""Seconds to wait after a failed listing before the tools are listed again."""
 MAX_WORK = 100_000_000
-"""The most that a schema's subschemas times a result's values may be. A server can make each apply to each."""
+"""Limit on a schema's subschemas times a result's values, since each subschema may apply to every value."""
 
 
 class OutputCheck:
@@ -65,7 +65,7 @@ class OutputCheck:
         name, tools = call.params["name"], self._client.tools
         if (tool := tools.current(name)) is not None and not self._fault(name, tool, result):
             return
-        # A misfit may come from an old schema, since a stateless server tells of a change only those who listen.
+        # A mismatch may come from an old schema, since a stateless server reports changes only to listeners.
         _refuse(name, self._fault(name, await self._look_up(call, spent) or tools.current(name), result))
 
     async def _look_up(self, call: Call, spent: float) -> KnownTool | None:

@@ -127,7 +127,7 @@ class ClientSession(Peer):
         self.client.result_unclaimed(result)
 
     def abandon_calls(self) -> None:
-        """Tell the server to stop them all. Left alone, it would take the end of its input as a cue to finish them."""
+        """Cancel every pending request. Otherwise the server would go on to finish them after its input closes."""
         if self.closed is None:
             for request_id in list(self.pending):
                 self.note_left_running()

@@ -1,4 +1,4 @@
-"""What a client was told to do, as one value."""
+"""The settings of a client."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @dataclass
 class ClientSettings:
     revisions: list[str]
-    """Those that it may speak, the preferred one first."""
+    """The revisions that the client may speak, the preferred one first."""
     info: Json
     table: MethodTable
     callbacks: ClientCallbacks

@@ -1,4 +1,4 @@
-"""From what a user names as a server to a transport that reaches it. No error quotes it: it may hold a secret."""
+"""Builds the transport for a client's target. No error quotes the target, since it may hold a secret."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Target: TypeAlias = "Server | str | Sequence[str | os.PathLike[str]] | Mapping[s
 
 
 def transport_for(target: Target, **options: Any) -> Transport:
-    """`options` are those that were given for the transport: one that it does not take is a TypeError."""
+    """Return the transport for a target. Raises TypeError for an option that this transport does not take."""
     options = {name: value for name, value in options.items() if value is not None}
     if isinstance(target, Mapping):
         return _from_entry(target, options)
@@ -46,7 +46,7 @@ def transport_for(target: Target, **options: Any) -> Transport:
 
 
 def _from_entry(entry: Mapping[str, Any], options: dict[str, Any]) -> Transport:
-    """One value of an `mcpServers` file."""
+    """Return the transport for one entry of an `mcpServers` file."""
     url, command, arguments = entry.get("url") or entry.get("serverUrl"), entry.get("command"), entry.get("args") or []
     if isinstance(url, str):
         return transport_for(url, **{**options, "headers": _strings(entry, "headers") | options.get("headers", {})})

@@ -55,7 +55,7 @@ class KnownTool:
 
 
 class ToolDirectory:
-    """An outdated entry is kept until it is replaced, since its headers are still the best guess."""
+    """The known tools, by name. An outdated entry is kept until it is replaced, as the best guess at its headers."""
 
     def __init__(self) -> None:
         self.version = 0

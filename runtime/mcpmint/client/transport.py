@@ -1,4 +1,4 @@
-"""The contract between a client and its way to a server."""
+"""The interface that a client needs from a transport."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Agreement(NamedTuple):
 
 
 class Transport(Channel):
-    """A client's way to a server. It can be opened again after it was closed or lost."""
+    """A client's connection to a server. It can be opened again after it was closed or lost."""
 
     mirrors_arguments = False
     """Whether it repeats some of a tool's arguments in headers, and so needs the tool directory to be right."""
@@ -33,18 +33,21 @@ class Transport(Channel):
     identity: object = None
     """Changes with the credentials, so that cached private results are not reused under others."""
     extensions: Sequence[str] = ()
-    """Ids that the client declares on its behalf."""
+    """The ids of the extensions that the client declares because of this transport."""
 
     @abstractmethod
     async def open(self, peer: Peer) -> None:
         """Connect. From then on call `peer.feed` with each frame, and `peer.close` if the connection is lost."""
 
     def resume(self, revisions: list[str]) -> Agreement | None:
-        """Just opened: go on with an earlier session in one of these revisions, if there is one."""
+        """Called after `open`.
+
+        Returns the agreement of an earlier session in one of these revisions, if there is one.
+        """
         return None
 
     async def ready(self) -> None:
-        """The terms are agreed: finish whatever must come before the first call."""
+        """Called after negotiation, to finish whatever must come before the first call."""
         return
 
     @abstractmethod

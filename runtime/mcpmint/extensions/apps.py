@@ -76,7 +76,7 @@ class Apps(Extension):
 
 
 async def _add_policy(ctx: Context, call_next: Handler) -> Any:
-    """Hosts take a page's policy from its contents, and not only from its listing."""
+    """Copy a page's `ui` metadata into its contents, since hosts read it there and not only from the listing."""
     result, page = await call_next(ctx), ctx.component
     if page is None or not ctx.params.uri.startswith(SCHEME) or "contents" not in result:
         return result

@@ -51,7 +51,7 @@ def members_of(node: Node) -> list[Any]:
 
 
 def _labelled(choice: Any) -> Any:
-    """Errors name the arm of a union by its label, which would otherwise spell out the adjustments."""
+    """Give a union's arm a short label. Errors would otherwise name it by all the validators that wrap it."""
     if isinstance(choice, tuple):
         return choice
     if "schema_ref" in choice:  # It reads `module.Class:id`.

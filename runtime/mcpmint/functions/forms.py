@@ -108,7 +108,7 @@ def _from_class(cls: type) -> tuple[Schema, _Reader]:
 
 
 def _field(derived: Schema) -> Schema:
-    """Says in a form's words what pydantic says in others. The answer is still held to the class's own rules."""
+    """Translate pydantic's schema of a field into the keywords of a form. The class still validates the answer."""
     field = {key: value for key, value in derived.items() if key not in ("examples", "deprecated", "uniqueItems")}
     if "const" in field:
         field["enum"] = [field.pop("const")]

@@ -180,7 +180,7 @@ def _is_parsed_in_python(node: Node) -> bool:
 
 
 def _few_for_own_init(value: Any) -> Any:
-    """A model's own `__init__` validates with the model's own validator, which collects every error."""
+    """Limit the input of a model with its own `__init__`, whose validator collects every error."""
     if count_values(value) > MAX_OWN_INIT_VALUES:
         raise TooCostly(f"a model with its own __init__ takes at most {MAX_OWN_INIT_VALUES} values")
     return tick(value)
@@ -193,7 +193,7 @@ def _short_text(value: Any) -> Any:
 
 
 def _short_number(value: Any) -> Any:
-    """The twelve characters of "1e999999999" stand for a gigabyte of digits."""
+    """Refuse a long number or exponent: "1e999999999" stands for a gigabyte of digits."""
     if isinstance(_short_text(value), str) and _LONG_EXPONENT.search(value):
         raise _error("Input should have an exponent of at most 4 digits")
     return value

@@ -74,7 +74,7 @@ class TemplateIndex(Generic[T]):
 
 
 def _keys(template: UriTemplate) -> Iterator[tuple[str, _Cut]]:
-    """Last word first: the early ones, such as the scheme, are the likeliest to be shared."""
+    """Yield the words to file a template under, last first: early ones, such as the scheme, are often shared."""
     parts = template.parts
     for index, part in reversed(list(enumerate(parts))):
         if isinstance(part, Slot):

@@ -20,7 +20,7 @@ _KEYWORD = "bounds"
 
 
 def instance_checker(adapter: TypeAdapter[Any], owner: str) -> SchemaChecker | None:
-    """None if the type holds no such class."""
+    """Return a checker for the JSON form of a type, or None if the type holds no model or dataclass."""
     if not any(node["type"] in ("model", "dataclass") for node in nodes(adapter.core_schema)):
         return None
     schema = json_schema(adapter, "serialization", owner, _WithBounds())

@@ -23,7 +23,10 @@ _ESCAPES = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|\Z)|\x00")
 
 
 class FunctionResource(RegisteredFunction):
-    """`allow_paths` names the variables that may hold `..` or an absolute path."""
+    """A function as a resource or a template.
+
+    `allow_paths` names the variables that may hold `..` or an absolute path.
+    """
 
     def __init__(
         self,

@@ -45,7 +45,7 @@ class Parameter:
 
 
 class Signature:
-    """Hints are resolved on first use, so they may name what is defined after the function."""
+    """A function's parameters. Hints are resolved on first use, so they may name what is defined after the function."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not callable(fn):
@@ -99,7 +99,7 @@ class Signature:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """Those that the client fills, by their names on the wire."""
+        """The parameters that the client fills, by their names on the wire."""
         found = [self._parameter(name, hint) for name, hint in self._hints.items() if name not in self._context_names]
         return {parameter.key: parameter for parameter in found}
 
@@ -176,7 +176,7 @@ class Signature:
 
     @cached_property
     def _absent_if_blank(self) -> set[str]:
-        """Hosts send "" for a field that the user left empty."""
+        """The optional parameters for which "" means absent. Hosts send "" for a field that the user left empty."""
         optional = (p for p in self.parameters.values() if not p.required)
         return {p.key for p in optional if not any(arm is str or arm is Any for arm in arms(p.hint))}
 
@@ -215,7 +215,7 @@ def _is_context(hint: Any) -> bool:
 
 
 def _refuse_names(reserved: set[str], arguments: dict[str, Any]) -> dict[str, Any]:
-    """Through `**kwargs`, a client could otherwise set a bound, aliased or context parameter unchecked."""
+    """Refuse reserved names. Through `**kwargs`, a client could set a bound, aliased or context parameter unchecked."""
     if clashes := reserved & arguments.keys():
         raise ValueError(f"{min(clashes)!r} is not permitted")
     return arguments

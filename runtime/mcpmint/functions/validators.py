@@ -37,7 +37,7 @@ def text_validator(adapter: TypeAdapter[Any], limits: Limits) -> Callable[[Any],
 
 
 def result_validator(adapter: TypeAdapter[Any]) -> SchemaValidator:
-    """For a function's own result, which gets all the time that it needs."""
+    """Return the validator of a function's result. It has no time limit."""
     return _validator(rewrite(adapter.core_schema, bound_errors), _for_json)
 
 
@@ -101,7 +101,7 @@ def _translating(node: Node, members: dict[Any, Any]) -> Any:
 
 
 def _exact_choice(values: list[Any]) -> Callable[[Any], Any]:
-    """Python takes True for 1, and pydantic "1" for a member of an IntEnum; JSON does neither."""
+    """Match choices as JSON does. Python takes True for 1, and pydantic takes "1" for a member of an IntEnum."""
     allowed = {(type(value) is bool, value): value for value in values if isinstance(value, str | int | float)}
     message = f"Input should be one of {to_json(values).decode()}"
 
@@ -116,7 +116,7 @@ def _exact_choice(values: list[Any]) -> Callable[[Any], Any]:
 
 
 def _refuse_number(value: Any) -> Any:
-    """pydantic would take it for a Unix time, and so read "20240229" as a day in 1970."""
+    """Refuse a number as a date or a time. pydantic would read "20240229" as a Unix time in 1970."""
     if isinstance(value, int | float) or (isinstance(value, str) and _NUMERAL.fullmatch(value)):
         raise PydanticCustomError("time_type", "Input should be a string in ISO 8601 format")
     return value

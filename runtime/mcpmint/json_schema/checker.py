@@ -25,7 +25,10 @@ PATTERN_PROPERTY_BYTES = 256 * 1024
 
 
 class SchemaChecker:
-    """`formats` makes `format` an assertion, and `keywords` adds to those of JSON Schema."""
+    """Validates values against one schema.
+
+    `formats` makes `format` an assertion, and `keywords` adds custom keywords.
+    """
 
     def __init__(self, schema: Schema, *, formats: bool = False, keywords: Mapping[str, Keyword] | None = None) -> None:
         self.schema = schema

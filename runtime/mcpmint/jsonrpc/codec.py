@@ -22,7 +22,10 @@ _NOT_BEFORE_A_VALUE = bytes(set(range(256)) - set(b",[{"))
 
 
 def parse(frame: bytes | bytearray, max_values: int | None = None) -> Any:
-    """Raises McpError. Give `max_values` for whatever a peer wrote: values cost far more than their bytes."""
+    """Parse JSON, or raise McpError.
+
+    Give `max_values` for a peer's input, since values cost far more than their bytes.
+    """
     # A value takes at least a byte, so a small frame needs no counting.
     if max_values is None or len(frame) <= max_values:
         return _from_json(frame)
@@ -75,7 +78,7 @@ def count_values(value: Any) -> int:
 
 
 def encode(value: Any) -> bytes:
-    """Raises ValueError for what JSON cannot hold."""
+    """Encode a value as JSON. Raises ValueError for what JSON cannot hold."""
     frame = to_json(value)
     if frame.find(b"NaN") >= 0 or frame.find(b"Infinity") >= 0:
         # Most likely inside a string, but only a parse can tell.

@@ -79,7 +79,7 @@ class PendingRequest:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The clock stands still in here: this side is busy with something of its own, such as a login."""
+        """Pause the timeouts inside this block, while this side is busy with work of its own, such as a login."""
         loop = self.future.get_loop()
         began = loop.time()
         self.stop_clock()
@@ -236,7 +236,10 @@ class Peer(ABC):
             self.refuse(InvalidRequest(problem), channel, request_id)
 
     def receive(self, message: Any, channel: Channel, allocation: Allocation | None = None) -> None:
-        """`allocation` is the message's place in the memory budget. If it is empty, requests are refused."""
+        """Handle a parsed message.
+
+        `allocation` is its share of the memory budget; if that is empty, requests are refused.
+        """
         if self.closed is not None:
             return
         if self.tap is not None and type(channel) is not Batch:

@@ -1,4 +1,4 @@
-"""What can still be told of a frame that cannot be read, so that no call is left waiting for it."""
+"""Recovers the id of a message that cannot be parsed, so that no call is left waiting for it."""
 
 import json
 import re
@@ -31,7 +31,7 @@ def recover_id(head: bytes, tail: bytes) -> tuple[RequestId | None, bool]:
 
 
 def is_valid_json(frame: bytes) -> bool:
-    """Whether it is JSON after all, though past our parser: too deep, say, or with half of a surrogate pair."""
+    """Whether a frame that our parser refused is valid JSON: too deep, say, or with half of a surrogate pair."""
     constants: list[str] = []
     try:
         json.loads(frame.decode(), parse_constant=constants.append, parse_int=len)

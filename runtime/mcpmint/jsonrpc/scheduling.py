@@ -230,11 +230,12 @@ class Batch(Channel):
 
 
 class Scheduler:
-    """The handlers that run for one peer, and those that wait their turn.
+    """Runs one peer's handlers, and queues those over the limit.
 
-    A full queue pauses reading. But answers and cancellations come in the same way as requests, and the handlers may
-    be waiting for them: so when one does, or none ends for a while, reading goes on and the overflow is refused.
-    And the other side's answers may hang on requests in the queue: so if all the handlers stay waiting, it is refused.
+    A full queue pauses reading. But answers and cancellations arrive on the same connection, and handlers may be
+    waiting for them. So reading resumes when an answer is awaited or no handler ends for `Limits.stall`, and requests
+    that overflow the queue are then refused. If every handler is still waiting for an answer at that point, the queued
+    requests are refused too, since the other side's answers may depend on them.
     """
 
     __slots__ = (
@@ -518,10 +519,11 @@ class NotificationQueue:
 
 
 class MemoryBackpressure:
-    """A request without room has been read already, so it runs, and reading pauses until there is room for another.
+    """Pauses reading when a request exceeds the memory budget.
 
-    Answers and cancellations come in the same way, and the handlers may be waiting for them. So reading goes on when
-    one is awaited, or after `Limits.stall`, and further requests without room are then refused.
+    That request has been read already, so it runs, and reading resumes when there is room for another. Handlers may be
+    waiting for answers or cancellations on the same connection. So reading also resumes when an answer is awaited, or
+    after `Limits.stall`, and further requests without room are then refused.
     """
 
     def __init__(self, peer: Peer) -> None:

@@ -24,7 +24,7 @@ def keys_of(capability: str) -> list[str]:
 
 
 def has(declared: Mapping[str, Any], capability: str, revision: Revision) -> bool:
-    """`{}` means supported, though it is falsy; `false` and null do not."""
+    """Whether a capability is declared. `{}` means supported, though it is falsy; `false` and null do not."""
     *parents, last = keys_of(capability)
     parent: Any = declared
     for key in parents:
@@ -48,7 +48,7 @@ def declare(declared: Json, capability: str, revision: Revision) -> Json:
 
 
 def declare_changes(declared: Json, rows: Iterable[Method[Any, Any]], revision: Revision) -> None:
-    """Whatever a side has can change, so add what its notifications among `rows` need, such as `listChanged`."""
+    """Declare what a side's change notifications among `rows` need, such as `listChanged`, for the features it has."""
     for row in rows:
         announces = row.kind == "notification" and row.owner == "sender"
         if announces and row.capability and keys_of(row.capability)[0] in declared:
@@ -56,7 +56,7 @@ def declare_changes(declared: Json, rows: Iterable[Method[Any, Any]], revision: 
 
 
 def shape_capabilities(revision: Revision, type_name: str, declared: Json) -> Json:
-    """Capabilities are an open set in every revision, and hosts do name their extensions in a handshake."""
+    """Shape capabilities, but keep `extensions`: every revision allows extra keys, and hosts send it in a handshake."""
     shaped: Json = shape_type(revision, type_name, declared)
     return {**shaped, "extensions": declared["extensions"]} if declared.get("extensions") else shaped
 
@@ -119,7 +119,7 @@ def prepare(method: Method[Any, Any], params: Json, sender: str, declared: Json 
 
 
 def _refuse_lost_gates(method: Method[Any, Any], params: Json, shaped: Json, owner: str, revision: Revision) -> None:
-    """A param with a capability of its own changes what is asked, so an older revision may not just drop it."""
+    """Raise MissingCapability if shaping dropped a param that has its own capability: that changes the request."""
     for gate in METHODS.get(method.name, method).gates:
         if gate not in method.gates and applies(gate, params) and not applies(gate, shaped):
             raise missing(method.name, gate.capability, owner, revision)

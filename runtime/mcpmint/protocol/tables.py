@@ -46,7 +46,7 @@ def newest(names: Iterable[str], *, handshake: bool) -> Revision | None:
 
 
 def declarations_in(extensions: Any) -> Iterable[Any]:
-    """One id and one `EXTENSION` are both iterable, so either would pass for a list of others."""
+    """Wrap a single id or `EXTENSION` in a list. Both are iterable, so either would be mistaken for a list."""
     return (
         [extensions] if isinstance(extensions, str) or hasattr(extensions, "id") else cast("Iterable[Any]", extensions)
     )
@@ -93,7 +93,10 @@ class MethodTable:
         self.settings.pop(extension_id, None)
 
     def usable(self, capability: str | None, revision: Revision) -> bool:
-        """An extension that adds a `resultType` does not exist in a revision that has none."""
+        """Whether a capability exists in a revision.
+
+        An extension that adds a `resultType` needs a revision that has those.
+        """
         return revision.result_types or capability not in self.result_needs.values()
 
     def declare(self, declared: Json, revision: Revision) -> None:
@@ -120,7 +123,10 @@ class MethodTable:
     def find(
         self, name: str, revision: Revision, sender: str, kind: Literal["request", "notification"]
     ) -> Method[Any, Any] | None:
-        """None for a method of the spec that this side may not send in this revision. Any other name is a vendor's."""
+        """Return a method's row, or None if `sender` may not send it in this revision.
+
+        An unknown name is a vendor's.
+        """
         method = revision.methods.get(name)
         if method is None:
             if (method := self.methods.get(name)) is None:
@@ -154,7 +160,7 @@ def is_unasked(method: Method[Any, Any], params: Json, kind: Any) -> bool:
 
 
 def _completed(row: Method[Any, Any]) -> Method[Any, Any]:
-    """Gives the row a default for each column that it lacks, as one does that an earlier release generated."""
+    """Fill in defaults for the columns that a row lacks because an earlier release generated it."""
     for column, default in vars(Method(row.name, params=object)).items():
         vars(row).setdefault(column, default)
     return row
@@ -207,7 +213,7 @@ def check_answer(key: str, question: Json, answer: Any) -> None:
 
 
 def severity(level: str) -> int:
-    """The schema lists the levels by rising severity."""
+    """Return the rank of a log level. The schema lists the levels by rising severity."""
     levels = get_args(mcpmint_types.LoggingLevel)
     if level not in levels:
         raise ValueError(f"{level!r} is not one of the log levels: {', '.join(levels)}")

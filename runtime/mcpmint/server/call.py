@@ -114,7 +114,7 @@ class ServerCall:
     # Results
 
     def shape_for(self, source: ResultSource) -> None:
-        """Shape results for this component. The first with a schema stays, since it is the one the client named."""
+        """Shape results by this component's output schema. The first with a schema stays, since the client named it."""
         if self._source is None or self._source.output_schema is None:
             self._source = source
 
@@ -129,14 +129,14 @@ class ServerCall:
         return wire
 
     def shape(self, result: Json) -> Json:
-        """A valid result as it goes to this client."""
+        """Shape a valid result for this client's revision."""
         revision, source = self.terms.revision, self._source
         schema = None if source is None else source.output_schema
         shaped = (self.route.shape if schema is None else tool_shaper(revision, schema))(result, None)
         return with_meta(shaped, self.session.server.signature(revision)) if revision.result_server_info else shaped
 
     def sign(self, result: Json) -> Json:
-        """Name the server in a result, if the revision does that."""
+        """Add the server's info to a result's `_meta`, in a revision that has it there."""
         revision = self.terms.revision
         return with_meta(result, self.session.server.signature(revision)) if revision.result_server_info else result
 

@@ -180,7 +180,7 @@ class Catalog:
         return result if trusted else ctx.call.validate(result)
 
     async def _complete(self, ctx: Context) -> Json:
-        """A completer may belong to a prompt or a template that no provider has, since a handler serves it."""
+        """Answer a completion request. A completer is used even if no provider has its prompt or template."""
         params = ctx.params
         if (completer := self._completers.get((_target(ctx)[1], params.argument.name))) is None:
             component = _found(ctx)
@@ -236,13 +236,16 @@ def _choose(component: Component, ctx: Context) -> None:
 
 
 def _check_scopes(component: Component, ctx: Context) -> None:
-    """Scopes belong to a token. On stdio and in memory none is asked for. Over HTTP, a caller without one has none."""
+    """Raise InsufficientScope if the caller lacks a scope of the component.
+
+    Stdio and in-memory callers have no token and are not checked. An HTTP caller without a token has no scopes.
+    """
     if component.scopes and (ctx.headers if ctx.principal is None else not component.scopes <= ctx.principal.scopes):
         raise InsufficientScope(component.scopes)
 
 
 def _check_headers(tool: Component, ctx: Context) -> None:
-    """A gateway may have trusted the headers, so they must say what the arguments say."""
+    """Check that the mirrored headers match the arguments, since a gateway may have acted on the headers."""
     call, headers = ctx.call, ctx.headers
     is_mirrored = call.terms.revision.routing_headers and headers.get(VERSION, "").strip() == ctx.revision
     if is_mirrored and (name := wrong_param_header(headers, call.request.params, tool.header_params)):
@@ -313,7 +316,7 @@ def _index_after(position: int, components: Sequence[Component]) -> int:
 def _visible_listing(component: Component, filters: Sequence[Callable[[Json], Json | None]]) -> Json | None:
     try:
         listing = component.listing
-    except (TypeError, ValueError):  # A function whose hints give no schema costs only itself.
+    except (TypeError, ValueError):  # One function whose hints give no schema must not fail the list.
         log.exception("Left %s out of the list", component.key)
         return None
     for each in filters:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class ServerCore(ABC):
-    """What sessions, calls and extensions may know of their server. The `Dispatcher` completes it."""
+    """The part of a server that sessions, calls and extensions use. `Dispatcher` implements the abstract methods."""
 
     def __init__(self, identity: Json, revisions: list[str], limits: Limits) -> None:
         self.name: str = identity["name"]

@@ -120,7 +120,7 @@ class Dispatcher(ServerCore):
         if terms is not None and incoming.method == NOTIFICATIONS_INITIALIZED:
             session.confirm()
         if terms is None:
-            # A stateless notification names no terms.
+            # A stateless notification does not say which revision it is in, so the newest is assumed.
             if (revision := newest(self.revisions, handshake=False)) is None:
                 return
             terms = Terms(revision, {})

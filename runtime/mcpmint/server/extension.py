@@ -65,29 +65,48 @@ class Extension:
     """Set it to skip validation, if its results are valid JSON of the merged types by construction."""
 
     def declare(self, capabilities: Json, revision: Revision) -> None:
-        """Add to the server's `capabilities` in a `revision`, beyond what follows from `id` and `handlers`."""
+        """Add capabilities beyond those that follow from `id` and `handlers`.
+
+        Args:
+            capabilities: The server's capabilities as JSON, to change in place.
+            revision: The revision for which they are declared.
+        """
 
     def handlers(self, revision: Revision) -> Mapping[str, Handler]:
-        """`async handler(ctx)` for each method that it serves in a `revision`. "*" takes all that nothing else does.
+        """Return an `async handler(ctx)` for each method that the extension serves, by the method's name.
 
-        A handler takes the place of the built-in one, and gives way to one from `server.on`.
+        The name "*" takes every method that has no other handler. A handler replaces the built-in one, and gives way to
+        one from `server.on`.
+
+        Args:
+            revision: The revision for which the handlers are wanted.
         """
         return {}
 
     def wrap(self, method: str, revision: Revision) -> Middleware | None:
-        """`async middleware(ctx, call_next)` for one `method` in a `revision`, or None. It runs inside the user's."""
+        """Return an `async middleware(ctx, call_next)` for one method, or None. It runs inside the user's middleware.
+
+        Args:
+            method: The name of a request's method.
+            revision: The revision in which it is served.
+        """
         return None
 
     def list_filter(self, kind: Kind, ctx: Context) -> Callable[[Json], Json | None] | None:
-        """A function that gives each listing of one `kind` as the caller of `ctx` sees it, or None to leave it out.
+        """Return a function that filters the listings of one list request, or None to leave them as they are.
 
-        It must not change its argument. A list is paged after it is filtered, and is never cached as public.
+        The function returns a listing as this caller should see it, or None to leave it out. It must not change its
+        argument. A list is paged after it is filtered, and is never cached as public.
+
+        Args:
+            kind: "tool", "prompt", "resource" or "template".
+            ctx: The list request.
         """
         return None
 
     def subscribables(self) -> Iterable[Subscribable]:
-        """What it adds to the filter of `subscriptions/listen`."""
+        """Return what the extension adds to the filter of `subscriptions/listen`."""
         return ()
 
     async def stop(self) -> None:
-        """End its work as a run of the server ends, while listeners, parked calls and the store are still there."""
+        """Clean up when the server stops. Listeners, parked calls and the store are still available at this point."""

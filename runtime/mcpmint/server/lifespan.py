@@ -10,10 +10,10 @@ log = logging.getLogger("mcpmint")
 
 
 class _LifespanTask(asyncio.Task[None]):
-    """`asyncio.run` ends by cancelling every task, which would skip the clean-up or cut it short.
+    """The task that runs a lifespan, and finishes its clean-up even when `asyncio.run` cancels every task.
 
-    It does so while the loop is not running, unlike a timeout or a task group inside the lifespan. So this task takes
-    such a cancellation as the cue to leave in the ordinary way, and `asyncio.run` waits for it.
+    `asyncio.run` cancels them while the loop is not running, unlike a timeout or a task group inside the lifespan. This
+    task takes such a cancellation as the signal to exit normally, and `asyncio.run` waits for it.
     """
 
     leave: asyncio.Event
@@ -27,7 +27,7 @@ class _LifespanTask(asyncio.Task[None]):
 
 
 class SharedLifespan:
-    """The context manager is entered and left in one task of its own, so users may come and go from any task."""
+    """A reference-counted lifespan. It runs in a task of its own, so any task may acquire or release it."""
 
     def __init__(self, enter: Callable[[], AbstractAsyncContextManager[Any]]) -> None:
         self._enter = enter
@@ -36,7 +36,7 @@ class SharedLifespan:
 
     async def acquire(self) -> None:
         if self._task is not None and self._task.get_loop().is_closed():
-            self._users, self._task = 0, None  # those who never left went with their loop
+            self._users, self._task = 0, None  # the users that never released it ended with their loop
         while self._users == 0 and self._task is not None and not self._task.done():
             await asyncio.wait([self._task])  # the last run is still ending
         if self._users == 0:

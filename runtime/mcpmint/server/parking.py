@@ -137,7 +137,7 @@ class ParkedCalls:
             del self._by_caller[owner]
 
     def cancel_all(self) -> list[asyncio.Task[Any]]:
-        """Returns the tasks of all cancelled handlers that are still cleaning up."""
+        """Cancel every parked call. Returns the tasks of all cancelled handlers that are still cleaning up."""
         for call in list(self.calls):
             call.abandon()
         cancelled, self.cancelled = self.cancelled, TaskSet()
@@ -174,9 +174,9 @@ class ParkedCall(RequestResponder):
         self._expiry: asyncio.TimerHandle | None = None
         self._outcome: Json | BaseException | None = None
         self._first = call.request.allocation.share()
-        """The request that started the handler."""
+        """The memory allocation of the request that started the handler."""
         self._extra = Allocation("kept", self.caller)
-        """The last retry and the questions, and then the outcome."""
+        """The memory allocation of the last retry and the questions, and later of the outcome."""
         parking.calls.add(self)
 
     @property
@@ -232,7 +232,10 @@ class ParkedCall(RequestResponder):
         self._replied.set()
 
     async def resume(self, retry: ServerCall) -> None:
-        """Returns once the retry has its reply, so that a resumed call counts as a request in flight."""
+        """Continue the call with a retry's answers.
+
+        Returns once the retry has its reply, so that it counts as a request in flight.
+        """
         responses = retry.request.params.get("inputResponses") or {}
         answered = [key for key in self._questions if key in responses]
         for key in answered:

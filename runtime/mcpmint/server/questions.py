@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 async def handle_input_required(ctx: Context, result: Json, parking: ParkedCalls) -> Json:
-    """Send the questions in the result where it can carry them. Elsewhere ask them, and run the handler again."""
+    """Handle a result that asks for input.
+
+    If the reply can carry the questions, they are sent in it. Otherwise they are asked one round at a time, and the
+    handler is run again with the answers.
+    """
     call = ctx.call
     if not (call.route.method.asks and call.responder.answers_a_request):
         return await _ask_until_done(ctx, result)
@@ -47,7 +51,7 @@ async def _ask_until_done(ctx: Context, result: Json) -> Json:
 
 
 def _contents(call: ServerCall, result: Json) -> tuple[dict[str, Json], str | None]:
-    """The questions, each fit for this client, and the handler's state."""
+    """Return the result's questions, shaped for this client, and the handler's state."""
     asked, state = result.get("inputRequests") or {}, result.get("requestState")
     if not asked and state is None:
         raise ValueError("An InputRequiredResult needs input_requests or request_state")

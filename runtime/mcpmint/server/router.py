@@ -33,12 +33,12 @@ class Registrations:
     catalog: Catalog
     parking: ParkedCalls
     builtins: dict[str, Handler]
-    """These are served only if the method's capability is declared."""
+    """The built-in handlers. Each is served only if its method's capability is declared."""
     extensions: list[Extension]
     capabilities: Json
     """What the user declared beyond what follows from the rest."""
     handlers: dict[str, Handler] = field(default_factory=dict)
-    """The user's, from `server.on`."""
+    """The handlers that the user registered with `server.on`."""
     middlewares: list[Middleware] = field(default_factory=list)
 
 
@@ -147,7 +147,10 @@ def _around(middleware: Middleware, call_next: Handler, ctx: Context) -> Awaitab
 
 
 async def _copied(call_next: Handler, ctx: Context) -> Any:
-    """Listings and capabilities are kept and shared, and what middleware does to them is meant for one caller."""
+    """Copy a result before middleware sees it.
+
+    Listings and capabilities are shared, and must not be changed in place.
+    """
     return parse(encode(await call_next(ctx)))
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 FORMAT = "1."
 NONCE = 12
 NAMED = re.compile(r"([^~]*)~([0-9a-f]{24})")
-"""A state, and the name of its key, by which the store knows it."""
+"""Matches a sealed state followed by the name under which the store holds its key."""
 
 
 class Sealer:
@@ -65,7 +65,10 @@ class Keyring:
         self._sealer = Sealer(secrets or [self._key])
 
     async def share(self) -> None:
-        """Call before `seal`. The key is written each time, since the store may have lost it."""
+        """Publish this process's key for other replicas.
+
+        Call it before each `seal`, since the store may have lost the key.
+        """
         if self._named:
             # A parked call may ask again, round after round, with no further write.
             lifetime = self._limits.question * (self._limits.rounds + 1)

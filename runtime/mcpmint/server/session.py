@@ -56,7 +56,7 @@ class ServerSession(Peer):
 
     @property
     def busy(self) -> bool:
-        """Whether the client is there. On a connection, it always is."""
+        """Whether the session is in use. One that has its own connection always is."""
         return True
 
     def handle(self, incoming: Incoming) -> Awaitable[Json | None]:

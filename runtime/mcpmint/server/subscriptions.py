@@ -73,7 +73,7 @@ class Listener:
         self._flusher: asyncio.Task[None] | None = None
         self.topics: dict[Topic, Allocation] = {}
         self.declared: Json | None = None
-        """For a session: the capabilities that its handshake named. It hears of no others."""
+        """For a session: the server's capabilities at the handshake. Changes that need any other are not sent."""
         self.muted: Collection[str] = ()
         """For a session: the notifications of extensions that its client did not declare."""
 
@@ -166,7 +166,7 @@ class SubscriptionManager:
         replicas.start(self.deliver)
 
     def announce(self, topic: Topic, params: Json) -> None:
-        """From any thread. Changes to one topic within one turn of the loop go out as one."""
+        """Announce a change, from any thread. Changes to one topic within one turn of the loop go out as one."""
         if (loop := self.loop) is not None:
             with self._due_lock:
                 already_due = topic in self._due
@@ -206,7 +206,7 @@ class SubscriptionManager:
         attach: Callable[[Listener], object],
         ended: asyncio.Event,
     ) -> Json:
-        """Answer a listen request: `attach` gives its listener something to hear, until `ended` is set."""
+        """Serve a listen request until `ended` is set. `attach` subscribes the stream's listener to its topics."""
         caller = request.caller
         if not self._shares.has_room(caller):
             raise McpError(INTERNAL_ERROR, "Too many subscriptions are open; try again later")

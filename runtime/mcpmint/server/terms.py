@@ -1,4 +1,4 @@
-"""The terms under which one request is served: from its `_meta`, or from its session's handshake."""
+"""The revision and client details that apply to one request: from its `_meta`, or from its session's handshake."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Terms:
 
 
 def terms_for(method: str, params: Json, session: Terms | None, served: list[str]) -> Terms:
-    """Raises the error that tells the client how to ask instead. `served` is newest first."""
+    """Return the terms of a request, or raise an error that tells the client what to send. `served` is newest first."""
     if session is not None and "_meta" not in params:
         return session
     meta = meta_of(params)

@@ -36,7 +36,7 @@ __all__ = [
 
 Part = Literal["params", "result"]
 
-# A gateway's peers choose the method names, so the cache of shapers has an end.
+# A gateway's peers choose the method names, so the cache of shapers is bounded.
 MAX_SHAPERS = 1024
 
 

@@ -52,7 +52,7 @@ def spell_out_structured(result: Object, at: Place) -> Object:
 
 
 def set_flag(flag: Flag, result: Object, at: Place) -> Object:
-    """Says with a boolean and a text block what a later revision says with an object, such as an error."""
+    """Express an object of a later revision, such as an error, as a boolean flag and a text block."""
     said = result[flag.to]
     if not isinstance(said, dict):
         return result
@@ -157,7 +157,7 @@ def cut_completions(most: int, completion: Object, at: Place) -> Object:
 
 
 def hide_formless_elicitation(capabilities: Object, at: Place) -> Object:
-    """Without its modes, the capability would promise forms."""
+    """Drop an elicitation capability that has only the URL mode. In a revision without modes it would promise forms."""
     modes = capabilities["elicitation"]
     if "form" in modes or "url" not in modes:
         return capabilities

@@ -10,7 +10,7 @@ Caller: TypeAlias = Hashable
 """Whom a shared limit counts something against. Only a principal is named by a string, which is its key."""
 
 ANONYMOUS_WEIGHT = 15
-"""An anonymous caller may be a proxy with many users behind it, so it leaves only a sixteenth to others."""
+"""An anonymous caller may hold this many times what is free, since it may be a proxy for many users."""
 
 
 @dataclass(frozen=True)

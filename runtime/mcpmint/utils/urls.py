@@ -9,7 +9,7 @@ from yarl import URL
 
 REDIRECTS = (301, 302, 303, 307, 308)
 MAX_HEADER = 65536
-"""Cookies and content security policies outgrow aiohttp's 8 KiB."""
+"""The largest header that is read, in bytes. Cookies and content security policies outgrow aiohttp's 8 KiB."""
 
 _NAT64 = IPv6Network("64:ff9b::/96")
 
@@ -60,7 +60,10 @@ def same_origin(one: URL, other: URL) -> bool:
 
 
 def proxy_from_environment(url: URL) -> str | None:
-    """aiohttp's `trust_env` would look it up for each request, and would also send passwords from .netrc."""
+    """Return the environment's proxy for a URL, or None.
+
+    aiohttp's `trust_env` would look it up for each request, and would also send passwords from .netrc.
+    """
     if zone_of(url.raw_host or "") == Zone.LOOPBACK or urllib.request.proxy_bypass(url.host_port_subcomponent or ""):
         return None
     proxies = urllib.request.getproxies()

@@ -50,7 +50,7 @@ class _UnawaitedQuestion(Coroutine[Any, Any, Any]):
 
 
 def must_be_awaited(ask: F) -> F:
-    """A coroutine is true, so `if ctx.elicit(...)` with no `await` would pass for the user's consent."""
+    """Make a question raise if it is tested without `await`. `if ctx.elicit(...)` would otherwise read as consent."""
     return cast("F", functools.wraps(ask)(lambda *args, **kwargs: _UnawaitedQuestion(ask(*args, **kwargs))))
 
 

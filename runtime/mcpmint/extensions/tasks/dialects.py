@@ -33,7 +33,10 @@ _ROWS = EXTENSION.methods
 TOLERANT: Final = EXTENSION._replace(
     methods={**_ROWS, TASKS_UPDATE: _ROWS[TASKS_UPDATE].replace(params=_ROWS[TASKS_GET].params)}
 )
-"""For a receiver. An answer is checked against its own question, and one to no open question is ignored."""
+"""The extension as a server reads it, with the answers in `tasks/update` left unvalidated.
+
+Each answer is later checked against its own question, and one to no open question is ignored.
+"""
 
 
 def is_core(revision: Revision) -> bool:
@@ -46,7 +49,7 @@ def related(body: Json, task_id: str) -> Json:
 
 
 def tool_result(stored: Json, revision: Revision) -> Json:
-    """Shaped only now, since a client of another revision may have picked the task up."""
+    """Shape a stored result when it is fetched, since a client of another revision may have picked the task up."""
     return tool_shaper(revision, stored["schema"])(stored["result"], None)
 
 

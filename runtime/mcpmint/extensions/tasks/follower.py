@@ -94,7 +94,10 @@ class TaskFollower:
         self._last: tuple[Any, ...] = ()
 
     async def run(self, timeout: float | None, max_timeout: float | None, spent: float = 0.0) -> Json:
-        """The tool's result. `timeout` bounds the time without a change, but for the wait for an answer."""
+        """Wait for the tool's result.
+
+        `timeout` bounds the time without a change, except while the task awaits input.
+        """
         session = await self._client.connected()
         closing = asyncio.create_task(self._client.closing.wait())
         closing.add_done_callback(lambda _: self._changed.set())

@@ -67,7 +67,7 @@ class TaskMethods:
         }
 
     async def _own(self, ctx: Context, task_id: str) -> Json:
-        """Another principal's task reads as one that does not exist."""
+        """Return the record of one of the caller's tasks. Another principal's task reads as one that does not exist."""
         record, principal = await self._records.read(task_id), ctx.principal
         if record is None:
             raise not_found(self._server.explain_unknown("task", task_id))

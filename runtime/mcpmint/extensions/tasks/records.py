@@ -142,7 +142,7 @@ class TaskRecords:
         return stored
 
     async def page(self, list_owner: str, cursor: str | None) -> tuple[list[Json], str | None]:
-        """Oldest first."""
+        """Return one page of an owner's tasks, oldest first, and the cursor of the next page."""
         if cursor is not None and not CURSOR.fullmatch(cursor):
             raise InvalidParams("Invalid cursor")
         members = await self._store.members(_index(list_owner))
