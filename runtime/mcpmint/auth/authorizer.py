@@ -38,7 +38,7 @@ class AuthorizedRequest:
         self._retries = 0
 
     async def headers(self) -> dict[str, str]:
-        """May refresh the token, but never turns to the user."""
+        """May refresh the token, but never starts an interactive login."""
         self._sent = login = await self._authorizer.current() if self._at_home else None
         if login is None:
             return {}
@@ -65,7 +65,10 @@ class AuthorizedRequest:
 
 
 class Authorizer:
-    """At most one renewal runs at a time, and every request that needs it waits for that one."""
+    """Holds and renews the token for one server. Get one from `ClientAuth.authorizer`.
+
+    At most one renewal runs at a time, and every request that needs it waits for that one.
+    """
 
     def __init__(self, auth: ClientAuth, url: str, http: OAuthHttp) -> None:
         self.generation = 0
@@ -89,12 +92,15 @@ class Authorizer:
         self._refreshing = False
 
     def attempt(self, method: str, url: str) -> AuthorizedRequest:
+        """Begin to authorize one HTTP request, which has this `method` and `url`."""
         return AuthorizedRequest(self, method, url)
 
     def serves(self, url: str) -> bool:
+        """Whether `url` has the server's origin, and so may be sent the token."""
         return url == self._url or same_origin(parse(url), parse(self._server))
 
     async def current(self) -> Login | None:
+        """Return the login to send, or None. A token that is about to expire is renewed first, if possible."""
         if not self._loaded:
             stored = None
             # An open server needs no token store. With a protected one, the renewal meets the same error.
@@ -110,12 +116,14 @@ class Authorizer:
         return self._login
 
     def note(self, sent: Login | None, status: int, headers: Mapping[str, str]) -> None:
+        """Record a response's DPoP nonce, and whether its `status` shows that the login `sent` was accepted."""
         if self.prover:
             self.prover.note_nonce(headers)
         if status != 401 and self._is_current(sent):
             self._on_trial = None
 
     async def replace(self, refused: Login | None, challenge: Challenge) -> bool:
+        """Renew the login that a 401 `refused`, and return whether to retry. Raises AuthError on failure."""
         if self._is_current(refused):
             # If a token was refused as soon as it was issued, the next from the same source will be too.
             trial = self._on_trial
@@ -126,6 +134,7 @@ class Authorizer:
         return True
 
     async def step_up(self, refused: Login | None, challenge: Challenge) -> bool:
+        """Log in again with the scopes of `challenge`, and return whether to retry. Raises AuthError on failure."""
         if self._is_current(refused):
             if self._renewal is None and self._is_in_vain(challenge.scopes):
                 return False
@@ -138,7 +147,7 @@ class Authorizer:
         return True
 
     def _is_in_vain(self, scopes: tuple[str, ...]) -> bool:
-        """A caller that keeps trying must not open one browser window after another."""
+        """Whether these scopes were already requested or just declined, so that another login would not help."""
         declined, until = self._declined or ((), 0)
         return self._asked.issuperset(scopes) or (scopes == declined and time.monotonic() < until)
 
@@ -203,7 +212,7 @@ class Authorizer:
             await self._log_in(found, challenge)
 
     def _earlier(self, found: Discovery) -> Login | None:
-        """Nothing from one issuer is ever shown to another."""
+        """The current login if it is from this issuer, since one issuer's tokens must not go to another."""
         return self._login if self._login and self._login.issuer == found.issuer.issuer else None
 
     async def _refresh(self, found: Discovery) -> bool:

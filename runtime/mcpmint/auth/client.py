@@ -64,7 +64,18 @@ class TokenRequest:
 
 
 class ClientAuth(ABC):
-    """A value for `Client(url, auth=...)`. It stands for one user or service, and several clients may share it."""
+    """The base class of the values for `Client(url, auth=...)`.
+
+    An instance stands for one user or service, and several clients may share it.
+
+    Args:
+        client_id: The client's id at the issuer, if it has one.
+        **options: The keywords of `AuthOptions`.
+
+    Raises:
+        ValueError: The credentials are unusable or lack an `issuer`, or that is not a secure URL.
+        TypeError: An option is unknown.
+    """
 
     extensions: ClassVar[tuple[str, ...]] = ()
     interactive: ClassVar[bool] = False
@@ -93,7 +104,13 @@ class ClientAuth(ABC):
             self._trusted_hosts.append(secure_url("issuer", self.issuer).raw_host or "")
 
     def authorizer(self, url: str, *, ssl: bool | SSLContext = True, proxy: str | None = None) -> "Authorizer":
-        """For a transport: what authorizes its requests to the server at `url`."""
+        """Make the `Authorizer` for a transport's requests to one server.
+
+        Args:
+            url: The MCP server's URL.
+            ssl: The TLS setting for metadata and token requests.
+            proxy: A proxy's URL for those requests, in place of the environment's.
+        """
         from mcpmint.auth.authorizer import Authorizer
 
         return Authorizer(self, url, OAuthHttp(AddressPolicy(parse(url), self._trusted_hosts), ssl, proxy))
@@ -110,7 +127,7 @@ class ClientAuth(ABC):
         return same_client and enough and self.issuer in (None, login.issuer)
 
     def bind(self, issuer: str) -> None:
-        """Credentials go to the issuer that was named, or else to the first that they were used with."""
+        """Tie pre-registered credentials to `issuer`. Raises AuthError if another issuer is already set."""
         if self.issuer not in (None, issuer):
             raise AuthError(f"the server uses {issuer}, but these credentials belong to {self.issuer}")
         if self.preregistered:
@@ -118,9 +135,10 @@ class ClientAuth(ABC):
 
     @abstractmethod
     async def obtain(self, request: TokenRequest) -> Login:
-        """Run the grant."""
+        """Run the grant for `request`, and return the new login. Raises AuthError if it fails."""
 
     async def refresh(self, request: TokenRequest, login: Login) -> Login:
+        """Redeem the refresh token of `login` at the issuer in `request`. Raises AuthError if that fails."""
         assert login.refresh_token
         client = login.registration or self.client.model_copy(update={"client_id": login.client_id})
         renewed = await self._redeem(request, client, "refresh_token", refresh_token=login.refresh_token)

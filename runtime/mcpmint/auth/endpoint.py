@@ -17,7 +17,7 @@ SECRET_FIELDS = ("code", "code_verifier", "refresh_token", "assertion", "client_
 
 
 class Tokens(Record):
-    # It goes into a header.
+    # The access token goes into a header, so it must be visible ASCII.
     access_token: str = Field(repr=False, pattern=r"^[\x21-\x7e]+$")
     token_type: str = "Bearer"
     expires_in: float | None = Field(default=None, allow_inf_nan=False)

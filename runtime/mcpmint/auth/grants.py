@@ -29,6 +29,9 @@ class ClientCredentials(ClientAuth):
     Args:
         client_id: The service's id at the issuer.
         **options: The keywords of `AuthOptions`. It needs `client_secret` or `private_key`, and `issuer`.
+
+    Raises:
+        ValueError: The secret or key is missing or unusable, or `issuer` is missing or not a secure URL.
     """
 
     extensions = ("io.modelcontextprotocol/oauth-client-credentials",)
@@ -49,6 +52,9 @@ class WorkloadIdentity(ClientAuth):
         assertion: The JWT, the path of a file that has it, or a function that gives it.
         client_id: The workload's id at the issuer, if that needs one.
         **options: The keywords of `AuthOptions`, such as `issuer`, `scopes` and `store`.
+
+    Raises:
+        ValueError: Neither `issuer` nor `trust_any_issuer` is given, or an option has a bad value.
     """
 
     shows_assertion = True
@@ -74,6 +80,9 @@ class EnterpriseAuth(ClientAuth):
         idp_token_endpoint: The provider's token endpoint. By default it is discovered.
         id_token_type: The OAuth token type of `id_token`.
         **options: The keywords of `AuthOptions`, such as `issuer`, `scopes` and `store`.
+
+    Raises:
+        ValueError: Neither `issuer` nor `trust_any_issuer` is given, or a URL or an option has a bad value.
     """
 
     extensions = ("io.modelcontextprotocol/enterprise-managed-authorization",)
@@ -114,7 +123,7 @@ class EnterpriseAuth(ClientAuth):
             resource=request.found.resource.resource,
             scope=" ".join(request.scopes),
         )
-        # Any other kind of token is for the identity provider's eyes only.
+        # Any other kind of token is meant for the identity provider, and must not go to another issuer.
         if grant.issued_token_type != f"{TOKEN_TYPE}id-jag":
             raise AuthError(f"{self._idp.issuer} did not issue an identity assertion grant")
         return await self._redeem(request, self.client, JWT_BEARER, assertion=grant.access_token)

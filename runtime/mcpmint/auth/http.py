@@ -67,7 +67,7 @@ class CheckedResolver(aiohttp.ThreadedResolver):
 
 @dataclass(frozen=True)
 class OAuthHttp:
-    """Requests are rare, so each has a session of its own and there is nothing to close."""
+    """Sends OAuth requests. They are rare, so each has a session of its own and there is nothing to close."""
 
     policy: AddressPolicy
     ssl: bool | SSLContext = True

@@ -55,7 +55,7 @@ class KeySet(BaseModel):
     def signing_keys(self) -> list[jwk.Key]:
         keys = []
         for entry in self.keys:
-            # A key of a kind that is not known here costs only itself.
+            # A key of an unknown type is skipped, so that the other keys stay usable.
             with suppress(*MALFORMED):
                 if entry["kty"] != "oct" and entry.get("use", "sig") == "sig":
                     keys.append(jwk.import_key(entry))
@@ -63,7 +63,7 @@ class KeySet(BaseModel):
 
 
 class PublishedKeys:
-    """An issuer's keys, fetched again when they are old or a token names an unknown one, but never in a flood."""
+    """An issuer's keys, fetched again when they are old or a token names an unknown one, at a limited rate."""
 
     def __init__(self, issuer: str, jwks_uri: str | None, ssl: bool | SSLContext) -> None:
         self._issuer = issuer
@@ -124,6 +124,10 @@ class JwtAuth(ServerAuth):
         ssl: An `SSLContext` for fetching keys.
         **options: `scopes` that every request needs, `implies` for scopes that include others, and further `metadata`.
 
+    Raises:
+        ValueError: A URL is neither https nor http on loopback, an algorithm is unsupported, or `jwks` has no signing
+            key.
+
     Example:
         Server("shop", auth=JwtAuth(issuer="https://id.example.com", resource="https://shop.example.com/mcp"))
     """
@@ -158,6 +162,12 @@ class JwtAuth(ServerAuth):
         self._published = PublishedKeys(issuer, jwks_uri, ssl)
 
     async def verify(self, token: str) -> Principal:
+        """Check the signature and claims of `token`, and return its principal. `authenticate` checks the expiry.
+
+        Raises:
+            InvalidToken: The token is malformed, wrongly signed, not valid yet, or not for this server.
+            AuthError: The issuer's keys could not be fetched.
+        """
         payload = await self._signed_claims(token)
         try:
             claims = Claims.model_validate(payload)

@@ -39,6 +39,9 @@ class OAuth(ClientAuth):
         login_timeout: Seconds that the user has.
         **options: The keywords of `AuthOptions`, such as `issuer`, `scopes` and `store`.
 
+    Raises:
+        ValueError: `redirect_uri`, `client_metadata_url` or an option has a bad value.
+
     Example:
         client = Client("https://example.com/mcp", auth=OAuth(store=TokenFile()))
     """
@@ -206,7 +209,11 @@ def _read_code(arrival: str, state: str, issuer: IssuerMetadata) -> str:
 
 
 def browser_login(**options: Any) -> OAuth:
-    """`OAuth` as the `mcpmint` command uses it: with the user's token file, and defaults from the environment."""
+    """`OAuth` as the `mcpmint` command uses it: with the user's token file, and defaults from the environment.
+
+    Args:
+        **options: The keywords of `OAuth`. They override the `MCPMINT_*` environment variables.
+    """
     names = ["issuer", "scopes", "redirect_uri", "client_metadata_url", "trusted_hosts"]
     if options.get("client_id"):
         names.append("client_secret")

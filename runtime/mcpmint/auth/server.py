@@ -32,7 +32,7 @@ Verify = Callable[[str], Principal | Awaitable[Principal | None] | None]
 
 @dataclass(frozen=True)
 class Refusal:
-    """A whole HTTP response."""
+    """The HTTP response to a request that is refused: its status, ASGI headers and body."""
 
     status: int
     headers: list[tuple[bytes, bytes]]
@@ -40,7 +40,7 @@ class Refusal:
 
 
 class InvalidToken(Exception):
-    """Its text goes to the client."""
+    """A token was checked and rejected. The exception's text is sent to the client."""
 
 
 class ProtectedResourceOptions(TypedDict, total=False):
@@ -50,7 +50,19 @@ class ProtectedResourceOptions(TypedDict, total=False):
 
 
 class ServerAuth(ABC):
-    """A value for `Server(auth=...)`."""
+    """The base class of the values for `Server(auth=...)`. A subclass implements `verify`.
+
+    Args:
+        issuer: The authorization server that clients are sent to. With None, no metadata is published.
+        resource: The URL at which clients reach this server.
+        cache_seconds: How long an accepted token is trusted without another check.
+        scopes: The scopes that every request needs.
+        implies: For a scope, the other scopes that it includes.
+        metadata: Further fields for the protected resource metadata.
+
+    Raises:
+        ValueError: A URL is neither https nor http on loopback, or `issuer` is given without `resource`.
+    """
 
     def __init__(
         self,
@@ -97,18 +109,22 @@ class ServerAuth(ABC):
         return mounted
 
     def metadata_routes(self, endpoint: str) -> set[str]:
-        """What a host app must pass on, beside `endpoint` itself."""
+        """The metadata paths that a host app must route here, for a server at the path `endpoint`."""
         return {*self.metadata_paths, endpoint + METADATA_PATH} if self.metadata else set()
 
     def publishes_at(self, path: str) -> bool:
+        """Whether the protected resource metadata is served at `path`."""
         return path in self.metadata_paths or (bool(self.metadata) and path.endswith(METADATA_PATH))
 
     @abstractmethod
     async def verify(self, token: str) -> Principal | None:
-        """The token's holder, or None or `InvalidToken`. Any other exception means that it could not be checked."""
+        """Return the principal that holds `token`. To reject the token, return None or raise `InvalidToken`.
+
+        Any other exception means that the token could not be checked, and the client gets a 503.
+        """
 
     async def authenticate(self, headers: Iterable[tuple[bytes, bytes]]) -> Principal | Refusal:
-        """Authenticate a request by its ASGI headers."""
+        """Authenticate a request by its ASGI `headers`. Return its principal, or the response that refuses it."""
         credentials = None
         for name, value in headers:
             if name == b"authorization":
@@ -153,7 +169,7 @@ class ServerAuth(ABC):
         return replace(principal, scopes=with_implied(principal.scopes, self._implies)) if self._implies else principal
 
     def insufficient_scope(self, scopes: Iterable[str]) -> Refusal:
-        """Names all that the operation needs, so that one step-up is enough."""
+        """Make the 403 for a token that lacks `scopes`. It names all required scopes, so one step-up is enough."""
         return self._refuse(403, "insufficient_scope", "The token lacks a required scope", sorted(scopes))
 
     def _refuse(self, status: int, error: str, description: str, scopes: Iterable[str] = ()) -> Refusal:
@@ -178,6 +194,10 @@ class TokenAuth(ServerAuth):
         resource: The URL at which clients reach this server.
         cache_seconds: How long an answer is reused, and so how long a revoked token still works.
         **options: `scopes` that every request needs, `implies` for scopes that include others, and further `metadata`.
+
+    Raises:
+        TypeError: `verify` is not callable.
+        ValueError: A URL is neither https nor http on loopback, or `issuer` is given without `resource`.
     """
 
     def __init__(
@@ -200,7 +220,7 @@ class TokenAuth(ServerAuth):
 
 
 def server_auth(auth: ServerAuth | Verify) -> ServerAuth:
-    """What `Server(auth=)` was given, as a `ServerAuth`."""
+    """Return `auth` as a `ServerAuth`, with a function wrapped in `TokenAuth`. Raises TypeError for other values."""
     return auth if isinstance(auth, ServerAuth) else TokenAuth(auth)
 
 

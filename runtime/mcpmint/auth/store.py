@@ -65,23 +65,31 @@ class TokenFile(TokenStore):
 
     @cached_property
     def path(self) -> Path:
+        """The file's absolute path. Raises AuthError if it cannot be resolved."""
         try:
             return self._given.expanduser().resolve()
         except RuntimeError as error:
             raise AuthError(f"cannot find the token file {self._given}; set MCPMINT_TOKEN_FILE") from error
 
     async def get(self, server: str) -> dict[str, Any] | None:
+        """Read the login for the URL `server`, or None. Raises AuthError if the file is unreadable or damaged."""
         return self._read().get(server)
 
     async def set(self, server: str, login: dict[str, Any]) -> None:
+        """Write `login` for the URL `server`. Raises AuthError if the file cannot be read or written."""
         async with self._locked("write"):
             await asyncio.to_thread(self._write, {**self._read(), server: login})
 
     def lock(self, server: str) -> AbstractAsyncContextManager[object]:
+        """Return the lock, shared among processes, that is held while the login for `server` is renewed."""
         return self._locked(hashlib.sha256(server.encode()).hexdigest()[:16])
 
     async def forget(self, server: str) -> bool:
-        """Remove one server's login, and say whether there was one."""
+        """Remove the login for the URL `server`, and return whether there was one.
+
+        Raises:
+            AuthError: The file cannot be read or written.
+        """
         if server not in self._read():
             return False
         async with self._locked("write"):

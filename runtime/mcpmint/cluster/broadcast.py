@@ -31,7 +31,7 @@ KEEP_SECONDS = 300
 
 
 class ChangeBroadcaster:
-    """Made for one run of a server."""
+    """Sends this replica's change notifications and receives those of the others, for one run of a server."""
 
     def __init__(self, replica: Replica, limits: Limits, deliver: Callable[[Topic, Json], None]) -> None:
         self._replica = replica
@@ -105,7 +105,7 @@ class ChangeBroadcaster:
             # A later version's entry must not hold up those behind it.
             read = partial(self._replica.store.read, CHANGES, skip_unreadable=True)
             entries = await read(self._last[0] - 1)
-            # If the last entry seen is no longer there, all is news: the log has begun anew, or has moved on.
+            # If the last entry seen is no longer there, the log was restarted or trimmed, so every entry is new.
             entries = entries[1:] if entries[:1] == [self._last] else await read()
             for self._last in entries:
                 entry = parse(self._last[1])

@@ -1,4 +1,4 @@
-"""Answers and cancellations that come while the store is down. Few clients send them twice, and a call waits."""
+"""Retries answers and cancellations that arrive while the store is down, since few clients send them twice."""
 
 from __future__ import annotations
 

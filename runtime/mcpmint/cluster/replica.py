@@ -35,7 +35,7 @@ RETRY_SECONDS = 0.25
 
 
 class Presence:
-    """Nothing runs, and the store is not touched, before `start`, `join` or `try_store`."""
+    """A replica's lease and subscription. The store is not touched before `start`, `join` or `try_store`."""
 
     def __init__(self, store: Store, lease: float, receive: Callable[[bytes], None]) -> None:
         self.store = store
@@ -63,7 +63,7 @@ class Presence:
         return self._attempt
 
     async def join(self) -> str:
-        """Become reachable and alive to the others, and return `id`. Free once joined; StoreError while it cannot."""
+        """Become reachable and alive to the others, and return `id`. Raises StoreError if the store is down."""
         if self._joined_at is None:
             await self.start().wait()
             if self._joined_at is None:

@@ -209,7 +209,7 @@ class ForwardedCall:
                 await client.send(LOGGING_SET_LEVEL, {"level": wanted})
 
     async def _send_with_url_questions(self, params: Json) -> Json:
-        """The server may refuse a call until the user has been to a page. Now that is a question, and a retry."""
+        """The server may refuse a call until the user has been to a page. That becomes an elicitation and a retry."""
         ctx = self._ctx
         for _ in range(ctx.call.session.server.limits.rounds):
             try:

@@ -1,4 +1,4 @@
-"""A remote server on the seams: a provider of its components, and an extension that carries all the rest."""
+"""Presents a remote server through a provider of its components and an extension that forwards all the rest."""
 
 from __future__ import annotations
 

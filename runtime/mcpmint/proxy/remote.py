@@ -240,7 +240,7 @@ class RemoteServer:
                 return result
 
     async def list_all(self, ctx: Context) -> list[Json]:
-        """The items on all pages of the list that `ctx` asks for. None, if the upstream has no such list."""
+        """The items on all pages of the list that `ctx` asks for. Empty if the upstream has no such list."""
         method = ctx.call.route.method
         with _UpstreamErrors(ctx):
             async with self._leased(ctx) as connection:
@@ -327,7 +327,7 @@ def _refuse_if_protected(upstream: ClientSession) -> None:
 
 
 def _is_outgrown(connection: UpstreamConnection, ctx: Context) -> bool:
-    """Whether an owner's one connection, which holds no state yet, was opened under terms that no longer do."""
+    """Whether an owner's one connection, which holds no state yet, was opened under terms that no longer fit."""
     if connection.used or connection.terms is ctx.call.terms:
         return False
     wider = not _covers(connection.terms.capabilities, ctx.call.terms.capabilities)

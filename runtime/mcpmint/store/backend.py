@@ -1,4 +1,4 @@
-"""All that a place of storage has to do. Keys are text, values are bytes, and times are in seconds."""
+"""The interface of a storage backend. Keys are text, values are bytes, and times are in seconds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -22,16 +22,20 @@ class ReplicaLost(McpError):
 
 
 class Backend(ABC):
-    """Each operation is atomic, is tried once, and returns or raises StoreError within a bounded time.
+    """The base class of storage backends. Give an instance to `Server(store=)`.
 
-    A key holds a value, a log or a set, and everything expires.
+    Each operation is atomic, is tried once, and returns or raises StoreError within a bounded time. A key holds a
+    value, a log or a set, and everything expires. A `ttl` is in seconds.
     """
 
     @abstractmethod
-    async def get(self, key: str) -> bytes | None: ...
+    async def get(self, key: str) -> bytes | None:
+        """Return the value at `key`, or None."""
 
     @abstractmethod
-    async def put(self, key: str, value: bytes, ttl: float) -> None: ...
+    async def put(self, key: str, value: bytes, ttl: float) -> None:
+        """Set `key` to `value`, which expires after `ttl`
+seconds."""
 
     @abstractmethod
     async def swap(self, key: str, old: bytes, new: bytes, ttl: float | None) -> bool:
@@ -58,7 +62,8 @@ class Backend(ABC):
         """Put a member in a set for `ttl`, and return the size of the set. With a `ttl` of 0 it is taken out."""
 
     @abstractmethod
-    async def members(self, key: str) -> list[str]: ...
+    async def members(self, key: str) -> list[str]:
+        """Return the unexpired members of the set at `key`, in any order."""
 
     @abstractmethod
     async def publish(self, messages: Sequence[tuple[str, bytes]]) -> list[bool]:

@@ -28,7 +28,10 @@ class Log:
 
 
 class MemoryBackend(Backend):
-    """Invariant: `_due` has, for each place in `_expiries`, an item that is no later than its expiry."""
+    """A backend in this process's memory. Servers that share one instance act as replicas of each other.
+
+    Invariant: for each key of `_expiries`, the heap `_due` has an item that is no later than its expiry.
+    """
 
     def __init__(self) -> None:
         self._values: dict[str, bytes] = {}

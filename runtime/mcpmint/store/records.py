@@ -38,7 +38,14 @@ class UpdateLock(asyncio.Lock):
 
 
 class Store:
-    """Every method may raise StoreError. A `ttl` is in seconds. What is read is a copy."""
+    """One server's JSON records, logs and sets. Every method may raise StoreError.
+
+    A `ttl` is in seconds. What is read is a copy.
+
+    Args:
+        name: The server's name, which prefixes every key.
+        backend: Storage shared with other replicas. By default, this process's memory.
+    """
 
     def __init__(self, name: str, backend: Backend | None = None) -> None:
         self.shared = backend is not None
@@ -50,9 +57,11 @@ class Store:
     # Records
 
     async def get(self, key: str) -> Json | None:
+        """Return the record at `key`, or None."""
         return _load(await self.backend.get(self.prefix + key))
 
     async def put(self, key: str, record: Json, ttl: float) -> None:
+        """Write `record` at `key`. It expires after `ttl` seconds."""
         await self.backend.put(self.prefix + key, stamp(encode(record)), ttl)
 
     async def update(self, key: str, change: Callable[[Json], Json | None], ttl: float | None = None) -> Json | None:
@@ -111,9 +120,11 @@ class Store:
         return await self.backend.enlist(self.prefix + key, member, ttl)
 
     async def delist(self, key: str, member: str) -> None:
+        """Remove `member` from the set at `key`."""
         await self.backend.enlist(self.prefix + key, member, 0)
 
     async def members(self, key: str) -> list[str]:
+        """Return the unexpired members of the set at `key`, sorted."""
         return sorted(await self.backend.members(self.prefix + key))
 
 

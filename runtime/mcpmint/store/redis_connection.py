@@ -24,7 +24,7 @@ NEEDED = {"protocol": 2, "socket_timeout": None}
 
 
 class RedisConnection:
-    """It lasts until the first failure of its connection. Replies are values, or the exception in their place."""
+    """A connection that lasts until its first failure. An error is returned as the reply, not raised."""
 
     def __init__(self, url: str, timeout: float, on_message: Callable[[bytes], None] | None = None) -> None:
         self.settings: dict[str, Any] = {**parse_url(url), **NEEDED}

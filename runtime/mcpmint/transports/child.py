@@ -59,6 +59,9 @@ class Stdio(Transport):
         kill_wait: Further seconds before SIGKILL.
         probe_timeout: Seconds to wait for an answer to `server/discover` before the handshake is tried too.
 
+    Raises:
+        ValueError: `command` is empty, or is a string and not a list.
+
     Example:
         client = Client(Stdio(["node", "server.js"], env={"DEBUG": "1"}))
     """

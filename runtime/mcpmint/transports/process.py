@@ -16,7 +16,7 @@ YOUNG_OBJECTS = 10_000
 
 @contextlib.contextmanager
 def collecting_less_often() -> Iterator[None]:
-    """A few dozen requests in flight pass Python's own threshold, so it would scan them over and over for nothing."""
+    """Raise the garbage collector's threshold. A few dozen requests exceed the default, causing useless scans."""
     young, *older = gc.get_threshold()
     gc.set_threshold(young and max(young, YOUNG_OBJECTS), *older)
     try:

@@ -58,7 +58,7 @@ POST_HEADERS = {"content-type": names.JSON, "accept": f"{names.JSON}, {names.EVE
 LISTEN_WAIT = 1.0
 """Seconds that connecting waits for the GET stream: some servers send no headers until they have an event."""
 MAX_REPEATS = 9
-"""Of an answer or a cancellation: about 50 s of trying."""
+"""Most retries of an answer or a cancellation: about 50 s of trying."""
 CLOSE_WAIT = 2.0
 """Seconds that closing waits for the last messages to go out, and again for the DELETE."""
 
@@ -140,7 +140,7 @@ class HttpConnection(Channel):
             log.warning("Could not send %s: %s", message["method"], error)
 
     async def _send_with_retries(self, message: Json, frame: bytes, cancels: bool) -> None:
-        """An answer or a cancellation: a handler waits for it, so it waits for nothing, and a repeat is ignored."""
+        """Send an answer or a cancellation at once, since a handler waits for it. Servers ignore a duplicate."""
         for tries in range(MAX_REPEATS + 1):
             try:
                 return await self._post_one_way(message, frame)

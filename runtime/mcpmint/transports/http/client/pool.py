@@ -21,7 +21,7 @@ TCP_PROBE_SECONDS = 60
 
 
 class ConnectionPool(aiohttp.TCPConnector):
-    """It has no limit, since open streams must never keep an answer or a cancellation from going out.
+    """A pool with no size limit, since open streams must never block an answer or a cancellation.
 
     A call that may have arrived cannot be sent again, so a connection is looked at before it is reused: the event loop
     may have been too busy to notice that the server closed it.

@@ -19,7 +19,7 @@ WRONG_ERA_ERRORS = (*HOP_ERRORS, INVALID_PARAMS)
 
 
 class SessionState:
-    """In the stateless era it stays empty."""
+    """The client's record of its HTTP session. In the stateless era it stays empty."""
 
     def __init__(self, url: URL) -> None:
         self.id: str | None = None

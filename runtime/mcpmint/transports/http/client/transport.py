@@ -35,6 +35,10 @@ class Http(Transport):
         connect_timeout: Seconds allowed for opening a connection.
         allow_insecure_auth: Send credentials over plain http to any address, and not only to loopback and private ones.
 
+    Raises:
+        ValueError: The URL, the proxy, a header, the token or the saved session is invalid.
+        TypeError: `auth` is neither a token nor a way to get one.
+
     Example:
         client = Client(Http("https://example.com/mcp", auth=token))
     """
@@ -77,7 +81,12 @@ class Http(Transport):
         return None if self._connection is None else self._connection.session.id
 
     def save(self) -> dict[str, Any]:
-        """The connection as JSON, for `Http(url, session=...)`. From now on, closing leaves its session alive."""
+        """The connection as JSON, for `Http(url, session=...)`. From now on, closing leaves its session alive.
+
+        Raises:
+            ConnectionClosed: The client is not connected.
+            TransportError: The session uses the HTTP+SSE transport, which cannot be resumed.
+        """
         from mcpmint.transports.http.client.saved import SavedSession
 
         if self._connection is None or self._connection.peer is not self._connection.peer.client.session:

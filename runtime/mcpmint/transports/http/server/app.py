@@ -35,7 +35,17 @@ LEGACY_PATH = "/sse"
 
 
 class HttpApp:
-    """Serves `path`, below wherever it is mounted. It starts the server when the first request comes, if no sooner."""
+    """The ASGI app that `Server.http_app` makes. The first request starts the server, unless the host has.
+
+    Args:
+        server: The dispatcher of the server.
+        path: The endpoint's path, below wherever the app is mounted.
+        allowed_hosts: Host names to accept, besides localhost, IP addresses and the host of the auth's `resource`.
+        allowed_origins: Origins that may send cross-origin requests.
+
+    Raises:
+        ValueError: `path` does not start with a slash, or a host or an origin is malformed.
+    """
 
     def __init__(
         self,
@@ -65,7 +75,12 @@ class HttpApp:
         self._runner: AppRunner | None = None
 
     def add_to(self, app: Any, path: str | None = None) -> None:
-        """Serve exactly `path` in a Starlette or FastAPI app, and the OAuth metadata where clients look for it."""
+        """Serve exactly `path` in a Starlette or FastAPI app, and the OAuth metadata where clients look for it.
+
+        Args:
+            app: The host app.
+            path: The endpoint's path there. By default this app's own.
+        """
         path = (path or self.path).rstrip("/")
         self._paths.add(path)
         for route in (path, path + "/", *(self._auth.metadata_routes(path) if self._auth else ())):
@@ -75,6 +90,7 @@ class HttpApp:
     # Starting and stopping
 
     async def start(self) -> AppRunner:
+        """Start the server unless it is running. An error of its startup is raised here."""
         return await self._start(host_waits=True)
 
     async def _start(self, *, host_waits: bool) -> AppRunner:

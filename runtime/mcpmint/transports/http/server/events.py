@@ -83,7 +83,7 @@ def pack(request_ids: Sequence[RequestId]) -> str:
 
 
 class EventLog:
-    """Written behind the stream, so a slow or absent store costs the way back to a stream and never the stream."""
+    """A session's events for resumption. They are stored in the background, so a slow store never delays a stream."""
 
     def __init__(self, server: ServerCore, session_id: str, caller: Caller) -> None:
         self._limits, self._cluster = server.limits, cluster_of(server)

@@ -51,7 +51,7 @@ class UvicornServer(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own handlers are put back rightly only if servers end in the reverse of the order they began in."""
+        """Install no handlers: uvicorn restores its own correctly only if servers stop in reverse order."""
         yield
 
     def stop_soon(self) -> None:

@@ -28,7 +28,7 @@ class OriginPolicy:
         self._is_ours = lru_cache(maxsize=64)(self._names_this_server)
 
     def check(self, request: HttpRequest) -> None:
-        """Raises Refused. For a listed origin, adds the CORS headers to the response."""
+        """Raise HttpRefusal unless Host and Origin are allowed. A listed origin gets CORS headers."""
         host = request.headers.get("host", "")
         ours = self._is_ours(host)
         if not ours and ANY not in self._hosts:

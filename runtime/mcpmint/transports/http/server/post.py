@@ -105,7 +105,7 @@ class PostChannel(Channel):
 
     async def respond(self, *, endless: bool = False) -> None:
         """Returns when the reply has gone out, or the client has gone."""
-        await asyncio.sleep(0)  # the handler's turn: most need no other, and so no timer and no watcher
+        await asyncio.sleep(0)  # most handlers finish in one loop turn, and then need no timer or watcher
         if self.frame is None:
             response = self.response = self.response or SseResponse(self.request)
             if self.streaming or not self.finished:

@@ -24,7 +24,7 @@ POLL_SECONDS = 0.02
 
 
 class AppRunner:
-    """It has a task of its own, so it can begin with any request, and it ends at the latest with its event loop."""
+    """Runs the server in a task of its own, so that any request can start it. It ends with its loop at the latest."""
 
     def __init__(self, server: Dispatcher, *, host_waits: bool) -> None:
         loop = asyncio.get_running_loop()

@@ -1,4 +1,4 @@
-"""A response that waits or streams: a bounded queue, keep-alives, and an eye on the connection."""
+"""A response that waits or streams: a bounded queue, keep-alives, and detection of a disconnect."""
 
 from __future__ import annotations
 

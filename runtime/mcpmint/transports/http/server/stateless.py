@@ -1,4 +1,4 @@
-"""Requests that bring their own terms. Each is a connection of its own, and none touches the store."""
+"""Stateless requests, with their revision in `_meta`. Each is a connection of its own, and none touches the store."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ class StatelessEndpoint:
         try:
             if not wants_reply and not channel.finished:
                 channel.finished = True
-                await peer.notifications.finish()  # with no connection, only a late 202 keeps a client's in order
+                await peer.notifications.finish()  # a late 202 keeps one client's notifications in order
                 return await request.accepted()
             await channel.respond(endless=listens)
         finally:
