@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mcpmint_types import Revision
 
 MAX_IDS = 250_000
-"""Of those that do not count upwards, at least the latest so many are remembered."""
+"""How many of the latest non-sequential request ids are remembered, at least."""
 
 Side = str | None
 """Who sent a message. None where it could have been either."""
@@ -43,13 +43,13 @@ class RecordedRequest:
         self.token: RequestId | None = None
         self.progress: float | None = None
         self.logs = False
-        """It asked for log messages."""
+        """Whether the request asked for log messages."""
         self.extra: Any = None
         """The few params that its answer, or its stream, is judged by."""
 
 
 class UsedIds:
-    """The ids that one side has used. Most count upwards, and those take no room."""
+    """The ids that one side has used. Sequential ids are stored as a range, to save memory."""
 
     __slots__ = ("_first", "_next", "_older", "_others")
 
@@ -94,7 +94,7 @@ class RecordedConnection:
         self.session: RecordedTerms | None = None
         self.is_confirmed = False
         self.latest: RecordedTerms | None = None
-        """Those of the last stateless request."""
+        """The terms of the last stateless request."""
         self.discovered: Json | None = None
         self.early: Origin | None = None
         """The first message that came with no terms at all."""
@@ -109,7 +109,7 @@ class RecordedConnection:
 
     @property
     def terms(self) -> RecordedTerms | None:
-        """Those of a message that names none and belongs to no request."""
+        """The terms of a message that names none and belongs to no request."""
         return self.latest or self.session or self.offer
 
     @property
@@ -120,7 +120,7 @@ class RecordedConnection:
         return "client" if self.offer is not None and self.is_confirmed and "server" not in self.sides_seen else None
 
     def has_used(self, side: Side, request_id: RequestId) -> bool:
-        """With `side` None, by anyone."""
+        """Whether `side` has used this request id. With `side` None, whether anyone has."""
         return any(request_id in ids for owner, ids in self.ids.items() if side is None or owner in (side, None))
 
     def starts_after(self, request_id: object) -> bool:

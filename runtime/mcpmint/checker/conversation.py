@@ -52,7 +52,12 @@ def check(
         source: A path, an open file, or an iterable of messages or records.
         revision: The revision of messages for which the transcript shows none.
         extensions: Generated extensions to know, besides the pinned ones.
-        max_findings: The most findings that the report lists.
+        max_findings: The most findings that the report lists for each rule.
+
+    Raises:
+        OSError: The file cannot be read.
+        TypeError: `source` is a single dict or bytes.
+        ValueError: `revision` is unknown, or the transcript's format is newer than this version reads.
     """
     checker = Checker(revision, extensions, max_findings)
     for entry in read(source):
@@ -76,7 +81,7 @@ class Checker:
         self._dormant: dict[int, Revision] = {}
         self._sweep_at = 2 * MAX_IDLE
         self._pending: OrderedDict[RecordedRequest, tuple[RecordedConnection, RequestId]] = OrderedDict()
-        """Of all connections, oldest first."""
+        """The pending requests of all connections, oldest first."""
         self._labels = DirectionLabels()
 
     def read(self, entry: Entry) -> None:
@@ -331,7 +336,11 @@ class Checker:
                 del connection.tokens[key]
 
     def _only_responder(self, connection: RecordedConnection, message: Json) -> Side:
-        """A client that is alone so far may just have written all its requests first, so the shape must fit too."""
+        """Guess a response's sender in a one-sided transcript.
+
+        A client that is alone so far may just have written all its requests first, so the result's shape must fit
+        too.
+        """
         side, terms = connection.only_side, connection.terms
         if side == "client" and terms is not None and message.get("result"):
             return side if self._responses.likely_method(message, "server", terms.revision) else "server"

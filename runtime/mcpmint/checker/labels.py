@@ -22,7 +22,7 @@ SIDES = {
 
 
 class DirectionLabels:
-    """Words such as "in" and "out" say nothing until messages show whose they are."""
+    """Maps direction labels to senders. Labels such as "in" and "out" are learned from the messages."""
 
     def __init__(self) -> None:
         self._trusted: dict[str, str] = {}
@@ -36,7 +36,10 @@ class DirectionLabels:
         return self._trusted.get(label)
 
     def learn(self, label: str, side: str) -> None:
-        """One word alone may be on every record, as the name of a logger is. So it takes a word for each side."""
+        """Note that `side` sent a message with `label`.
+
+        Guesses are trusted only once both sides have a label, since a single label may be just a logger's name.
+        """
         if len(self._guessed) < MAX_LABELS:
             self._guessed.setdefault(label, side)
             if len({*self._guessed.values(), *self._trusted.values()}) > 1:

@@ -29,7 +29,7 @@ class LifecycleRules:
     def __init__(self, report: Report, fallback: Revision | None) -> None:
         self._report = report
         self.fallback = fallback
-        """What the user says of messages whose revision the transcript does not show."""
+        """The revision that the user gave for messages whose own the transcript does not show."""
         self._likeliest = {era: newest(reversed(REVISIONS), handshake=era) for era in (True, False)}
         if fallback is not None:
             self._likeliest[fallback.handshake] = fallback
@@ -71,7 +71,7 @@ class LifecycleRules:
         return self.without_terms(connection, origin)
 
     def without_terms(self, connection: RecordedConnection, origin: Origin) -> RecordedTerms | None:
-        """Whether this is a fault or a fragment shows only later, by whether a handshake follows."""
+        """Note a message with no known revision. It is a fault if a handshake follows, else a partial transcript."""
         connection.early = connection.early or origin
         return RecordedTerms(self.fallback) if self.fallback else None
 
@@ -112,7 +112,7 @@ class LifecycleRules:
             return
         elif origin.sender == "client" and connection.session is not None:
             self._report.add("lifecycle", origin, f"the client has not sent {NOTIFICATIONS_INITIALIZED}")
-            connection.is_confirmed = True  # said once
+            connection.is_confirmed = True  # so that it is reported only once
         else:
             self._report.add("too-early", origin, "only ping should be sent before the handshake is complete")
 

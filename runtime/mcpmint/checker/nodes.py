@@ -33,7 +33,7 @@ KINDS: dict[type, str] = {
 }
 MAX_QUOTED = 80
 MAX_PROBLEMS = 20_000
-"""In one message, since each is held until the whole is validated."""
+"""Most problems collected for one message, since all are kept in memory until its check ends."""
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w{0,60}", re.ASCII)
 
 
@@ -188,7 +188,7 @@ class ContainerNode(SchemaNode):
 
 
 class LazyNode(SchemaNode):
-    """A type that holds itself."""
+    """A reference to a recursive type, resolved on first use."""
 
     def __init__(self, resolve: Callable[[], SchemaNode]) -> None:
         self._resolve = resolve
@@ -206,7 +206,7 @@ class LazyNode(SchemaNode):
 
 
 class ObjectNode(SchemaNode):
-    """Its attributes are filled in after it is made, since a field may lead back to it."""
+    """An object's schema. Its attributes are set after construction, since a field may refer back to it."""
 
     kinds = (dict,)
 
@@ -271,7 +271,7 @@ def _folded(key: str) -> str:
 
 
 class UnionNode(SchemaNode):
-    """Valid if any arm accepts the value. If none does, only the arm that was most likely meant speaks."""
+    """Valid if any arm accepts the value. If none does, only the likeliest arm's problems are reported."""
 
     def __init__(self, arms: list[SchemaNode]) -> None:
         self.arms = arms

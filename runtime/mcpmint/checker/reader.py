@@ -82,7 +82,7 @@ def read(source: Source) -> Iterator[Entry]:
 
 
 def size_of(message: Any) -> int:
-    """Its bytes as compact JSON, so that the layout of the file changes nothing."""
+    """The size of a message in bytes as compact JSON, so that the file's layout does not matter."""
     try:
         return len(to_json(message))
     except ValueError:  # half a surrogate pair, or very deep nesting

@@ -35,6 +35,9 @@ class Recorder:
 
     Args:
         path: The file to append to, which only its owner may read. With None, records are kept in `lines`.
+
+    Raises:
+        OSError: The file cannot be opened.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
@@ -87,7 +90,7 @@ class Recorder:
         self._stopped = True
 
     def _stop(self, error: OSError) -> None:
-        """A full disk costs the recording, not the conversation."""
+        """Stop recording after a write error, so that a full disk does not break the connection."""
         if not self._stopped:
             log.error("Stopped recording: %s", error)
         self._stopped = True

@@ -77,7 +77,7 @@ class Finding:
 
 
 class Origin(NamedTuple):
-    """Where a message stands, and as much as is known of it."""
+    """A message's line in the transcript, and what is known of its connection, sender, method and revision."""
 
     line: int
     connection: str | None = None
@@ -87,7 +87,7 @@ class Origin(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """A response counts under the method of its request."""
+    """The totals for one method and direction. A response counts under the method of its request."""
 
     method: str
     direction: str
@@ -96,14 +96,17 @@ class Traffic(NamedTuple):
 
 
 class Report:
-    """`faults` and `warnings` count every occurrence, while `findings` has at most `max_findings` for each rule."""
+    """The result of `check`.
+
+    `faults` and `warnings` count every occurrence, while `findings` has at most `max_findings` for each rule.
+    """
 
     def __init__(self, max_findings: int = MAX_FINDINGS) -> None:
         self.faults = 0
         self.warnings = 0
         self.connections = 0
         self.revisions: list[str] = []
-        """Those that were really spoken, in order of first use. A probe that fell back does not count."""
+        """The revisions that were spoken, in order of first use. A probe that fell back does not count."""
         self.omitted: Counter[str] = Counter()
         """By rule, the occurrences that `findings` had no room for."""
         self._max_findings = max_findings
@@ -112,18 +115,22 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no faults. Warnings do not count."""
         return not self.faults
 
     @property
     def messages(self) -> int:
+        """The number of requests, notifications and responses that were checked."""
         return sum(messages for messages, _ in self._traffic.values())
 
     @property
     def findings(self) -> list[Finding]:
+        """The distinct findings, in the order of their first lines."""
         return sorted((found for kept in self._findings.values() for found in kept.values()), key=lambda f: f.line)
 
     @property
     def traffic(self) -> list[Traffic]:
+        """The number of messages and bytes for each method and direction."""
         rows = self._traffic.items()
         return sorted(
             Traffic(method, DIRECTIONS.get(sender or "", "unknown"), *sums) for (method, sender), sums in rows
@@ -155,6 +162,7 @@ class Report:
         sums[1] += size
 
     def to_json(self) -> dict[str, Any]:
+        """Return the report as `mcpmint check --format json` prints it."""
         totals = ("ok", "faults", "warnings", "messages", "connections", "revisions")
         return {
             "format": FORMAT,

@@ -61,7 +61,11 @@ class ResponseRules:
         return "task" in result if wants_task else str(result.get("resultType")) in self._schemas.table.result_needs
 
     def best_match(self, requests: list[RecordedRequest], message: Json) -> RecordedRequest | None:
-        """Both sides may wait on one id. The result's shape tells, and else the later: it was asked for the earlier."""
+        """Choose the request that a response answers, when both sides have one pending under its id.
+
+        The result's shape decides. On a tie the later request wins, since the earlier one is probably waiting for
+        it.
+        """
         if len(requests) < 2:
             return requests[0] if requests else None
 
@@ -139,7 +143,7 @@ class ResponseRules:
             yield from permissions.undeclared(question, params, "server", terms, ("result", "inputRequests", key))
 
     def _error(self, message: Json, terms: RecordedTerms, *, is_agreed: bool) -> list[Problem]:
-        """Until a revision is agreed, an error may be in the words of any."""
+        """Until a revision is agreed, an error may use the codes and form of any revision."""
         revision = terms.revision
         if message.get("id") is None and not (is_agreed and revision.anonymous_errors):
             # JSON-RPC's way to say that the id could not be read, which the older schemas have no word for.
@@ -218,7 +222,7 @@ def _unasked(connection: RecordedConnection, asker: Side, message: Json) -> list
     """What is wrong with the id of a response that no request waits for."""
     request_id, error = message.get("id"), message.get("error")
     if not is_request_id(request_id):
-        # Having no id is for what could not be read, and here the method was.
+        # Only an error about an unreadable message may lack an id, and this one shows that the method was read.
         is_answer = connection.session is not None and type(error) is dict and error.get("code") == METHOD_NOT_FOUND
         return [Problem("unknown-id", (), "it has no id; a notification may not be answered")] if is_answer else []
     if connection.has_used(asker, message["id"]) and not connection.is_lossy and not connection.only_side:

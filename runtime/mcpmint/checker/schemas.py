@@ -106,7 +106,10 @@ class SchemaRules:
     def _checked(
         self, revision: Revision, name: str | None, checker: Callable[[WireTypes], list[Problem] | None]
     ) -> list[Problem]:
-        """`checker` gives None for a revision that lacks the method. A value that others allow is named as theirs."""
+        """Run `checker`, and relabel a fault as `other-revision` if another revision allows the value.
+
+        `checker` returns None for a revision that lacks the method.
+        """
         problems = checker(types_of(revision.name)) or []
         verdicts: dict[str, set[Path]] = {}
         for index, problem in enumerate(problems):
@@ -152,7 +155,7 @@ def _run(node: SchemaNode, value: Any, path: Path) -> list[Problem]:
         return [Problem("unchecked", path, "nested too deeply to check")]
     if not found:
         return found
-    # What is inside a deprecated thing goes without saying.
+    # Only the outermost deprecation is reported, and not those nested in it.
     deprecated = {problem.path for problem in found if problem.rule == "deprecated"}
     return [
         problem
@@ -166,7 +169,7 @@ def _distinct(problems: list[Problem]) -> list[Problem]:
 
 
 def _stray_keys(message: Json, known: frozenset[str], body: str, problems: list[Problem]) -> list[Problem]:
-    """Keys beside the body. One that is missing inside it is told of there, by a change to `problems`."""
+    """Report unknown top-level keys. If one is missing from the body, that entry of `problems` says so instead."""
     strays = dict.fromkeys(key for key in message if key not in known)
     for index, problem in enumerate(problems):
         if problem.is_missing and problem.path[:-1] == (body,) and problem.path[-1] in strays:

@@ -12,7 +12,7 @@ from mcpmint.cli.terminal import safe
 from mcpmint_codegen.errors import CodegenError
 
 INTERRUPTED, PIPE_CLOSED = 130, 141
-"""As a shell reports them. click would exit with 1, which here says that faults were found or that a tool failed."""
+"""The shell's exit statuses for SIGINT and SIGPIPE. click would use 1, which here means faults or a failed tool."""
 COMMANDS = {
     "generate": "Generate a package of models from a revision or a schema file.",
     "diff": "Show what changed between two revisions, and whom it breaks.",
@@ -50,7 +50,7 @@ format_option = click.option("--format", "form", type=click.Choice(["text", "jso
 
 
 def _drop_stuck_output() -> None:
-    """What could not be written would fail again as Python exits."""
+    """Discard stdout if it cannot be flushed, since the write would fail again when Python exits."""
     try:
         sys.stdout.flush()
     except OSError:

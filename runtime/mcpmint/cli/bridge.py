@@ -95,7 +95,7 @@ def _client(connection: TargetOptions, target: tuple[str, ...], recorder: Record
     client = connection.client(target)
     client.recorder = recorder
     if inherit and isinstance(client.transport, Stdio):
-        # A host that starts the bridge in a server's place means its variables for that server.
+        # The host set these environment variables for the server that the bridge stands in for.
         ours = {name: value for name, value in os.environ.items() if name not in OWN_SECRETS}
         client.transport.env = ours | client.transport.env
     return client

@@ -110,7 +110,7 @@ def command(
 
 
 async def _call(client: Client, name: str, arguments: Json, questions: TerminalCallbacks, on_progress: Any) -> Json:
-    """One revision has an error that asks for pages to be visited, and for the call to be made again."""
+    """Call the tool. If its error asks for URL elicitations, send the user to those pages and call again."""
     from mcpmint.errors import RemoteError
 
     while True:

@@ -97,7 +97,7 @@ def _client(connection: TargetOptions, target: tuple[str, ...], recorder: Record
 
 
 async def _look(client: Client, patience: float | None = None) -> Json:
-    """`patience` shortens the timeout while connecting."""
+    """Connect and collect the server's overview. `patience` shortens the timeout while connecting."""
     timeout, client.timeout = client.timeout, min(filter(None, (client.timeout, patience)), default=None)
     async with connected(client):
         client.timeout = timeout
@@ -121,7 +121,7 @@ async def _look(client: Client, patience: float | None = None) -> Json:
 
 
 async def _list(client: Client, overview: Json, key: str, capability: str, pages: Any) -> None:
-    """A list that fails costs only itself."""
+    """Add one list to `overview`. A failure is recorded there, so that the other lists are still shown."""
     from mcpmint.errors import RemoteError
     from mcpmint_types import METHOD_NOT_FOUND
 
@@ -165,7 +165,7 @@ async def _try_each(
 
 
 def _newest(attempts: list[RevisionAttempt]) -> Json | None:
-    """If no revision connected and the traffic does not show why, that is the whole answer."""
+    """The overview of the newest revision that connected. If none did and no fault shows why, raise the failure."""
     overviews = [attempt.overview for attempt in attempts if attempt.overview]
     if not overviews and all(attempt.report.ok for attempt in attempts):
         assert attempts[0].failure is not None

@@ -87,7 +87,7 @@ def _tool(tool: Json) -> Iterator[str]:
 
 
 def _outline(output: SchemaView) -> str:
-    """A result's type, with its fields. A revision that takes only objects has a list as the field `result`."""
+    """A result's type, with its fields. Revisions that allow only objects wrap a list in the field `result`."""
 
     def fields(shape: SchemaView, describe: Callable[[SchemaView], str]) -> str:
         return "{" + ", ".join(f"{name}: {describe(shape.field(name))}" for name in shape.names) + "}"

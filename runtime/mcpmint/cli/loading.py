@@ -60,7 +60,7 @@ def blame(error: BaseException, path: Path) -> str:
 
 
 def _import(path: Path) -> ModuleType:
-    """As `python FILE` would see its neighbours, or `python -m` if it is in a package; but never as __main__."""
+    """Import a file with the path that `python FILE` gives, or `python -m` in a package, but never as __main__."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent

@@ -58,7 +58,7 @@ def _binary(kind: str, label: str, media_type: str | None, text: str, folder: Pa
 
 
 def _save(data: bytes, folder: Path, stem: str, suffix: str) -> Path:
-    """The server has no say in the name, and no file is overwritten."""
+    """Write `data` to a new numbered file. The server does not choose the name, and no file is overwritten."""
     for number in itertools.count(1):
         path = folder / f"{stem}-{number}{suffix}"
         try:

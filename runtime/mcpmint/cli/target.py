@@ -37,7 +37,7 @@ TARGET_HELP = (
 TOKEN_VARIABLE = "MCPMINT_TOKEN"
 HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([^\r\n\0]*)", re.ASCII)
 HOLD_STDERR = 3.0
-"""Seconds. A server that takes longer to start may be saying why."""
+"""Seconds that a starting server's stderr is held back. After that it is shown, as it may explain the delay."""
 REFUSED, UNREACHABLE, TIMED_OUT = 3, 4, 5
 
 

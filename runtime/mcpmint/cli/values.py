@@ -31,7 +31,7 @@ MAX_SHOWN = 8
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Raises ValueError."""
+    """Parse JSON. Raises ValueError if it is invalid, nested too deeply, or holds NaN or Infinity."""
     try:
         value = json.loads(text)
         json.dumps(value, allow_nan=False)
@@ -73,7 +73,7 @@ class SchemaView:
 
     @property
     def types(self) -> list[str]:
-        """Empty if it does not say."""
+        """The JSON types that the schema allows. Empty if it names none."""
         named = [name for arm in self.arms for name in _list(arm.get("type")) or [arm.get("type")]]
         named += [TYPES[type(value)] for value in self.choices]
         return list(dict.fromkeys(name for name in named if name in TYPES.values()))
@@ -88,7 +88,7 @@ class SchemaView:
 
     @property
     def takes_others(self) -> bool:
-        """Most schemas are silent about other keys, and most servers then drop a misspelt one unseen."""
+        """Whether unlisted keys are allowed. By default they are not, since most servers silently drop a typo."""
         stated = any(
             arm.get("additionalProperties", False) is not False or "patternProperties" in arm for arm in self.arms
         )

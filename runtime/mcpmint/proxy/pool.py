@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("mcpmint")
 
 STARTING = 4
-"""Connections that anonymous calls may be opening at once. A burst of short calls ends before more would be ready."""
+"""Most connections that one owner may be opening at once. A burst of short calls ends before more would be ready."""
 GRACE = 10.0
 """Seconds for which an unused connection that may hold state is kept, when another client needs its place."""
 TICK = 1.0
@@ -86,7 +86,7 @@ class UpstreamPool:
     def _grace(self, connection: UpstreamConnection, now: float) -> float:
         """Seconds after its last use for which a connection keeps its place.
 
-        Its client may have left without a word.
+        The time is limited because its client may have left without closing its session.
         """
         if connection.working or connection.owner.kind is OwnerKind.CONNECTION or not connection.started.done():
             return math.inf

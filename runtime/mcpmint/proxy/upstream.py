@@ -71,7 +71,7 @@ class Owner:
 
 MOST_HELD = 10_000
 ASKED = "asked:"
-"""Begins the key under which a connection holds a call that asked. The other keys are ids of tasks."""
+"""The prefix of keys in `held` for calls that returned `input_required`. The other keys are ids of tasks."""
 
 
 class UpstreamConnection:

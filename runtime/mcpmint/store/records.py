@@ -70,7 +70,7 @@ class Store:
         `change` returns the new record, or None to leave it. It is called again if another change came first.
         """
         key = self.prefix + key
-        # Taking turns here keeps n updates from making n * n attempts.
+        # A lock for each key keeps n concurrent updates from making n * n attempts.
         turn = self._turns.setdefault(key, UpdateLock())
         outages = turn.outages
         async with turn:

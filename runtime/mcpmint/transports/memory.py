@@ -42,7 +42,7 @@ class MemoryChannel(Channel):
         await asyncio.sleep(0)
 
     def pause_input(self, paused: bool) -> bool:
-        """The peer that sends on this wire reads from the other."""
+        """Pause or resume the opposite channel, which is the input of the peer that sends on this one."""
         self.back.set_reading(not paused)
         return True
 

@@ -24,7 +24,7 @@ if sys.platform == "win32":
             return False
 
         def terminate(self) -> bool:
-            """Windows has no polite signal, so there is nothing to wait for."""
+            """Windows has no SIGTERM, so there is nothing to wait for."""
             return False
 
         def kill(self) -> None:
@@ -41,7 +41,7 @@ else:
             return self._signal(0)
 
         def terminate(self) -> bool:
-            """Whether anyone was left to tell."""
+            """Send SIGTERM, and return whether the group still had a member."""
             return self._signal(signal.SIGTERM)
 
         def kill(self) -> None:

@@ -164,7 +164,7 @@ class HttpSender:
 
 
 async def read_chunk(response: aiohttp.ClientResponse) -> bytes:
-    """Empty at the end."""
+    """Read the next chunk of the body. It is empty at the end."""
     try:
         return await response.content.readany()
     except (*NETWORK_ERRORS, aiohttp.http.HttpProcessingError) as error:

@@ -170,7 +170,7 @@ class HttpRequest:
         await self.send({"type": "http.response.body", "body": body})
 
     async def _send_in_pieces(self, body: bytes) -> None:
-        """The host would take it whole, and keep it for a client that never reads."""
+        """Send a large body in pieces. The ASGI server would otherwise buffer it all for a client that never reads."""
         self.count_output(len(body))
         with contextlib.suppress(OSError):
             for start in range(0, len(body), PIECE):

@@ -132,9 +132,10 @@ class ResumedStream(Channel):
 
 
 class StandaloneStream(Channel):
-    """What belongs to no request. Invariant: one replica holds it, the last that had the GET, and the rest pass to it.
+    """The GET stream, for messages that belong to no request.
 
-    Between two GETs the holder keeps what it could not send, each distinct message once.
+    The replica that last had the GET holds the stream, and the others pass their messages to it. Between two GETs
+    the holder keeps what it could not send, each distinct message once.
     """
 
     __slots__ = ("_held", "_latest", "_missed", "_replay", "_session", "response")
