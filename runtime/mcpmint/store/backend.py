@@ -26,16 +26,15 @@ class Backend(ABC):
 
     Each operation is atomic, is tried once, and returns or raises StoreError within a bounded time. A key holds a
     value, a log or a set, and everything expires. A `ttl` is in seconds.
+
+    `get` returns a key's value or None, `put` sets it, and `members` lists a set's unexpired members in any order.
     """
 
     @abstractmethod
-    async def get(self, key: str) -> bytes | None:
-        """Return the value at `key`, or None."""
+    async def get(self, key: str) -> bytes | None: ...
 
     @abstractmethod
-    async def put(self, key: str, value: bytes, ttl: float) -> None:
-        """Set `key` to `value`, which expires after `ttl`
-seconds."""
+    async def put(self, key: str, value: bytes, ttl: float) -> None: ...
 
     @abstractmethod
     async def swap(self, key: str, old: bytes, new: bytes, ttl: float | None) -> bool:
@@ -62,8 +61,7 @@ seconds."""
         """Put a member in a set for `ttl`, and return the size of the set. With a `ttl` of 0 it is taken out."""
 
     @abstractmethod
-    async def members(self, key: str) -> list[str]:
-        """Return the unexpired members of the set at `key`, in any order."""
+    async def members(self, key: str) -> list[str]: ...
 
     @abstractmethod
     async def publish(self, messages: Sequence[tuple[str, bytes]]) -> list[bool]:
