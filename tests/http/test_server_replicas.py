@@ -191,7 +191,8 @@ async def test_one_sessions_event_ids_give_another_nothing(store):
         stream = await here.post(call("wait", hangs_up=True))
         await stream.rest()
         assert ["error" in item for item in await (await other.get(after=stream.parser.last_id)).rest()] == [True]
-        assert (await other.get(after="nonsense")).status == 400
+        refused = await other.get(after="nonsense")
+        assert refused.status == 400 and "Last-Event-ID" in (await refused.error())["message"]
         assert await (await other.get(after="a-1.1.AAAA")).rest() == []
 
 

@@ -46,7 +46,7 @@ class StreamEvent(NamedTuple):
     @classmethod
     def named(cls, event_id: str) -> StreamEvent:
         if not (parts := _EVENT_ID.fullmatch(event_id)):
-            raise HttpRefusal(400, "Last-StreamEvent-ID is not an id that this server gave")
+            raise HttpRefusal(400, "Last-Event-ID is not an id that this server gave")
         return cls(parts[1], int(parts[2]), parts[3])
 
     @classmethod
