@@ -162,7 +162,7 @@ async def test_a_stuck_sync_tool_gets_the_drain_only_once():
             async with raw(server) as wire:
                 wire.send(call(1, "stuck"))
                 await until(lambda: server._dispatcher.sync_calls.running)
-            server.limits = Limits(drain=3600)
+            server._dispatcher.limits = Limits(drain=3600)
     finally:
         gate.set()
 

@@ -256,7 +256,7 @@ async def test_a_handler_cannot_hand_a_task_to_a_client_that_takes_none():
 
 
 async def test_a_task_takes_no_place_among_the_calls_in_flight(server, era):
-    server.limits = server.limits._replace(in_flight=2)
+    server._dispatcher.limits = server.limits._replace(in_flight=2)
     async with Client(server, revision=era) as client:
         calls = asyncio.gather(*(client.call_tool("hold") for _ in range(5)))
         await eventually(lambda: len(messages(server.recorder, "tasks/get")) > 20)

@@ -133,12 +133,8 @@ class Server:
 
     @property
     def limits(self) -> Limits:
-        """The server's limits. New ones apply to the connections and tools that come after them."""
+        """The limits that the server was made with."""
         return self._dispatcher.limits
-
-    @limits.setter
-    def limits(self, limits: Limits) -> None:
-        self._dispatcher.limits = self._dispatcher.functions.limits = limits
 
     @property
     def auth(self) -> ServerAuth | Verify | None:
