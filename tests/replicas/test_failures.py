@@ -8,12 +8,13 @@ from collections import Counter
 import pytest
 from redis import Redis
 
+import mcpmint_types
 from mcpmint import McpError, TransportError
 from mcpmint_types import LATEST, REVISIONS
 from tests.replicas.conftest import accept
 from tests.replicas.support import eventually
 
-HANDSHAKE = REVISIONS[-2]
+HANDSHAKE = [name for name in REVISIONS if mcpmint_types.revision(name).handshake][-1]
 KINDS = list(itertools.product([HANDSHAKE, LATEST], ["plain", "ask", "plain_task", "ask_task"]))
 PLAIN = (LATEST, "plain")
 MOST_CALLS = 2000
