@@ -21,12 +21,13 @@ async def test_functions_from_one_def_share_a_signature_only_where_they_agree():
 
         return FunctionTool(tool)
 
-    tools = [FunctionTool(make(*each)) for each in [(0, int, 1), (1, int, 1), (2, int, 2), (3, bool, 2), (4, bool, 2)]]
-    assert tools[0]._signature is tools[1]._signature
-    assert [text(await tool.call({}, None)) for tool in tools] == list("01234")
-    values = [tool.listing["inputSchema"]["properties"]["value"] for tool in (*tools, *map(quoted, [int, str]))]
-    assert [value["type"] for value in values] == [*["integer"] * 3, *["boolean"] * 2, "integer", "string"]
-    assert [value.get("default") for value in values] == [1, 1, 2, 2, 2, None, None]
+    cases = [(0, int, 1), (1, int, 1), (2, int, 1), (3, int, 2), (4, bool, 2), (5, bool, 2)]
+    tools = [FunctionTool(make(*each)) for each in cases]
+    assert tools[1].signature is tools[2].signature
+    assert [text(await tool.call({}, None)) for tool in tools] == list("012345")
+    values = [tool.listing["inputSchema"]["properties"]["value"] for tool in (*tools, *map(quoted, [int, int, str]))]
+    assert [value["type"] for value in values] == [*["integer"] * 4, *["boolean"] * 2, "integer", "integer", "string"]
+    assert [value.get("default") for value in values] == [1, 1, 1, 2, 2, 2, None, None, None]
 
 
 def test_fields_that_differ_in_their_descriptions_are_built_once_and_keep_them(monkeypatch):

@@ -212,6 +212,8 @@ async def test_run_inside_a_loop_names_what_to_await(transport):
     ("slip", "message"),
     [
         (lambda: Server("s", version=1), "version must be of type str, not int"),
+        (lambda: Server("s", version=None), "name and version must be of type str, not None"),
+        (lambda: Server("s", title=1), "title must be of type str, not int"),
         (lambda: Server("s", cache=60), "cache must be of type CacheHint"),
         (lambda: Server("s").resource("a://b", cache=60), "cache must be of type CacheHint"),
         (lambda: Server("s", limits={"drain": 1}), "limits must be of type Limits"),

@@ -132,6 +132,7 @@ def test_stdout_carries_only_protocol_and_nothing_else_can_eat_stdin(command):
     for noise in ("a banner", "starting", "no newline", "descriptor one", "from a child", "at exit", "cleaned up"):
         assert noise in stderr
     heavy = {"aiohttp", "uvicorn", "click", "rich", "jsonschema", "cryptography", "mcpmint_codegen", "redis"}
+    heavy.add("mcpmint_types.models")
     assert not heavy & set(said(replies[2]).split())
 
 

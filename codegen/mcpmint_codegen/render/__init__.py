@@ -15,6 +15,7 @@ from .declare import tag
 from .facts import SITE
 from .names import render_names
 from .package import HEADER, Package, fill
+from .prechecks import render_prechecks
 from .text import identifier
 from .traits import MEANINGS, trait_hints
 from .wire_schemas import wire_schemas
@@ -40,6 +41,7 @@ def render_package(serving: Serving) -> dict[str, str]:
     files["calls.py"] = render_calls(package)
     files["names.py"] = render_names(merged.spec, extensions)
     files["lifecycles.py"] = fill("lifecycles", merged=merged)
+    files["_prechecks.py"] = render_prechecks(package)
     files["revisions.py"] = _render_revisions(package, serving.views)
     rewrites = {view.spec.name: view.rewrites for view in serving.views}
     files |= render_shaping([view.spec for view in serving.views], served, merged.spec, rewrites)

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mcpmint.errors import MAX_REASONS, InvalidParams, ToolError, explain, shortened
+from mcpmint.functions.guards import is_flat
 from mcpmint.functions.hint_checker import hint_checker
 from mcpmint.functions.lenient import read_leniently
 from mcpmint.functions.settings import Settings
@@ -34,9 +35,15 @@ class JsonArguments:
         self._mirrored = mirrored
         adapter = signature.adapter(closed=given is None and not self._ignore_unknown)
         self._convert = json_validator(adapter.core_schema, self._limits)
+        self._is_flat = given is None and is_flat(adapter.core_schema)
 
     def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Raises ToolError if they do not fit."""
+        if self._is_flat:
+            try:
+                return self._convert(arguments)
+            except ValidationError:
+                pass
         try:
             return within(self._limits.validation, self._read, arguments)
         except TooCostly as error:

@@ -1,13 +1,13 @@
 """What tools, resources and prompts have in common."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextvars import ContextVar, Token
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import McpError
 from mcpmint.functions.content import Wire, checked, listing
+from mcpmint.functions.current import current_call, restore_call
 from mcpmint.functions.dependencies import Injector
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.settings import Settings
@@ -21,29 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("mcpmint")
 
-T = TypeVar("T")
-
 Icons = Sequence["Icon | Mapping[str, Any]"]
-
-current_call: ContextVar[Any] = ContextVar("mcpmint call", default=None)
-"""The context of the call that is being served."""
-
-
-def restore_call(token: Token[Any]) -> None:
-    """Undo a `current_call.set`. A call refers to its own context variables, so leaving it set would make a cycle."""
-    try:  # noqa: SIM105 - `suppress` would cost every call as much as the rest of this function.
-        current_call.reset(token)
-    except ValueError:  # The garbage collector is closing a handler that its loop left unfinished.
-        pass
-
-
-async def as_current(handler: Callable[[Any], Awaitable[T]], ctx: Any) -> T:
-    """Await `handler(ctx)`, with `ctx` as the current call's."""
-    token = current_call.set(ctx)
-    try:
-        return await handler(ctx)
-    finally:
-        restore_call(token)
 
 
 class RegisteredFunction:
@@ -60,11 +38,11 @@ class RegisteredFunction:
         settings: Settings,
     ) -> None:
         self.fn = fn
-        self._signature = signature_for(fn)
-        self.name = self._signature.name if name is None else name
+        self.signature = signature_for(fn)
+        self.name = self.signature.name if name is None else name
         if not isinstance(self.name, str) or self.name in ("", "<lambda>"):
             raise ValueError(f"{fn!r} needs a name")
-        if self._signature.is_generator:
+        if self.signature.is_generator:
             raise TypeError(f"{self.name} is a generator; return the whole result, and report progress through ctx")
         check_type("title", title, str)
         check_type("description", description, str)
@@ -77,14 +55,14 @@ class RegisteredFunction:
     def prepare(self) -> None:
         """Read the hints, now that all they name is defined. Raises TypeError if the function cannot be served."""
         try:
-            if self._signature.dependencies:
+            if self.signature.dependencies:
                 self._injector.plan()
             self._prepare()
         except Exception as error:
             raise TypeError(f"{self.name} cannot be served: {error}") from error
 
     def _prepare(self) -> None:
-        self._signature.check_hints()
+        self.signature.check_hints()
 
     @property
     def takes_context(self) -> bool:
@@ -93,23 +71,23 @@ class RegisteredFunction:
 
     def choices(self, argument: str) -> list[str]:
         """The values of a Literal, Enum or bool parameter, for completion."""
-        return self._signature.choices(argument)
+        return self.signature.choices(argument)
 
     @cached_property
     def _injector(self) -> Injector:
-        return Injector(self.fn, self._signature, self._settings.dependency_overrides)
+        return Injector(self.fn, self.signature, self._settings.dependency_overrides)
 
     @cached_property
     def _invoke(self) -> Call:
         """Calls the function, in a worker thread if it is sync."""
-        call = self._signature.call_of(self.fn)
+        call = self.signature.call_of(self.fn)
         return call if is_async(self.fn) else as_async(call)
 
     async def _run(self, arguments: dict[str, Any], ctx: Any, to_result: Callable[[Any], Wire]) -> Wire:
         """Call the function with valid arguments, and make a result of its value."""
         token = None if current_call.get() is ctx else current_call.set(ctx)
         try:
-            if self._signature.dependencies:
+            if self.signature.dependencies:
                 return await self._injector.run(arguments, ctx, to_result)
             return to_result(await self._invoke(arguments, ctx))
         except BadResult as error:
@@ -130,7 +108,7 @@ class RegisteredFunction:
         return McpError(INTERNAL_ERROR, message)
 
     def _listing(self, **fields: Any) -> Wire:
-        description = self._signature.description if self._description is None else self._description
+        description = self.signature.description if self._description is None else self._description
         return listing(
             name=self.name, title=self._title, description=description, **fields, icons=self._icons, _meta=self._meta
         )

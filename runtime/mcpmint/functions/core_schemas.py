@@ -39,12 +39,15 @@ def rewrite(value: Any, adjust: Callable[[Node], Any]) -> Any:
 def nodes(schema: Any) -> list[Node]:
     """Every node of a core schema."""
     found: list[Node] = []
-
-    def collect(node: Node) -> Node:
-        found.append(node)
-        return node
-
-    rewrite(schema, collect)
+    pending = [schema]
+    for value in pending:
+        if isinstance(value, list | tuple):
+            pending += value
+        elif isinstance(value, dict) and isinstance(value.get("type"), str):
+            found.append(value)
+            pending += [value[key] for key in value if key in _CHILDREN]
+        elif isinstance(value, dict):  # Fields by name, or choices by tag.
+            pending += value.values()
     return found
 
 
@@ -55,13 +58,16 @@ def stand_in(real: Any) -> type:
     return cls
 
 
+def is_users(function: Any) -> bool:
+    """Whether a function in a schema is neither pydantic's nor ours."""
+    function = function.func if isinstance(function, partial) else function
+    return str(getattr(function, "__module__", "")).partition(".")[0] not in ("pydantic", "mcpmint")
+
+
 def sees_raw_input(node: Node) -> bool:
     """Whether a validator of the user's gets this node's input before pydantic does."""
     if node["type"] in ("function-before", "function-wrap", "function-plain"):
-        function = node["function"]["function"]
-        function = function.func if isinstance(function, partial) else function
-        package = str(getattr(function, "__module__", "")).partition(".")[0]
-        return package not in ("pydantic", "mcpmint")
+        return is_users(node["function"]["function"])
     return (node["type"] in CLASSES or node["type"] == "function-after") and sees_raw_input(node["schema"])
 
 

@@ -34,6 +34,7 @@ MAX_UNKNOWN_KEYS = 100
 _MAPS = frozenset({"dict", "frozendict", "ordered-dict", "counter"})
 _NUMBERS = frozenset({"decimal", "fraction", "complex"})
 _CHEAP = frozenset({"any", "none", "bool", "int", "float", "str", "literal"})
+_FLAT = _CHEAP | {"typed-dict", "typed-dict-field", "default", "nullable"}
 _LONG_EXPONENT = re.compile(r"[eE][+-]?[\d_]{5}")
 
 _ANY = core.any_schema()
@@ -41,6 +42,11 @@ _ANY = core.any_schema()
 _before = core.no_info_before_validator_function
 _around = core.no_info_wrap_validator_function
 _has_bad_extra: ContextVar[bool] = ContextVar("has_bad_extra")
+
+
+def is_flat(schema: Any) -> bool:
+    """Whether it only has fields of simple types. Checking those is quicker than parsing them, so needs no deadline."""
+    return all(node["type"] in _FLAT and "pattern" not in node for node in nodes(schema))
 
 
 def bound_errors(node: Node) -> Any:

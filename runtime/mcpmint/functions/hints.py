@@ -27,21 +27,25 @@ _OFFICIAL_HELPERS = {"Image": "ImageContent", "Audio": "AudioContent"} | dict.fr
 
 def arms(hint: Any) -> list[Any]:
     """The members of a union, or the hint alone; without `Annotated` and aliases."""
+    if isinstance(hint, type):
+        return [hint]
     if is_typealiastype(hint):
         return arms(hint.__value__)
-    if get_origin(hint) is Annotated:
-        return arms(get_args(hint)[0])
-    if get_origin(hint) in (Union, types.UnionType):
+    if (origin := get_origin(hint)) is Annotated:
+        return arms(hint.__origin__)
+    if origin in (Union, types.UnionType):
         return [arm for member in get_args(hint) for arm in arms(member)]
     return [types.NoneType if hint is None else hint]
 
 
 def metadata(hint: Any) -> list[Any]:
     """What `Annotated` adds to a hint, or to the members of a union."""
+    if isinstance(hint, type):
+        return []
     if is_typealiastype(origin := get_origin(hint) or hint):
         return metadata(origin.__value__)
     if origin is Annotated:
-        return [*metadata(get_args(hint)[0]), *get_args(hint)[1:]]
+        return [*metadata(hint.__origin__), *hint.__metadata__]
     return [item for arm in get_args(hint) for item in metadata(arm)] if origin in (Union, types.UnionType) else []
 
 
@@ -107,7 +111,7 @@ def _spelling(hint: Any) -> str:
     return " ".join(map(_spelling, arguments)) if type(arguments) is tuple else repr(hint)
 
 
-def enclosing_names(fn: Callable[..., Any], wanted: list[str], known: dict[str, Any]) -> dict[str, Any]:
+def enclosing_names(fn: Callable[..., Any], annotations: Iterable[Any], known: dict[str, Any]) -> dict[str, Any]:
     """What the string annotations of a nested function name in the scopes around it, which may be gone by first use.
 
     Those scopes' functions and classes are kept too, to be `known` to its dependencies, which are read only then.
@@ -115,6 +119,7 @@ def enclosing_names(fn: Callable[..., Any], wanted: list[str], known: dict[str, 
     qualname = getattr(fn, "__qualname__", "")
     if "<locals>" not in qualname:
         return {}
+    wanted = words_in(annotations)
     names: dict[str, Any] = {}
     frame: types.FrameType | None = sys._getframe()
     while frame:

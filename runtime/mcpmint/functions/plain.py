@@ -121,7 +121,9 @@ def _as_dict(node: Node, body: Node) -> Any:
             return value.__dict__
         return (defaults | value if defaults else value) if takes_dicts and type(value) is dict else None
 
-    return core.no_info_before_validator_function(attributes, core.typed_dict_schema(fields, extra_behavior=extra))
+    reader = core.typed_dict_schema(fields, extra_behavior=extra, strict=True)
+    is_dict_already = node is body and takes_dicts and not defaults
+    return reader if is_dict_already else core.no_info_before_validator_function(attributes, reader)
 
 
 def _require_understood(node: Node) -> None:

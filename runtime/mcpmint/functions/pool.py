@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from queue import Empty, SimpleQueue
 
 from mcpmint.utils.principal import Caller, within_share
@@ -38,7 +38,7 @@ class ThreadPool:
         self._lock = threading.Lock()
         self._threads = 0
         self._admitted = 0
-        self._held: Counter[Caller] = Counter()
+        self._held: dict[Caller, int] = {}
         self._waiting: OrderedDict[Caller, OrderedDict[Job, None]] = OrderedDict()
         """Jobs without a thread, by caller. The callers take turns."""
 
@@ -64,14 +64,14 @@ class ThreadPool:
 
     def _has_room(self, caller: Caller) -> bool:
         free = self._limit - self._admitted
-        return free > 0 if caller is None else within_share(caller, self._held[caller], free)
+        return free > 0 if caller is None else within_share(caller, self._held.get(caller, 0), free)
 
     def _admit(self, job: Job) -> None:
         if self._threads <= self._admitted:
             threading.Thread(target=self._work, name="mcpmint-worker", daemon=True).start()
             self._threads += 1
         self._admitted += 1
-        self._held[job.caller] += 1
+        self._held[job.caller] = self._held.get(job.caller, 0) + 1
         self._queue.put(job)
 
     def _admit_waiting(self) -> None:

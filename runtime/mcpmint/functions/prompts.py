@@ -35,7 +35,7 @@ class FunctionPrompt(RegisteredFunction):
     def listing(self) -> Wire:
         arguments = [
             listing(name=key, title=parameter.title, description=parameter.description, required=parameter.required)
-            for key, parameter in self._signature.parameters.items()
+            for key, parameter in self.signature.parameters.items()
         ]
         return self._listing(arguments=arguments or None)
 
@@ -45,7 +45,7 @@ class FunctionPrompt(RegisteredFunction):
 
     @cached_property
     def _arguments(self) -> TextArguments:
-        return TextArguments(self._signature, self._settings)
+        return TextArguments(self.signature, self._settings)
 
     def _result(self, value: Any) -> Wire:
         if protocol_name(type(value)) in ("GetPromptResult", "InputRequiredResult"):

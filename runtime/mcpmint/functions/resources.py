@@ -99,7 +99,7 @@ class FunctionResource(RegisteredFunction):
 
     @cached_property
     def _arguments(self) -> TextArguments:
-        return TextArguments(self._signature, self._settings)
+        return TextArguments(self.signature, self._settings)
 
     def _result(self, uri: str, value: Any) -> Wire:
         if value is None:
@@ -121,8 +121,8 @@ class FunctionResource(RegisteredFunction):
         return {"uri": uri, "mimeType": self._mime_type or "application/json", "text": dump(value)[1]}
 
     def _check_parameters(self) -> None:
-        parameters = self._signature.parameters
-        if not self._signature.extras and (unused := self._variables.keys() - parameters.keys()):
+        parameters = self.signature.parameters
+        if not self.signature.extras and (unused := self._variables.keys() - parameters.keys()):
             raise TypeError(f"{self.name} has no parameter for the variable {min(unused)!r} of {self.uri}")
         always_given = self.template.required if self.template else ()
         for key, parameter in parameters.items():

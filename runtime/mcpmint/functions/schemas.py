@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from copy import deepcopy
 from dataclasses import dataclass
 from enum import Flag
 from typing import Any
@@ -14,6 +13,7 @@ from pydantic_core import CoreSchema
 from mcpmint.functions.core_schemas import rewrite, turns_aliases_off, without_unwanted_aliases
 from mcpmint.functions.hints import NoJsonForm
 from mcpmint.json_schema.subschemas import Schema, walk
+from mcpmint.jsonrpc.codec import copied
 from mcpmint.protocol.header_params import ANNOTATION, header_params
 
 # Models that share models can grow exponentially when inlined.
@@ -62,10 +62,14 @@ class SchemaGenerator(GenerateJsonSchema):
         if "cls" in schema:
             self.class_names.add(schema["cls"].__name__)
         described = super().generate_inner(schema)
-        if self.mode == "serialization":
-            for keyword in _untrue_keywords(schema, described):
+        if (untrue := _untrue_keywords(schema, described)) and self.mode == "serialization":
+            for keyword in untrue:
                 described.pop(keyword, None)
         return described
+
+    def encode_default(self, dft: Any) -> Any:
+        # pydantic would build an adapter for each.
+        return dft if dft is None or type(dft) in (str, int, bool) else super().encode_default(dft)
 
     def enum_schema(self, schema: Any) -> Schema:
         # Flags combine into values that are no member.
@@ -103,7 +107,7 @@ def _untrue_keywords(schema: Any, described: Schema) -> tuple[str, ...]:
 def json_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode, generator: SchemaGenerator | None = None) -> Schema:
     generator = generator or SchemaGenerator()
     try:
-        schema = deepcopy(generator.generate(adapter.core_schema, mode))  # It may share the user's own dicts.
+        schema: Schema = copied(generator.generate(adapter.core_schema, mode))  # It may share the user's own dicts.
     except PydanticUserError as error:
         raise NoJsonForm(error.message) from error
     definitions: dict[str, Schema] = schema.pop("$defs", {})
@@ -125,22 +129,22 @@ def without_null(schema: Schema) -> Schema:
     return (others[0] if len(others) == 1 else {"anyOf": others}) | rest
 
 
-def _references(schema: Schema) -> list[tuple[Schema, str]]:
+def references(schema: Schema) -> list[tuple[Schema, str]]:
     return [(node, node["$ref"].removeprefix(_DEFS)) for node in walk(schema) if node.get("$ref", "").startswith(_DEFS)]
 
 
 def _inline(root: Schema, definitions: dict[str, Schema]) -> None:
-    uses = {name: [target for _, target in _references(body)] for name, body in definitions.items()}
-    counts = Counter(name for _, name in _references(root)) + Counter(name for used in uses.values() for name in used)
+    uses = {name: [target for _, target in references(body)] for name, body in definitions.items()}
+    counts = Counter(name for _, name in references(root)) + Counter(name for used in uses.values() for name in used)
     kept = {name for name in definitions if name in _reachable(uses[name], uses)}
     expanded: set[str] = set()
 
     def replace(node: Schema, name: str) -> None:
         del node["$ref"]
-        node.update(deepcopy(definitions[name]) | node)
+        node.update(copied(definitions[name]) | node)
 
     def expand(schema: Schema) -> None:
-        for node, name in _references(schema):
+        for node, name in references(schema):
             if name not in expanded:
                 expanded.add(name)
                 expand(definitions[name])

@@ -114,7 +114,7 @@ class Signature:
         self._signature = signature_of(fn)
         known = {} if needed_by is None else needed_by._local_names
         annotations = [self._signature.return_annotation, *(p.annotation for p in self._signature.parameters.values())]
-        self._local_names: dict[str, Any] = enclosing_names(self._source, words_in(annotations), known)
+        self._local_names: dict[str, Any] = enclosing_names(self._source, annotations, known)
         # What a partial has bound is not the client's to see or change.
         self._declared = {name: p for name, p in self._signature.parameters.items() if name not in bound}
         kinds = {p.kind: p for p in self._declared.values()}
@@ -236,10 +236,14 @@ class Signature:
         return dict(sorted(schema.items()))
 
     @cached_property
+    def shared_parts(self) -> dict[str, dict[str, Any]]:
+        """By parameter, what it shares with all that have its hint. Its schema is under "property", once known."""
+        return {key: built_from(undescribed(parameter.hint)) for key, parameter in self.parameters.items()}
+
+    @cached_property
     def _schema_of_hints(self) -> Schema:
         """pydantic sees only the hints that no function has had before, so that many functions start quickly."""
-        built = {key: built_from(undescribed(parameter.hint)) for key, parameter in self.parameters.items()}
-        properties = {key: each.get("property") for key, each in built.items()}
+        properties = {key: shared.get("property") for key, shared in self.shared_parts.items()}
         new = [key for key, described in properties.items() if described is None]
         schema: Schema = {"type": "object", "additionalProperties": self.extras is not None}
         if new or (self.extras and self._resolve(self.extras.annotation) is not Any):
@@ -247,7 +251,7 @@ class Signature:
             schema.pop("required", None)
             properties |= schema["properties"]
             for key in () if "$defs" in schema else new:  # A reference holds only within its own schema.
-                built[key]["property"] = properties[key]
+                self.shared_parts[key]["property"] = properties[key]
         return {**schema, "properties": {key: each for key, each in properties.items() if each is not None}}
 
     def call_of(self, fn: Callable[..., Any]) -> Call:
@@ -321,14 +325,15 @@ def signature_for(fn: Callable[..., Any]) -> Signature:
     """A function's signature. Functions that a loop makes from one `def` share theirs, so thousands start quickly."""
     if type(fn) is not FunctionType or fn.__dict__:
         return Signature(fn)
+    latest = _latest.get(id(fn.__code__))
     try:
-        traits = _traits(fn)
+        traits = None if latest is None else _traits(fn)  # Most are the only function of their `def`.
     except NameError:  # From Python 3.14, for a hint that is not defined yet.
         return Signature(fn)
-    if (signature := _latest.get(id(fn.__code__))) is None or signature.traits != traits:
-        signature = _latest[id(fn.__code__)] = Signature(fn)
-        signature.traits = traits
-    return signature
+    if latest is None or latest.traits != traits:
+        latest = _latest[id(fn.__code__)] = Signature(fn)
+        latest.traits = traits
+    return latest
 
 
 def _traits(fn: FunctionType) -> list[Any]:
@@ -340,7 +345,7 @@ def _traits(fn: FunctionType) -> list[Any]:
     if fn.__kwdefaults__:
         traits += [(name, id(default)) for name, default in fn.__kwdefaults__.items()]
     if words := words_in(annotations.values()):
-        scope = enclosing_names(fn, words, {})
+        scope = enclosing_names(fn, annotations.values(), {})
         traits += words, [id(scope[word] if word in scope else fn.__globals__.get(word)) for word in words]
     return traits
 

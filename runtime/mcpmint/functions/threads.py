@@ -19,6 +19,7 @@ from queue import SimpleQueue
 from types import CoroutineType
 from typing import Any, TypeVar
 
+from mcpmint.functions.current import current_call
 from mcpmint.functions.pool import Job, ThreadPool
 from mcpmint.utils.principal import Caller
 
@@ -72,10 +73,6 @@ class SyncCalls:
     def __init__(self) -> None:
         self.running: set[_Call] = set()
 
-    def run_for(self, caller: Caller) -> None:
-        """Count the sync functions that the current task calls as this server's, and against this caller's share."""
-        _thread_owner.set((self, caller))
-
     def limit(self, deadline: float) -> None:
         """Do not wait for those that run now past this `time.monotonic()`."""
         for call in self.running.copy():
@@ -87,9 +84,14 @@ class SyncCalls:
             await asyncio.sleep(POLL_SECONDS)
 
 
-_thread_owner = contextvars.ContextVar[tuple[SyncCalls, Caller]]("mcpmint account", default=(SyncCalls(), None))
+_OUTSIDE_CALLS = SyncCalls(), None
 _running: set[int] = set()
 """The ids of the threads that are in a function."""
+
+
+def _thread_owner() -> tuple[SyncCalls, Caller]:
+    """The server whose call needs a thread now, and the caller against whose share it counts."""
+    return getattr(current_call.get(), "_thread_owner", _OUTSIDE_CALLS)
 
 
 class _Call(Job):
@@ -99,7 +101,7 @@ class _Call(Job):
         loop, mailbox = asyncio.get_running_loop(), _state.mailbox
         if mailbox is None or mailbox.loop is not loop:
             mailbox = _state.mailbox = _Mailbox(loop)
-        self._owner, self.caller = _thread_owner.get()
+        self._owner, self.caller = _thread_owner()
         self.future: asyncio.Future[Any] = loop.create_future()
         self.deadline = math.inf
         self._function = function
@@ -140,7 +142,7 @@ class ReservedThread(Job):
     """One worker thread for a series of functions, which run in the order in which they were given."""
 
     def __init__(self) -> None:
-        self.caller = _thread_owner.get()[1]
+        self.caller = _thread_owner()[1]
         self._calls: SimpleQueue[_Call | None] = SimpleQueue()
         self._started = False
         self._submitted = False

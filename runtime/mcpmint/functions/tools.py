@@ -53,7 +53,7 @@ class FunctionTool(RegisteredFunction):
     def _prepare(self) -> None:
         _ = self.listing
         if self._given_input is not None:
-            self._signature.check_hints()
+            self.signature.check_hints()
         for checker in (self._given_input, self._given_output):
             if checker is not None:
                 checker.compile()
@@ -82,20 +82,20 @@ class FunctionTool(RegisteredFunction):
         return ToolError(message)
 
     def _derived_input(self) -> Schema:
-        schema = self._signature.input_schema
+        schema = self.signature.input_schema
         for key, *_ in header_params(schema).values():
-            if len(self._signature.parameters[key].keys) > 1:
+            if len(self.signature.parameters[key].keys) > 1:
                 raise ValueError(f"{key!r} is mirrored in a header, so it can have only one name")
         return schema
 
     @cached_property
     def _arguments(self) -> JsonArguments:
         mirrored = header_params(self.listing["inputSchema"]).values()
-        return JsonArguments(self._signature, self._settings, self._given_input, [path[0] for path in mirrored])
+        return JsonArguments(self.signature, self._settings, self._given_input, [path[0] for path in mirrored])
 
     @cached_property
     def _output(self) -> Output:
-        return output_for(self._signature.returns) if self._given_output is None else ExplicitOutput(self._given_output)
+        return output_for(self.signature.returns) if self._given_output is None else ExplicitOutput(self._given_output)
 
 
 def error_result(text: str) -> Wire:

@@ -27,6 +27,7 @@ from mcpmint.functions.core_schemas import (
 )
 from mcpmint.functions.guards import bound_errors, bound_pattern, bound_time, parse_text, too_many_values
 from mcpmint.functions.repair import from_numpy
+from mcpmint.jsonrpc.codec import copied
 from mcpmint.limits import Limits
 from mcpmint.utils.deadline import TooCostly
 
@@ -48,7 +49,7 @@ def json_validator(schema: CoreSchema, limits: Limits) -> Validator:
     """Accepts what the type's JSON Schema accepts. It raises ValidationError, or TooCostly `within` a deadline."""
     validate = _input_validator(schema, _for_json, limits)
     # A user's validator may change its input in place, and a lenient reading validates that input again.
-    return (lambda value: validate(_copied(value))) if any(map(sees_raw_input, nodes(schema))) else validate
+    return (lambda value: validate(copied(value))) if any(map(sees_raw_input, nodes(schema))) else validate
 
 
 def text_validator(schema: CoreSchema, limits: Limits) -> Validator:
@@ -65,12 +66,6 @@ def as_text(value: Any) -> str:
     """How a member of a Literal or an Enum is written as text."""
     plain = value.value if isinstance(value, Enum) else value
     return plain if isinstance(plain, str) else to_json(plain).decode()
-
-
-def _copied(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    return [*map(_copied, value)] if type(value) is list else value
 
 
 def _input_validator(schema: CoreSchema, adjust: Callable[[Node], Any], limits: Limits) -> Validator:

@@ -24,10 +24,13 @@ def subschemas(schema: Mapping[str, Any], *, unknown: bool = False) -> Iterator[
     """
     for keyword, value in schema.items():
         if keyword in _BY_NAME and isinstance(value, dict):
-            yield from ((keyword, name, child) for name, child in value.items() if isinstance(child, dict))
+            for name, child in value.items():
+                if isinstance(child, dict):
+                    yield keyword, name, child
         elif keyword in _ONE_OR_LIST or (unknown and keyword not in _DATA):
-            children = value if isinstance(value, list) else [value]
-            yield from ((keyword, None, child) for child in children if isinstance(child, dict))
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, dict):
+                    yield keyword, None, child
 
 
 def walk(schema: Schema, *, unknown: bool = False, skip: Callable[[Schema], bool] | None = None) -> Iterator[Schema]:
@@ -36,7 +39,8 @@ def walk(schema: Schema, *, unknown: bool = False, skip: Callable[[Schema], bool
     while pending:
         node = pending.pop()
         if skip is None or not skip(node):
-            pending.extend(child for _, _, child in subschemas(node, unknown=unknown))
+            for _, _, child in subschemas(node, unknown=unknown):
+                pending.append(child)
             yield node
 
 

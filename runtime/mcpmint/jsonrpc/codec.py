@@ -194,6 +194,13 @@ def valid_text(text: str) -> str:
     return text
 
 
+def copied(value: Any) -> Any:
+    """A deep copy of JSON data."""
+    if type(value) is dict:
+        return {key: copied(item) for key, item in value.items()}
+    return [*map(copied, value)] if type(value) is list else value
+
+
 def is_request_id(value: object) -> bool:
     kind = type(value)
     return kind is int or kind is str or (isinstance(value, float) and value.is_integer())

@@ -94,12 +94,12 @@ class Peer(ABC):
         self.channel = channel if tap is None else tap.wrap(channel)
         """Where messages go that belong to no request."""
         self.limits = limits
-        self.loop = asyncio.get_running_loop()  # Asking for it costs a system call in Python 3.11.
         self.dialect = PLAIN
         self.running: dict[RequestId, Incoming] = {}
         self.pending: dict[RequestId, PendingRequest] = {}
         self.notifications = NotificationQueue(limits)
         self.scheduler = scheduler or Scheduler(limits, self.notifications)
+        self.loop = self.scheduler.loop
         self.closed: Exception | None = None
         self.tap = tap
         self.left_running = False

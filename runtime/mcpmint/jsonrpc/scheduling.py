@@ -35,10 +35,12 @@ class Scheduler:
         "_shedding",
         "_timer",
         "active",
+        "loop",
     )
 
     def __init__(self, limits: Limits, notifications: NotificationQueue | None = None) -> None:
         self.active: set[Incoming] = set()
+        self.loop = asyncio.get_running_loop()  # Asking for it costs a system call in Python 3.11.
         self._limits = limits
         self._notifications = notifications
         self._places = limits.in_flight
@@ -97,7 +99,7 @@ class Scheduler:
 
     def _watch(self) -> None:
         self._ended = False
-        self._timer = asyncio.get_running_loop().call_later(self._limits.stall, self._check)
+        self._timer = self.loop.call_later(self._limits.stall, self._check)
 
     def _check(self) -> None:
         self._timer = None

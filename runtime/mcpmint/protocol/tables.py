@@ -7,17 +7,18 @@ from collections import ChainMap
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
 
-from pydantic_core import ValidationError
+from pydantic_core import SchemaValidator, ValidationError
 
 import mcpmint_types
 from mcpmint.errors import InvalidParams, explain
 from mcpmint.protocol.capabilities import EXTENSIONS, applies
 from mcpmint.shaping import other_result_type
 from mcpmint_types import HELD_BACK, METHODS, REVISIONS, Gate, Method, revision
+from mcpmint_types._prechecks import PARAMS
 from mcpmint_types.names import RESULT_INPUT_REQUIRED
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
 
     from mcpmint.jsonrpc.codec import Json
     from mcpmint.shaping.outlines import Outlines
@@ -206,6 +207,12 @@ def params_to_wire(method: Method[Any, Any], params: Any) -> Json:
             raise TypeError(f"Give a row of a method table, such as METHODS[{method!r}], not its name") from None
         raise
     return wire
+
+
+def precheck(method: Method[Any, Any], revision: Revision) -> Callable[[Json], bool]:
+    """A quick test that a request's params are valid, which makes no model. If it fails, `decode` decides."""
+    is_merged = method.name in PARAMS and method is revision.methods.get(method.name)
+    return SchemaValidator(PARAMS[method.name]).isinstance_python if is_merged else lambda params: False
 
 
 def decode(method: Method[Any, Any], params: Json) -> Any:

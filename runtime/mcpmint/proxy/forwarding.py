@@ -113,7 +113,7 @@ class ForwardedCall:
             self._pin_task(result.get("taskId"), result.get("ttlMs"))
         elif self._calls_tool and self._downstream.handshake and type(result.get("structuredContent")) is dict:
             # An object is wrapped only where the tool's schema was.
-            ctx.call.shape_for(await self._tool())
+            ctx.call.output_schema = ctx.call.output_schema or (await self._tool()).output_schema
 
     def _pin_task(self, task_id: object, ttl_ms: object) -> None:
         self._connection.pin(

@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
+from mcpmint.functions.content import checked, listing
 from mcpmint.functions.prompts import FunctionPrompt
 from mcpmint.functions.resources import FunctionResource
 from mcpmint.functions.settings import Settings
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from mcpmint.extensions.apps import Apps
     from mcpmint.extensions.tasks.server import Tasks
     from mcpmint.jsonrpc.channel import TapSource
-    from mcpmint.jsonrpc.codec import Json
     from mcpmint.store import Backend
     from mcpmint.transports.http.server.app import HttpApp
     from mcpmint_types import Icon, Method, ServerCapabilities
@@ -107,7 +107,10 @@ class Server:
         unknown_arguments: Literal["error", "ignore"] = "error",
         show_errors: Iterable[type[Exception]] = (),
     ) -> None:
-        for option, text in (("name", name), ("version", version), ("instructions", instructions)):
+        if name is None or version is None:
+            raise TypeError("A server's name and version must be of type str, not None")
+        texts = {"name": name, "version": version, "title": title, "description": description}
+        for option, text in (*texts.items(), ("website_url", website_url), ("instructions", instructions)):
             check_type(option, text, str)
         check_type("cache", cache, CacheHint)
         check_type("limits", limits, Limits)
@@ -117,8 +120,8 @@ class Server:
         if not all(isinstance(each, type) and issubclass(each, Exception) for each in shown):
             raise TypeError("show_errors is a list of exception classes, such as [ValueError]")
         self._settings = Settings(limits or Limits(), unknown_arguments == "ignore", shown, {})
-        identity: Json = {"name": name, "version": version, "title": title, "description": description}
-        identity |= {"websiteUrl": website_url, "icons": icons and [to_wire(icon) for icon in icons]}
+        pictures = None if icons is None else [checked("Icon", icon) for icon in icons]
+        identity = listing(**texts, websiteUrl=website_url, icons=pictures)
         enter: Any = lifespan
         if inspect.isasyncgenfunction(enter):
             enter = contextlib.asynccontextmanager(enter)

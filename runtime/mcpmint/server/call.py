@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from mcpmint.errors import ConnectionClosed, MissingCapability, RemoteError
 from mcpmint.functions.threads import in_worker
@@ -13,10 +13,10 @@ from mcpmint.jsonrpc.codec import Json, meta_of, with_meta
 from mcpmint.jsonrpc.incoming import Incoming
 from mcpmint.protocol.capabilities import has, missing, needed_extension, owner_of, prepare
 from mcpmint.protocol.subscriptions import merge_filters
-from mcpmint.protocol.tables import is_unasked, params_to_wire, to_wire
+from mcpmint.protocol.tables import is_unasked, params_to_wire, precheck, to_wire
 from mcpmint.server.responder import Responder
 from mcpmint.shaping import Shaper, tool_shaper
-from mcpmint_types import METHODS, Method
+from mcpmint_types import METHODS, Method, Revision
 from mcpmint_types.names import NOTIFICATIONS_PROGRESS
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class Route:
     def __init__(
         self,
         method: Method[Any, Any],
+        revision: Revision,
         handler: Callable[[Any], Awaitable[Json]],
         shape: Shaper,
         ask: Callable[[ServerCall, Json], Awaitable[Json]],
@@ -41,18 +42,12 @@ class Route:
         self.is_plain = is_plain
         """Whether the built-in handler serves it, with no middleware or extension around that."""
         self.method = method
+        self.precheck = precheck(method, revision)
         self.handler = handler
         """Takes the `Context`, and gives JSON that is valid for the merged result type."""
         self.shape = shape
         self.ask = ask
         """Puts a question to the client while the request is open."""
-
-
-class ResultSource(Protocol):
-    """The part of a component that decides how its results are shaped."""
-
-    @property
-    def output_schema(self) -> Json | None: ...
 
 
 class Feed(NamedTuple):
@@ -70,7 +65,8 @@ class ServerCall:
     """The responder that has taken the request's place, if any."""
     scopes: frozenset[str] = frozenset()
     """The scopes that the call has needed: those of its component, and of the mounts that lead to it."""
-    _source: ResultSource | None = None
+    output_schema: Json | None = None
+    """The schema by which results are shaped. The first that is set stays, since the client named its tool."""
     _start_task: Callable[[], Awaitable[None]] | None = None
     _progress = -math.inf
     _feeds: tuple[Feed, ...] = ()
@@ -166,11 +162,6 @@ class ServerCall:
 
     # Results
 
-    def shape_for(self, source: ResultSource) -> None:
-        """Shape results by this component's output schema. The first with a schema stays, since the client named it."""
-        if self._source is None or self._source.output_schema is None:
-            self._source = source
-
     def validate(self, result: Any) -> Json:
         """Turn what a user's code returned into JSON that is valid for the merged type, or raise."""
         table, method = self.session.server.table, self.route.method
@@ -183,8 +174,7 @@ class ServerCall:
 
     def shape(self, result: Json) -> Json:
         """Shape a valid result for this client's revision."""
-        revision, source = self.terms.revision, self._source
-        schema = None if source is None else source.output_schema
+        revision, schema = self.terms.revision, self.output_schema
         shaped = (self.route.shape if schema is None else tool_shaper(revision, schema))(result, None)
         return (
             with_meta(shaped, self.session.server.server_info_meta(revision)) if revision.result_server_info else shaped

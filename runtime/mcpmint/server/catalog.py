@@ -11,6 +11,7 @@ from mcpmint.errors import InsufficientScope, InvalidParams, ResourceNotFound, T
 from mcpmint.functions.threads import as_async
 from mcpmint.functions.tools import error_result
 from mcpmint.protocol.headers import VERSION, mismatch, wrong_param_header
+from mcpmint.server.context import param
 from mcpmint.server.filters import Filters, Hidden
 from mcpmint.server.listing import Lister
 from mcpmint.server.provider import LIST_METHODS, NOUNS, CacheHint, Component, Kind, Provider, completion_result
@@ -104,7 +105,7 @@ class Catalog:
 
     def call_tool(self, call_next: Handler, ctx: Context) -> Awaitable[Any]:
         """`find_then` for a `tools/call` as it arrives, whose mirrored headers are checked too."""
-        if self.filters.in_use or (tool := self._registered_tools.get(ctx.params.name)) is None:
+        if self.filters.in_use or (tool := self._registered_tools.get(param(ctx, "name"))) is None:
             return self._find_anywhere_then(call_next, False, ctx, checks_headers=True)
         if tool.header_params:
             _check_headers(tool, ctx)
@@ -189,12 +190,13 @@ class Catalog:
 
 def _target(ctx: Context) -> tuple[Kind, str]:
     """The kind and the key of the component that a request names."""
-    method, params = ctx.call.request.method, ctx.params
+    method = ctx.call.request.method
     if method == RESOURCES_READ:
-        return "resource", params.uri
+        return "resource", param(ctx, "uri")
     if method != COMPLETION_COMPLETE:
-        return "tool" if method == TOOLS_CALL else "prompt", params.name
-    return ("prompt", params.ref.name) if params.ref.type == "ref/prompt" else ("template", params.ref.uri)
+        return "tool" if method == TOOLS_CALL else "prompt", param(ctx, "name")
+    ref = ctx.params.ref
+    return ("prompt", ref.name) if ref.type == "ref/prompt" else ("template", ref.uri)
 
 
 def _unknown(ctx: Context) -> InvalidParams:
@@ -235,7 +237,8 @@ def _choose(component: Component, ctx: Context) -> None:
         check_scopes(component.scopes, ctx)
         ctx.call.scopes |= component.scopes
     ctx.component = component
-    ctx.call.shape_for(component)
+    if component.output_schema is not None and ctx.call.output_schema is None:
+        ctx.call.output_schema = component.output_schema
 
 
 def check_scopes(needed: frozenset[str], ctx: Context) -> None:

@@ -11,21 +11,22 @@ from pydantic_core import ValidationError, to_jsonable_python
 
 import mcpmint_types
 from mcpmint.errors import InvalidAnswer, explain
-from mcpmint.functions.base import current_call
+from mcpmint.functions.current import current_call
 from mcpmint.functions.forms import Form
 from mcpmint.functions.signatures import ContextHint
 from mcpmint.jsonrpc.codec import Json, RequestId, meta_of
 from mcpmint.protocol.capabilities import extension_settings
-from mcpmint.protocol.tables import params_to_wire, severity
+from mcpmint.protocol.tables import decode, params_to_wire, severity
 from mcpmint.utils.usage_checks import must_be_awaited
 from mcpmint_types import METHODS, Method
 from mcpmint_types.names import ELICITATION_CREATE, NOTIFICATIONS_MESSAGE, ROOTS_LIST, SAMPLING_CREATE_MESSAGE
 
 if TYPE_CHECKING:
+    from mcpmint.functions.threads import SyncCalls
     from mcpmint.server.call import ServerCall
     from mcpmint.server.options import SampleOptions
     from mcpmint.server.provider import Component
-    from mcpmint.utils.principal import Principal
+    from mcpmint.utils.principal import Caller, Principal
     from mcpmint_types import CreateMessageResult, Implementation, LoggingLevel, Root, SamplingMessage
 
 P = TypeVar("P")
@@ -72,13 +73,31 @@ class Context(ContextHint, Generic[State]):
     _server_name: str | None = None
     """The name of the mounted server whose code has this context, if it is not the outermost's."""
 
-    def __init__(self, call: ServerCall, params: Any, state: State) -> None:
+    def __init__(self, call: ServerCall, params: Any, state: State, wire: Json | None = None) -> None:
         self.call = call
         """The server's side of the call, for providers and extensions."""
-        self.params = params
-        """The request's params, as the generated model."""
         self.state = state
         """What the server's lifespan yielded."""
+        self._params = params
+        # Most calls never look at the model, so until one does, the params stay the valid JSON that they came as.
+        self._wire = wire
+
+    @property
+    def params(self) -> Any:
+        """The request's params, as the generated model."""
+        if self._wire is not None:
+            self.params = decode(self.call.route.method, self._wire)
+        return self._params
+
+    @params.setter
+    def params(self, params: Any) -> None:
+        self._params, self._wire = params, None
+
+    @property
+    def _thread_owner(self) -> tuple[SyncCalls, Caller]:
+        """Whom the call's sync functions count against. A connection with no principal or address is the program's."""
+        session, caller = self.call.session, self.call.request.caller
+        return session.server.sync_calls, None if caller is session else caller
 
     @property
     def method(self) -> str:
@@ -337,6 +356,11 @@ class Context(ContextHint, Generic[State]):
             return method.read_result(answer)
         except ValidationError as error:
             raise InvalidAnswer(method.name, explain(error)) from None
+
+
+def param(ctx: Context, name: str) -> Any:
+    """`getattr(ctx.params, name)` without making the model, for a field that is plain JSON and named as on the wire."""
+    return getattr(ctx._params, name) if ctx._wire is None else ctx._wire.get(name)
 
 
 def current_context() -> Context:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import mcpmint_types
@@ -45,7 +44,8 @@ class ServerCore(ABC):
         self.auth: Any = None
         """What checks the token of each HTTP request. Only the HTTP transport looks inside it."""
         self.recorder: TapSource | None = None
-        self._identity = identity
+        self.info = identity
+        """The server's `Implementation`."""
         self._server_info_metas: dict[Revision, Json] = {}
 
     @abstractmethod
@@ -83,15 +83,9 @@ class ServerCore(ABC):
     def use_replicas(self, replicas: Replicas) -> None:
         self.replicas = replicas
 
-    @cached_property
-    def info(self) -> Json:
-        """The server's `Implementation`."""
-        return mcpmint_types.Implementation.model_validate(self._identity).to_wire()
-
     def identify(self, identity: Json) -> None:
         """Present the server under another `Implementation`, as a proxy does."""
-        self._identity, self._server_info_metas = identity, {}
-        vars(self).pop("info", None)
+        self.info, self._server_info_metas = mcpmint_types.Implementation.model_validate(identity).to_wire(), {}
 
     def server_info_meta(self, revision: Revision) -> Json:
         """The `_meta` entries that name the server in a result."""

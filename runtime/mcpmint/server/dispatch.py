@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mcpmint.errors import InvalidParams, McpError, MethodNotFound
-from mcpmint.functions.base import as_current, current_call, restore_call
+from mcpmint.functions.current import as_current, current_call, restore_call
 from mcpmint.jsonrpc.dialect import PLAIN
 from mcpmint.jsonrpc.incoming import Incoming
 from mcpmint.protocol.subscriptions import FILTERS
@@ -85,8 +85,6 @@ class Dispatcher(ServerCore):
     # One message
 
     async def dispatch(self, session: ServerSession, incoming: Incoming) -> Json | None:
-        # A connection that has no principal or address is the program's own, and may use every thread.
-        self.sync_calls.run_for(None if (caller := incoming.caller) is session else caller)
         if incoming.id is None:
             await self._notified(session, incoming)
             return None
@@ -102,15 +100,16 @@ class Dispatcher(ServerCore):
             params = incoming.params = dialect.read(name, "params", params)
             terms = terms_for(name, params, session.terms, self.revisions)
         route = router.routes.get(name) or router.route(name)
-        # Answers are the costliest params to read, since each is tried against a union of results.
-        if type(answers := params.get("inputResponses")) is dict and len(answers) > self.limits.queued:
-            raise InvalidParams(f"inputResponses has over {self.limits.queued} answers (Limits.queued)")
         call = ServerCall(session, incoming, terms, route)
-        ctx = Context(call, decode(route.method, params), self.state)
-        if params.get("requestState") is not None:
-            await self.catalog.check_headers(ctx)
-            if await self.parking.resume(ctx):
-                return None
+        if route.precheck(params):
+            ctx = Context(call, None, self.state, params)
+        else:
+            # Answers are the costliest params to read, since each is tried against a union of results.
+            if type(answers := params.get("inputResponses")) is dict and len(answers) > self.limits.queued:
+                raise InvalidParams(f"inputResponses has over {self.limits.queued} answers (Limits.queued)")
+            ctx = Context(call, decode(route.method, params), self.state)
+        if params.get("requestState") is not None and await as_current(self._resumed, ctx):
+            return None
         token = current_call.set(ctx)
         try:
             result = await route.handler(ctx)
@@ -127,6 +126,10 @@ class Dispatcher(ServerCore):
         finally:
             restore_call(token)
         return None
+
+    async def _resumed(self, ctx: Context) -> bool:
+        await self.catalog.check_headers(ctx)
+        return await self.parking.resume(ctx)
 
     async def _notified(self, session: ServerSession, incoming: Incoming) -> None:
         terms = session.terms

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from typing import TYPE_CHECKING, TypeAlias
 
 from mcpmint.errors import InvalidParams
+from mcpmint.server.context import param
 from mcpmint.server.keys import clash, clash_log
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Lister:
         """The result of a list request."""
         providers = [provider for provider in self._providers if kind in provider.kinds]
         rewrites = self._rewrites(kind, ctx)
-        cursor, size, fields = ctx.params.cursor, self._page_size, self._cache_hint
+        cursor, size, fields = param(ctx, "cursor"), self._page_size, self._cache_hint
         is_filtered = self._filters.in_use or bool(rewrites)
         # Only registered functions are known to be the same for every caller.
         has_only_functions = all(provider is self._providers[0] for provider in providers)

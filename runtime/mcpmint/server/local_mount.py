@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import McpError
-from mcpmint.functions.base import as_current
+from mcpmint.functions.current import as_current
 from mcpmint.protocol.capabilities import merge_capabilities
 from mcpmint.protocol.tables import decode
 from mcpmint.server.catalog import COMPONENT_METHODS, check_scopes, run_component

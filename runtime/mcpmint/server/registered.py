@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.errors import InvalidParams
 from mcpmint.functions.index import TemplateIndex
+from mcpmint.functions.preparation import prepare_all
 from mcpmint.functions.resources import FunctionResource
+from mcpmint.server.context import param
 from mcpmint.server.keys import KeyIndex
 from mcpmint.server.provider import LIST_METHODS, NOUNS, CacheHint, Component, Kind, Provider, completion_result
 from mcpmint.utils.deadline import TooCostly, within
@@ -52,14 +54,14 @@ class ToolComponent(FunctionComponent):
     function: FunctionTool
 
     def run(self, ctx: Context) -> Awaitable[Json]:
-        return self.function.call(ctx.params.arguments or {}, ctx)
+        return self.function.call(param(ctx, "arguments") or {}, ctx)
 
 
 class PromptComponent(FunctionComponent):
     function: FunctionPrompt
 
     def run(self, ctx: Context) -> Awaitable[Json]:
-        return self.function.get(ctx.params.arguments or {}, ctx)
+        return self.function.get(param(ctx, "arguments") or {}, ctx)
 
 
 class ResourceComponent(FunctionComponent):
@@ -76,7 +78,7 @@ class ResourceComponent(FunctionComponent):
             raise ValueError("What needs scopes cannot be cached as public")
 
     async def run(self, ctx: Context, variables: Json | None = None) -> Json:
-        result = await self.function.read(ctx.params.uri, variables or {}, ctx)
+        result = await self.function.read(param(ctx, "uri"), variables or {}, ctx)
         if not self._hint or result.get("resultType") == RESULT_INPUT_REQUIRED:
             return result
         return {**self._hint, **result}
@@ -118,9 +120,7 @@ class FunctionProvider(Provider):
         """Refuse to start with a function that cannot be served. Until now, a hint could name what came later."""
         self._is_serving = True
         try:
-            for components in self.components.values():
-                for component in list(components.values()):
-                    component.function.prepare()
+            prepare_all([each.function for components in self.components.values() for each in components.values()])
             yield
         finally:
             self._is_serving = False

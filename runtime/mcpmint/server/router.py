@@ -84,19 +84,20 @@ class Router:
         if (handler := own or self._handler(ANY_METHOD, method)) is None:
             raise MethodNotFound(f"Method not found: {name[:200]}")
         if kind == "notification":
-            return Route(method, handler, _unshaped, self._ask)
+            return Route(method, self.revision, handler, _unshaped, self._ask)
         wraps = [
             (wrap, each.trusted) for each in self._registered.extensions if (wrap := each.wrap(name, self.revision))
         ]
         is_plain = handler is self._registered.builtins.get(name) and not (wraps or self._registered.middlewares)
-        route = Route(method, self._chain(method, handler, wraps), self._shaper(method), self._ask, is_plain)
+        chain = self._chain(method, handler, wraps)
+        route = Route(method, self.revision, chain, self._shaper(method), self._ask, is_plain)
         if own is not None or name in self.revision.methods:  # Names that a client makes up must not fill the cache.
             self.routes[name] = route
         return route
 
     def unserved_route(self, name: str) -> Route:
         """The route of a call that has no request, whether or not the method is served."""
-        return Route(self._table.row(name, "request"), partial(_each, ()), _unshaped, self._ask)
+        return Route(self._table.row(name, "request"), self.revision, partial(_each, ()), _unshaped, self._ask)
 
     def _handler(self, name: str, method: Method[Any, Any]) -> Handler | None:
         registered = self._registered

@@ -1,5 +1,6 @@
 """A limit on the processor time of one validation, which runs on the event loop and so holds up every other call."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,8 +33,14 @@ class _TimeUsed:
     used = 0.0
 
 
-# The seconds stand in for the deadline until the first tick, since most validations have none.
-_current: ContextVar[_Deadline | float | None] = ContextVar("deadline", default=None)
+class _Validation(threading.local):
+    """The validation that this thread is in. It never awaits, so no other can begin meanwhile."""
+
+    # The seconds stand in for the deadline until the first tick, since most validations have none.
+    deadline: _Deadline | float | None = None
+
+
+_current = _Validation()
 _shared: ContextVar[_TimeUsed | None] = ContextVar("shared_deadline", default=None)
 
 
@@ -49,29 +56,29 @@ def sharing_time() -> Iterator[None]:
 
 def within(seconds: float, validate: Callable[[Any], T], value: Any) -> T:
     """Calls `validate(value)`, in which `tick` raises TooCostly after `seconds`. Nested calls share the outer limit."""
-    if _current.get() is not None:
+    if _current.deadline is not None:
         return validate(value)
     if (account := _shared.get()) is not None:
         if account.used >= seconds:
             raise TooCostly(_TOO_LONG)
         seconds, began = seconds - account.used, time.thread_time()
-    token = _current.set(seconds)
+    _current.deadline = seconds
     try:
         return validate(value)
     finally:
-        _current.reset(token)
+        _current.deadline = None
         if account is not None:
             account.used += time.thread_time() - began
 
 
 def tick(value: Any = None) -> Any:
     """Raises TooCostly if the time is up. It returns `value`, so that it can serve as a validator."""
-    deadline = _current.get()
+    deadline = _current.deadline
     if type(deadline) is _Deadline:
         if time.monotonic() >= deadline.next_check:
             _check(deadline)
     elif isinstance(deadline, int | float):
-        _current.set(_Deadline(deadline))
+        _current.deadline = _Deadline(deadline)
     return value
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import TYPE_CHECKING, TypeVar
 
 from mcpmint.utils.principal import within_share
@@ -20,7 +19,7 @@ class FairShareLimiter:
 
     def __init__(self, limit: int) -> None:
         self._free = limit
-        self.held: Counter[Caller] = Counter()
+        self.held: dict[Caller, int] = {}
 
     def has_room(self, caller: Caller) -> bool:
         return within_share(caller, self.held.get(caller, 0), self._free)

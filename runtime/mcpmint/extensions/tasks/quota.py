@@ -41,7 +41,7 @@ class TaskQuota:
             *_, holder, size = heapq.heappop(self._expiries)
             self._kept.give_back(holder)
             self._bytes.give_back(holder, size)
-        if isinstance(caller, str) and self._running.held[caller] >= self._per_principal:
+        if isinstance(caller, str) and self._running.held.get(caller, 0) >= self._per_principal:
             return f"You have {self._per_principal} tasks running already"
         if not (self._kept.has_room(caller) and self._bytes.has_room(caller)):
             return "Too many results of tasks are being kept"
