@@ -29,6 +29,8 @@ class FunctionComponent(Component):
     """A registered function."""
 
     trusted = True
+    position: int
+    """Its place in the order of registration."""
 
     def __init__(
         self, function: FunctionTool | FunctionPrompt | FunctionResource, scopes: Iterable[str], tags: Iterable[str]
