@@ -91,7 +91,7 @@ async def test_a_provider_is_listed_paged_and_called_beside_registered_functions
 
     async with Client(server, revision=revision) as client:
         assert table.is_open
-        assert [tool.name async for tool in client.iter_tools()] == ["own", "a", "broken", "invalid"]
+        assert [tool.name async for tool in client.iter_tools()] == ["a", "broken", "invalid", "own"]
         assert [await text_of(client.call_tool(name)) for name in ("own", "a")] == ["function", "row a"]
         assert tags == ["row"]
         assert (await client.call_tool("broken")).is_error

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import re
-from bisect import bisect_right
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, cast
 
 from mcpmint.errors import InvalidParams
 from mcpmint.server.keys import clash, clash_log
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+    from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 
     from mcpmint.jsonrpc.codec import Json
     from mcpmint.server.context import Context
     from mcpmint.server.extension import Extension
     from mcpmint.server.filters import Filters
     from mcpmint.server.provider import Component, Kind, Provider
+    from mcpmint.server.registered import FunctionComponent
 
-Place: TypeAlias = tuple[int, int]
-"""The index of a component's provider, and its position there."""
-
-_CURSOR = re.compile(r"([0-9]{1,19})(?:-([0-9]{1,9}))?")
-"""The position of the last component sent, and the index of its provider if that is not the first."""
+AFTER = "after:"
+"""A cursor is this and the rank of the last component sent, so it survives any change to the list."""
 
 
 class Lister:
@@ -55,10 +51,11 @@ class Lister:
         has_only_functions = all(provider is self._providers[0] for provider in providers)
         is_personal = is_filtered or not has_only_functions
         lists: Sequence[Sequence[Component]]
-        if len(providers) == 1 and (page := await providers[0].page(kind, ctx)) is not None:
+        # A provider's own cursors, and the gaps in its pages, would show how much is hidden.
+        if len(providers) == 1 and not is_filtered and (page := await providers[0].page(kind, ctx)) is not None:
             if page.components is None:
                 return page.fields
-            lists, cursor, size, fields, is_personal = [page.components], None, None, page.fields, is_filtered
+            lists, cursor, size, fields, is_personal = [page.components], None, None, page.fields, False
         else:
             lists = await self.gather(kind, ctx)
         result = dict(fields)
@@ -68,14 +65,19 @@ class Lister:
         if not is_personal and cursor is None and size is None:
             items = [component.listing for components in lists for component in components]
         else:
+            # A position would show how much is hidden, and only registered functions have one that lasts.
+            rank = _key if is_filtered or len(self._providers) > 1 else _position
             last = _read_cursor(cursor)
-            async with contextlib.aclosing(self._visible(kind, ctx, lists, rewrites, last)) as visible:
-                async for place, _, listing in visible:
+            rest = [each for each in self._by_key(kind, lists).values() if cursor is None or rank(each) > last]
+            if size is not None:
+                rest.sort(key=rank)
+            async with contextlib.aclosing(self._visible(ctx, rest, rewrites)) as visible:
+                async for component, listing in visible:
                     if len(items) == size:
-                        result["nextCursor"] = f"{last[1]}-{last[0]}" if last[0] else str(last[1])
+                        result["nextCursor"] = AFTER + last
                         break
                     items.append(listing)
-                    last = place
+                    last = rank(component)
         result = {str(ctx.call.route.method.items): items, **result}
         is_trusted = has_only_functions or all(each.trusted for listed in lists for each in listed)
         return result if is_trusted else ctx.call.validate(result)
@@ -89,54 +91,44 @@ class Lister:
 
     async def visible(self, kind: Kind, ctx: Context) -> list[tuple[Component, Json]]:
         """All the components that the caller sees, each with its listing as the caller sees that."""
-        entries = self._visible(kind, ctx, await self.gather(kind, ctx), self._rewrites(kind, ctx), (0, 0))
-        return [(component, listing) async for _, component, listing in entries]
+        components = self._by_key(kind, await self.gather(kind, ctx)).values()
+        return [entry async for entry in self._visible(ctx, components, self._rewrites(kind, ctx))]
 
     def _rewrites(self, kind: Kind, ctx: Context) -> list[Callable[[Json], Json | None]]:
         return [each for extension in self._extensions if (each := extension.list_filter(kind, ctx)) is not None]
 
     async def _visible(
-        self,
-        kind: Kind,
-        ctx: Context,
-        lists: Sequence[Sequence[Component]],
-        rewrites: Sequence[Callable[[Json], Json | None]],
-        start: Place,
-    ) -> AsyncGenerator[tuple[Place, Component, Json], None]:
+        self, ctx: Context, components: Iterable[Component], rewrites: Sequence[Callable[[Json], Json | None]]
+    ) -> AsyncGenerator[tuple[Component, Json], None]:
         filters = self._filters
-        for place, component in self._after(kind, start, lists):
+        for component in components:
             if filters.functions and not await filters.allow(component, ctx):
                 continue
             listing: Json | None = component.listing
             for rewrite in rewrites:
                 listing = listing and rewrite(listing)
             if listing is not None:
-                yield place, component, listing
+                yield component, listing
 
-    def _after(
-        self, kind: Kind, start: Place, lists: Sequence[Sequence[Component]]
-    ) -> Iterator[tuple[Place, Component]]:
-        """The components that follow a cursor. Of several with one key, only the first is listed."""
-        taken: dict[str, Component] = {}
-        for provider, components in enumerate(lists):
-            if provider >= start[0]:
-                first = _index_after(start[1], components) if provider == start[0] else 0
-                for index, component in enumerate(components[first:], first + 1):
-                    if not taken or (other := taken.get(component.key)) is None:
-                        yield (provider, component.position or index), component
-                    else:
-                        self._report_clash(clash(kind, other, component))
-            if provider + 1 < len(lists):
-                taken = {component.key: component for component in components} | taken
+    def _by_key(self, kind: Kind, lists: Sequence[Sequence[Component]]) -> dict[str, Component]:
+        """Of several components with one key, only the first is listed."""
+        by_key: dict[str, Component] = {}
+        for components in lists:
+            for component in components:
+                if (first := by_key.setdefault(component.key, component)) is not component:
+                    self._report_clash(clash(kind, first, component))
+        return by_key
 
 
-def _read_cursor(cursor: str | None) -> Place:
-    if cursor is None:
-        return 0, 0
-    if not (parts := _CURSOR.fullmatch(cursor)):
+def _key(component: Component) -> str:
+    return component.key
+
+
+def _position(component: Component) -> str:
+    return f"{cast('FunctionComponent', component).position:012}"
+
+
+def _read_cursor(cursor: str | None) -> str:
+    if cursor is not None and not cursor.startswith(AFTER):
         raise InvalidParams("Invalid cursor")
-    return int(parts[2] or 0), int(parts[1])
-
-
-def _index_after(position: int, components: Sequence[Component]) -> int:
-    return bisect_right(range(len(components)), position, key=lambda index: components[index].position or index + 1)
+    return (cursor or "").removeprefix(AFTER)

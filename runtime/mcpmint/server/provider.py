@@ -60,11 +60,6 @@ class Component(ABC):
 
     scopes: frozenset[str] = frozenset()
     tags: frozenset[str] = frozenset()
-    position = 0
-    """A number that rises along its provider's list and never changes, so that cursors survive changes to the list.
-
-    With 0, its index in the list is used.
-    """
     trusted = False
     """Set it to skip validation, if the listing and the results are valid JSON of the merged types by construction."""
     is_listed = True
@@ -181,7 +176,7 @@ class Provider(ABC):
     async def page(self, kind: Kind, ctx: Context) -> Page | None:
         """Return one page of a list, for a provider with cursors of its own. With None, the server pages `list`.
 
-        It is called only while no other provider has components of this kind.
+        It is called only while no other provider has components of this kind, and the list is not filtered.
 
         Args:
             kind: "tool", "prompt", "resource" or "template".
