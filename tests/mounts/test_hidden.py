@@ -2,7 +2,8 @@
 
 import pytest
 
-from mcpmint import Bridge, Client, Server
+from mcpmint import Bridge, Client, RemoteError, Server
+from tests.bridge.support import NEW, OLD, text
 
 
 def with_tools(names, **options):
@@ -73,3 +74,59 @@ async def test_a_cursor_is_good_on_a_replica_that_shares_nothing():
     async with Client(one) as here, Client(other) as there:
         rest = await there.list_tools(cursor=(await here.list_tools()).next_cursor)
     assert [tool.name for tool in rest.tools] == ["c", "d"]
+
+
+def upstream(name):
+    server = Server(name)
+    server.tool(lambda: name, name="who", description=name)
+    server.resource("x://who", name="who")(lambda: name)
+    server.resource("x://who/{part}", name="parts")(lambda part: name)
+    return lambda: Client(server)
+
+
+def hide(server, names):
+    server.filter(lambda component, ctx: component.tags.isdisjoint(names))
+
+
+@pytest.fixture(params=["gateway", "outer", "both"])
+def clashing(request):
+    """Makes a gateway of three upstreams with the same keys, and hides some in it or in a server around it."""
+
+    def make(*hidden):
+        gateway, outer = Server("gateway"), Server("outer")
+        for name in ("one", "two", "three"):
+            gateway.mount(upstream(name), tags=name)
+        if request.param == "gateway":
+            hide(gateway, hidden)
+            return gateway
+        if request.param == "both":
+            gateway.middleware(lambda ctx, call_next: call_next(ctx))
+            hide(gateway, hidden[:1])
+        outer.mount(gateway)
+        hide(outer, hidden[1:] if request.param == "both" else hidden)
+        return outer
+
+    return make
+
+
+@pytest.mark.parametrize("era", [OLD, NEW])
+@pytest.mark.parametrize(("seen", "hidden"), [("one", ["two", "three"]), ("three", ["one", "two"])])
+async def test_a_hidden_component_clashes_with_nothing(clashing, era, seen, hidden):
+    async with Client(clashing(*hidden), revision=era) as client:
+        assert text(await client.call_tool("who")) == seen
+        assert [tool.description async for tool in client.iter_tools()] == [seen]
+        for uri in ("x://who", "x://who/a"):
+            assert (await client.read_resource(uri)).contents[0].text == seen
+
+
+async def test_a_clash_names_only_upstreams_that_the_caller_sees(clashing):
+    async with Client(clashing("two")) as client:
+        with pytest.raises(RemoteError, match=r"in both the upstream of mount 1.* and the upstream of mount 3"):
+            await client.call_tool("who")
+
+
+async def test_a_clash_of_hidden_components_is_an_unknown_key(clashing):
+    async with Client(clashing("one", "two", "three")) as client:
+        assert (await client.list_tools()).tools == []
+        with pytest.raises(RemoteError, match="Unknown tool"):
+            await client.call_tool("who")

@@ -7,11 +7,9 @@ import contextlib
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from mcpmint.errors import McpError
 from mcpmint.proxy.listings import URI_KINDS
-from mcpmint.server.keys import clash, clash_log
+from mcpmint.server.keys import as_one, clash, clash_log
 from mcpmint.server.provider import LIST_METHODS, Component, Provider
-from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Sequence
@@ -47,12 +45,13 @@ class MountedRemotes(Provider):
         return any(mount.scopes for mount in self.mounts)
 
     async def list(self, kind: Kind, ctx: Context) -> Sequence[Component]:
-        listed: dict[str, Component] = {}
+        listed: dict[str, list[Component]] = {}
         for components in await asyncio.gather(*(mount.list(kind, ctx) for mount in self.mounts)):
             for component in components:
-                if (first := listed.setdefault(component.key, component)) is not component:
-                    self._report_clash(clash(kind, first, component))
-        return list(listed.values())
+                if rivals := listed.setdefault(component.key, []):
+                    self._report_clash(clash(kind, rivals[0], component))
+                rivals.append(component)
+        return [as_one(kind, rivals) for rivals in listed.values()]
 
     async def get(self, kind: Kind, key: str, ctx: Context) -> Component | None:
         mounts = [mount for mount in self.mounts if mount.inner_key(kind, key) is not None]
@@ -64,11 +63,9 @@ class MountedRemotes(Provider):
             found = _listed(mounts, kind, key, ctx)
         if not found and kind == "resource":
             found = [each for mount in mounts if (each := mount.match(key, ctx)) is not None]
-        if len(found) > 1:
-            return Ambiguous(kind, found)
         if not found and kind == "resource" and len(self.mounts) == 1:
             return self.mounts[0].resource(key, is_listed=False)
-        return found[0] if found else None
+        return as_one(kind, found) if found else None
 
 
 def _listed(mounts: Sequence[RemoteMount], kind: Kind, key: str, ctx: Context) -> list[Component]:
@@ -83,18 +80,3 @@ def _lists_to_fetch(mounts: Sequence[RemoteMount], kind: Kind, key: str, ctx: Co
     # A URI that fits a template or a link may also have a listing of its own, which is what a filter must judge.
     outdated = mounts if not matching else matching if ctx.call.session.server.is_filtered else ()
     return {(mount, each) for mount in mounts for each in URI_KINDS if mount in outdated or not mount.asked(each, ctx)}
-
-
-class Ambiguous(Component):
-    """A key that two upstreams have. Filters and scopes go by the first, which is the one that is listed."""
-
-    trusted = True
-
-    def __init__(self, kind: Kind, found: Sequence[Component]) -> None:
-        super().__init__(found[0].listing, scopes=found[0].scopes, tags=found[0].tags)
-        self._problem = clash(kind, *found[:2])
-
-    async def run(self, ctx: Context) -> None:
-        raise McpError(INTERNAL_ERROR, self._problem)
-
-    complete = run

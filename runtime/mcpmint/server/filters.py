@@ -6,6 +6,8 @@ import inspect
 import logging
 from typing import TYPE_CHECKING
 
+from mcpmint.server.keys import Ambiguous, as_one
+
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from typing import TypeAlias
@@ -33,7 +35,14 @@ class Filters:
         self.functions.append(function)
         self.in_use = True
 
-    async def allow(self, component: Component, ctx: Context) -> bool:
+    async def visible(self, component: Component, ctx: Context) -> Component | None:
+        """The component as this caller sees it, or None if it is hidden."""
+        if not isinstance(component, Ambiguous):
+            return component if await self._allow(component, ctx) else None
+        rivals = [each for each in component.rivals if await self._allow(each, ctx)]
+        return as_one(component.kind, rivals) if rivals else None
+
+    async def _allow(self, component: Component, ctx: Context) -> bool:
         """A filter that fails hides the component, since an error would show that it exists."""
         for function in self.functions:
             try:

@@ -6,12 +6,15 @@ import logging
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from mcpmint.server.provider import LIST_METHODS, NOUNS
+from mcpmint.errors import McpError
+from mcpmint.server.provider import LIST_METHODS, NOUNS, Component
+from mcpmint_types import INTERNAL_ERROR
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
-    from mcpmint.server.provider import Component, Kind
+    from mcpmint.server.context import Context
+    from mcpmint.server.provider import Kind
 
 
 class KeyIndex:
@@ -56,6 +59,29 @@ def _put(places: list[tuple[Kind, dict[str, Component], Component]]) -> None:
             raise ValueError(clash(kind, taken, component))
     for _, held, component in places:
         held[component.key] = component
+
+
+class Ambiguous(Component):
+    """A key that several upstreams have. It is listed as the first of them, and using it is an error.
+
+    Mounts and filters treat each of the `rivals` by itself, so that a hidden one clashes with nothing.
+    """
+
+    trusted = True
+
+    def __init__(self, kind: Kind, rivals: Sequence[Component]) -> None:
+        super().__init__(rivals[0].listing, scopes=rivals[0].scopes, tags=rivals[0].tags)
+        self.kind, self.rivals = kind, rivals
+
+    async def run(self, ctx: Context) -> None:
+        raise McpError(INTERNAL_ERROR, clash(self.kind, *self.rivals[:2]))
+
+    complete = run
+
+
+def as_one(kind: Kind, rivals: Sequence[Component]) -> Component:
+    """The component that stands for all that have one key."""
+    return rivals[0] if len(rivals) == 1 else Ambiguous(kind, rivals)
 
 
 def clash_log() -> Callable[[str], None]:

@@ -57,7 +57,7 @@ class Lister:
                 return page.fields
             lists, cursor, size, fields, is_personal = [page.components], None, None, page.fields, False
         else:
-            lists = await self.gather(kind, ctx)
+            lists = await self._gather(kind, ctx)
         result = dict(fields)
         if is_personal and "cacheScope" in result:
             result["cacheScope"] = "private"
@@ -82,7 +82,7 @@ class Lister:
         is_trusted = has_only_functions or all(each.trusted for listed in lists for each in listed)
         return result if is_trusted else ctx.call.validate(result)
 
-    async def gather(self, kind: Kind, ctx: Context) -> Sequence[Sequence[Component]]:
+    async def _gather(self, kind: Kind, ctx: Context) -> Sequence[Sequence[Component]]:
         """Each provider's components, unfiltered. The providers are asked side by side."""
         providers = [provider for provider in self._providers if kind in provider.kinds]
         if len(providers) == 1:
@@ -91,8 +91,13 @@ class Lister:
 
     async def visible(self, kind: Kind, ctx: Context) -> list[tuple[Component, Json]]:
         """All the components that the caller sees, each with its listing as the caller sees that."""
-        components = self._by_key(kind, await self.gather(kind, ctx)).values()
+        components = self._by_key(kind, await self._gather(kind, ctx)).values()
         return [entry async for entry in self._visible(ctx, components, self._rewrites(kind, ctx))]
+
+    async def known(self, kind: Kind, ctx: Context) -> dict[str, Component]:
+        """The component behind each key: the one that the caller sees, or else the hidden one."""
+        by_key = self._by_key(kind, await self._gather(kind, ctx))
+        return {key: await self._filters.visible(each, ctx) or each for key, each in by_key.items()}
 
     def _rewrites(self, kind: Kind, ctx: Context) -> list[Callable[[Json], Json | None]]:
         return [each for extension in self._extensions if (each := extension.list_filter(kind, ctx)) is not None]
@@ -101,8 +106,8 @@ class Lister:
         self, ctx: Context, components: Iterable[Component], rewrites: Sequence[Callable[[Json], Json | None]]
     ) -> AsyncGenerator[tuple[Component, Json], None]:
         filters = self._filters
-        for component in components:
-            if filters.functions and not await filters.allow(component, ctx):
+        for each in components:
+            if (component := await filters.visible(each, ctx) if filters.functions else each) is None:
                 continue
             listing: Json | None = component.listing
             for rewrite in rewrites:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcpmint.server.catalog import run_component
 from mcpmint.server.context import Context
+from mcpmint.server.keys import Ambiguous
 from mcpmint.server.provider import Component
 
 if TYPE_CHECKING:
@@ -39,7 +40,10 @@ class Mount:
             return key
         return key[len(self.prefix) :] if key.startswith(self.prefix) else None
 
-    def present(self, kind: Kind, component: Component, listing: Json | None = None) -> MountedComponent:
+    def present(self, kind: Kind, component: Component, listing: Json | None = None) -> Component:
+        if isinstance(component, Ambiguous):
+            first, *others = component.rivals
+            return Ambiguous(kind, [self.present(kind, first, listing), *(self.present(kind, each) for each in others)])
         return MountedComponent(self, kind, component, listing)
 
     def context(self, ctx: Context, params: Any) -> Context:
