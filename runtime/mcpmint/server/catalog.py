@@ -12,6 +12,7 @@ from mcpmint.functions.threads import as_async
 from mcpmint.functions.tools import error_result
 from mcpmint.protocol.headers import VERSION, mismatch, wrong_param_header
 from mcpmint.server.filters import Filters, Hidden
+from mcpmint.server.keys import Ambiguous
 from mcpmint.server.listing import Lister
 from mcpmint.server.provider import LIST_METHODS, NOUNS, CacheHint, Component, Kind, Provider, completion_result
 from mcpmint_types.names import COMPLETION_COMPLETE, PROMPTS_GET, RESOURCES_READ, TOOLS_CALL
@@ -75,9 +76,11 @@ class Catalog:
     async def find(self, kind: Kind, key: str, ctx: Context) -> Component | None:
         """The component that a request names, or None. Raises Hidden if a filter keeps it from this caller."""
         component = self._functions.find(kind, key) or await self._provided(kind, key, ctx)
-        if component is not None and self.filters.functions and not await self.filters.allow(component, ctx):
+        if component is None or not self.filters.functions:
+            return component
+        if (visible := await self.filters.visible(component, ctx)) is None:
             raise Hidden
-        return component
+        return visible
 
     async def _provided(self, kind: Kind, key: str, ctx: Context) -> Component | None:
         unlisted = []
@@ -130,7 +133,7 @@ class Catalog:
     async def _find_anywhere_then(
         self, call_next: Handler, may_be_unknown: bool, ctx: Context, checks_headers: bool = False
     ) -> Any:
-        is_filtered, ctx.component = self.filters.in_use, None
+        is_filtered, chosen, ctx.component = self.filters.in_use, ctx.component, None
         try:
             component = await (self.find if is_filtered else self._provided)(*_target(ctx), ctx)
         except Hidden:
@@ -139,6 +142,8 @@ class Catalog:
             if is_filtered or not may_be_unknown:
                 raise
         else:
+            if isinstance(component, Ambiguous) and chosen and any(each.key == chosen.key for each in component.rivals):
+                component = chosen  # The filters of an outer server have hidden the others.
             if component is not None:
                 if checks_headers and component.header_params:
                     _check_headers(component, ctx)

@@ -142,7 +142,7 @@ class LocalMount(Mount, Provider, Extension):
             log.info("Left %s out of %s, which it refused: %s", self.source, row.name, refusal)
             return []
         # The listings are middleware's to change, but the tags and scopes are the components' own.
-        known = {each.key: each for part in reversed(await lister.gather(kind, asking())) for each in part}
+        known = await lister.known(kind, asking())
         return [self.present(kind, known.get(each.key, each), each.listing) for each in listed]
 
     async def get(self, kind: Kind, key: str, ctx: Context) -> Component | None:
