@@ -26,7 +26,7 @@ from mcpmint.proxy.subscriptions import ProxiedStream
 from mcpmint.server.call import Feed
 from mcpmint.server.context import Context
 from mcpmint_types import INTERNAL_ERROR, METHOD_NOT_FOUND
-from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, TASKS_LIST
+from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, RESOURCES_SUBSCRIBE, TASKS_LIST
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator
@@ -124,6 +124,13 @@ class RemoteServer:
         async with self.connector.leased(ctx) as connection:
             if connection.client.supports("logging"):
                 await connection.client.send(LOGGING_SET_LEVEL, {"level": ctx.params.level})
+
+    async def subscribe(self, uri: str, ctx: Context) -> None:
+        """Subscribe a session to a resource. The connection's client renews that whenever it connects again."""
+        async with self.connector.leased(ctx) as connection:
+            connection.owner.ready.set()
+            connection.owner.is_muted = False
+            await connection.client.send(RESOURCES_SUBSCRIBE, {"uri": uri})
 
     async def open_session(self, ctx: Context) -> Json:
         """Connect for a session's handshake, and return what the upstream says of itself. A failure undoes it."""
