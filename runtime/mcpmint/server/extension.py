@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import mcpmint_types
     from mcpmint.jsonrpc.codec import Json
     from mcpmint.server.context import Context, Handler, Middleware
+    from mcpmint.server.core import ServerCore
     from mcpmint.server.provider import Kind, Provider
     from mcpmint_types import Revision
 
@@ -133,5 +134,5 @@ class SharedExtension(Extension):
     Get it from `ServerCore.shared`.
     """
 
-    def __init__(self, server: Any) -> None:
-        raise NotImplementedError
+    def __init__(self, server: ServerCore) -> None:
+        self._server = server

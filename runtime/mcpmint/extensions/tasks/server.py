@@ -45,8 +45,8 @@ class Tasks(SharedExtension):
     trusted = True
 
     def __init__(self, server: ServerCore) -> None:
+        super().__init__(server)
         self.records = TaskRecords(server)
-        self._server = server
         self._methods = TaskMethods(server, self.records)
         self._quota = TaskQuota(server.limits, stored_here=not server.replicas.shared)
         self._writers: dict[asyncio.Task[None], RunningTask] = {}
