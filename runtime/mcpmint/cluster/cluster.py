@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 
 class Cluster(Replicas):
-    """Without a backend the store is this process's memory, and the server is its only replica."""
+    """If the store is this process's memory, the server is its only replica."""
 
-    def __init__(self, server: ServerCore, backend: Backend | None = None) -> None:
-        self.store = Store(server.name, backend)
+    def __init__(self, server: ServerCore) -> None:
+        self.store = server.store
         self.replica = Replica(self.store, server.limits)
         self.shared = self.store.shared
         self._server = server
@@ -85,7 +85,8 @@ class Cluster(Replicas):
 def use_store(server: ServerCore, store: str | Backend) -> None:
     """Give a new server the store that its user named."""
     if (backend := backend_of(store, server.limits.store)) is not None:
-        server.use_replicas(Cluster(server, backend))
+        server.store = Store(server.name, backend)
+        server.use_replicas(Cluster(server))
 
 
 def cluster_of(server: ServerCore) -> Cluster:

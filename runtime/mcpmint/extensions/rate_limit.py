@@ -7,7 +7,6 @@ import math
 import os
 from typing import TYPE_CHECKING, Any
 
-from mcpmint.cluster.cluster import cluster_of
 from mcpmint.errors import McpError, ToolError
 from mcpmint_types import INTERNAL_ERROR
 from mcpmint_types.names import TOOLS_CALL
@@ -52,10 +51,9 @@ class RateLimit:
         tags = ctx.component.tags if ctx.component is not None else frozenset()
         if ctx.method not in self._methods or (self._tags and self._tags.isdisjoint(tags)):
             return await call_next(ctx)
-        call = ctx.call
-        store = cluster_of(call.session.server).store
+        call, store = ctx.call, ctx.call.store
         caller = None if call.is_local else ctx.principal.key if ctx.principal else call.request.channel.address
-        key = "rate:" + hashlib.sha256(repr([ctx._server_name, caller, self._settings]).encode()).hexdigest()
+        key = "rate:" + hashlib.sha256(repr([ctx.mounted_server, caller, self._settings]).encode()).hexdigest()
         # Each call is a member of a set until its window has passed. Adding and counting are one atomic step.
         if await store.enlist(key, member := os.urandom(8).hex(), self._seconds) <= self._calls:
             return await call_next(ctx)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mcpmint.server.session import ServerSession
     from mcpmint.server.subscriptions import Listener
     from mcpmint.server.terms import Terms
+    from mcpmint.store import Store
 
 
 class Route:
@@ -86,6 +87,11 @@ class ServerCall:
     def is_local(self) -> bool:
         """Whether the caller is the program's own user, as on stdio and in memory."""
         return self.request.channel.is_local
+
+    @property
+    def store(self) -> Store:
+        """The store of the outermost server, which its replicas share."""
+        return self.session.server.store
 
     async def find(self, kind: Literal["tool", "prompt", "resource", "template"], key: str) -> Any:
         """Return the `Component` that this caller would get for a name or a URI, or None if it is unknown or hidden.

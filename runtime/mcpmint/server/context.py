@@ -69,7 +69,7 @@ class Context(ContextHint, Generic[State]):
     """What the handler put in the `InputRequiredResult` that this call follows."""
     component: Component | None = None
     """The tool, prompt or resource that the request names. It is found before middleware runs."""
-    _server_name: str | None = None
+    mounted_server: str | None = None
     """The name of the mounted server whose code has this context, if it is not the outermost's."""
 
     def __init__(self, call: ServerCall, params: Any, state: State) -> None:

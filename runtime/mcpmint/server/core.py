@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mcpmint.server.session import ServerSession
     from mcpmint.server.subscriptions import ChangeGate
     from mcpmint.server.terms import Terms
+    from mcpmint.store import Store
 
 T = TypeVar("T")
 
@@ -79,6 +80,13 @@ class ServerCore(ABC):
 
     @abstractmethod
     def change_filter(self, context_for: Callable[[str], Any]) -> ChangeGate: ...
+
+    @cached_property
+    def store(self) -> Store:
+        """The server's store. Unless one was given, it is this process's memory, and is loaded on first use."""
+        from mcpmint.store import Store
+
+        return Store(self.name)
 
     def use_replicas(self, replicas: Replicas) -> None:
         self.replicas = replicas

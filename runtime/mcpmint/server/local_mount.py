@@ -108,7 +108,7 @@ class LocalMount(Mount, Provider, Extension):
 
     def context(self, ctx: Context, params: Any) -> Context:
         inner = super().context(ctx, params)
-        inner.state, inner._server_name = self._inner.state, self._inner.name
+        inner.state, inner.mounted_server = self._inner.state, self._inner.name
         return inner
 
     def _route(self, ctx: Context) -> Route:

@@ -105,7 +105,7 @@ class MountedComponent(Component):
 
 def _is_unshared(ctx: Context) -> bool:
     """Whether no middleware has this context. It then needs no copies, which would cost a tenth of the call."""
-    return ctx.call.route.is_plain and ctx._server_name is None
+    return ctx.call.route.is_plain and ctx.mounted_server is None
 
 
 def innermost(component: Component | None) -> Component | None:
