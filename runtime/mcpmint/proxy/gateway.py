@@ -10,34 +10,26 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
-from weakref import WeakSet
 
 from mcpmint.client.targets import InMemory
-from mcpmint.errors import CALL_FAILURES, InvalidParams, McpError, MethodNotFound, RemoteError
-from mcpmint.extensions.tasks.dialects import CAPABILITY, FILTER, LENIENT_EXTENSION
+from mcpmint.errors import InvalidParams, McpError, MethodNotFound
+from mcpmint.extensions.tasks.dialects import CAPABILITY, LENIENT_EXTENSION
 from mcpmint.jsonrpc.codec import with_meta
 from mcpmint.protocol.capabilities import declare, has, merge_capabilities, shape_capabilities
-from mcpmint.protocol.subscriptions import FILTERS, URIS, merge_filters
-from mcpmint.protocol.tables import to_wire
 from mcpmint.proxy.capabilities import carried
 from mcpmint.proxy.connector import Connector, client_factory, is_protected, keeps_state, marked_if_stateful
-from mcpmint.proxy.listings import URI_KINDS, RemoteComponent
+from mcpmint.proxy.feeds import UpstreamFeeds
 from mcpmint.proxy.mounted import MountedRemotes
-from mcpmint.proxy.remote import NO_TASK, RemoteServer, UpstreamErrors
-from mcpmint.proxy.remote_mount import DEFAULT_TIMEOUT, FIRST_RETRY, LAST_RETRY, RemoteMount, succeeded
-from mcpmint.server.call import Feed
+from mcpmint.proxy.remote import NO_TASK, RemoteServer
+from mcpmint.proxy.remote_mount import DEFAULT_TIMEOUT, RemoteMount, succeeded
 from mcpmint.server.extension import ANY_METHOD, Extension
 from mcpmint.server.lifecycle import META_PROTECTED
-from mcpmint.server.mounts import innermost
-from mcpmint.utils.concurrency import TaskSet, backoff, wait_for
 from mcpmint_types import INTERNAL_ERROR, revision
 from mcpmint_types.names import (
     INITIALIZE,
     LOGGING_SET_LEVEL,
     NOTIFICATIONS_INITIALIZED,
-    NOTIFICATIONS_RESOURCES_UPDATED,
     NOTIFICATIONS_ROOTS_LIST_CHANGED,
-    RESOURCES_LIST,
     RESOURCES_SUBSCRIBE,
     RESOURCES_UNSUBSCRIBE,
     SERVER_DISCOVER,
@@ -46,7 +38,7 @@ from mcpmint_types.names import (
 )
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+    from collections.abc import Callable, Coroutine, Iterable
 
     from mcpmint.client.app import Client
     from mcpmint.client.config.entry import ServerEntry
@@ -55,23 +47,11 @@ if TYPE_CHECKING:
     from mcpmint.server.context import Context, Handler, Middleware
     from mcpmint.server.core import ServerCore
     from mcpmint.server.options import MountOptions
-    from mcpmint.server.provider import Kind
-    from mcpmint.server.session import ServerSession
-    from mcpmint.server.subscriptions import Listener
     from mcpmint_types import Revision
 
 log = logging.getLogger("mcpmint")
 
 CLIENT_OPTIONS = ("env", "cwd", "headers", "auth")
-
-
-class Unfed:
-    """The URIs that one session or stream watches, and that no upstream feeds yet. Theirs may be down."""
-
-    def __init__(self) -> None:
-        self.uris: set[str] = set()
-        self.is_due = asyncio.Event()
-        """Set when an upstream is back, so that they are traced again."""
 
 
 class Gateway(Extension):
@@ -87,9 +67,7 @@ class Gateway(Extension):
         """The upstreams without which no client may connect."""
         self._declared: dict[tuple[int, str], Json] = {}
         """The capabilities of each upstream, by its index and the revision in which it declared them."""
-        self._all_unfed: WeakSet[Unfed] = WeakSet()
-        self._sessions: dict[ServerSession, Unfed] = {}
-        remotes.watch(self._upstream_is_back)
+        self._feeds = UpstreamFeeds(remotes)
 
     def mount(
         self,
@@ -178,9 +156,9 @@ class Gateway(Extension):
             INITIALIZE: self._connect,
             SERVER_DISCOVER: self._connect,
             LOGGING_SET_LEVEL: self._set_level,
-            RESOURCES_SUBSCRIBE: self._subscribe,
-            RESOURCES_UNSUBSCRIBE: self._unsubscribe,
-            SUBSCRIPTIONS_LISTEN: self._listen,
+            RESOURCES_SUBSCRIBE: self._feeds.subscribe,
+            RESOURCES_UNSUBSCRIBE: self._feeds.unsubscribe,
+            SUBSCRIPTIONS_LISTEN: self._feeds.listen,
             TASKS_LIST: self._list_tasks,
         }
         return wraps.get(method, self._route_task if method.startswith("tasks/") else None)
@@ -244,127 +222,3 @@ class Gateway(Extension):
         theirs = await self._each(lambda remote: remote.list_tasks(ctx))
         tasks = {task["taskId"]: task for task in itertools.chain(own["tasks"], *theirs)}
         return {**own, "tasks": list(tasks.values())}
-
-    # Changes
-
-    async def _holder_of(self, uri: str, ctx: Context) -> RemoteMount | None:
-        found = innermost(await ctx.call.find("resource", uri))
-        remote = found.remote if isinstance(found, RemoteComponent) else None
-        return next((mount for mount in self._mounts if mount.remote is remote), None)
-
-    def _upstream_is_back(self, kind: Kind) -> None:
-        for unfed in self._all_unfed if kind in URI_KINDS else ():
-            unfed.is_due.set()
-
-    async def _traced_later(self, unfed: Unfed, ctx: Context) -> AsyncIterator[dict[str, RemoteMount]]:
-        """Each time that an upstream is back, give the holders that are now known for unfed URIs."""
-        while await unfed.is_due.wait():
-            unfed.is_due.clear()
-            holders, aside = {}, ctx.call.aside(RESOURCES_LIST)  # A call fetches each list only once.
-            for uri in list(unfed.uris):
-                with contextlib.suppress(McpError):  # The caller lacks its scopes, for one.
-                    if (mount := await self._holder_of(uri, aside)) is not None:
-                        holders[uri] = mount
-            yield holders
-
-    async def _subscribe(self, ctx: Context, call_next: Handler) -> Any:
-        result, session, uri = await call_next(ctx), ctx.call.session, ctx.params.uri
-        if (unfed := self._sessions.get(session)) is None:
-            self._all_unfed.add(unfed := self._sessions.setdefault(session, Unfed()))
-            session.add_close_callback(partial(self._sessions.pop, session))
-            session.add_close_callback(asyncio.create_task(self._subscribe_later(unfed, ctx)).cancel)
-        unfed.uris.add(uri)
-        if (mount := await self._holder_of(uri, ctx)) is not None:
-            with UpstreamErrors(mount.remote, ctx):
-                await _feed_session(mount, uri, unfed, ctx)
-        return result
-
-    async def _subscribe_later(self, unfed: Unfed, ctx: Context) -> None:
-        listener = ctx.call.session.listener
-        assert listener is not None
-        async for holders in self._traced_later(unfed, ctx):
-            for uri, mount in holders.items():
-                with contextlib.suppress(McpError):  # The mount has logged it.
-                    if uri in unfed.uris and await _feed_session(mount, uri, unfed, ctx.call.aside(RESOURCES_LIST)):
-                        # It may have changed meanwhile.
-                        listener.deliver((NOTIFICATIONS_RESOURCES_UPDATED, uri), {"uri": uri})
-
-    async def _unsubscribe(self, ctx: Context, call_next: Handler) -> Any:
-        result, uri = await call_next(ctx), ctx.params.uri
-        if (unfed := self._sessions.get(ctx.call.session)) is not None and uri in unfed.uris:
-            unfed.uris.remove(uri)
-            return result
-        mount = await self._holder_of(uri, ctx)
-        return result if mount is None else await mount.remote.forward(ctx)
-
-    async def _listen(self, ctx: Context, call_next: Handler) -> Any:
-        """Feed the stream from every upstream. The server acknowledges it once they have, or are late."""
-        asked, limit = to_wire(ctx.params.notifications), ctx.call.session.limits.subscriptions
-        lists = {key: True for key in FILTERS if key != URIS and asked.get(key)}
-        self._all_unfed.add(unfed := Unfed())
-        holders = {uri: await self._holder_of(uri, ctx) for uri in asked.get(URIS, ())[:limit]}
-        unfed.uris = {uri for uri, holder in holders.items() if holder is None}
-        task_ids = asked[FILTER][:limit] if isinstance(asked.get(FILTER), list) else []
-        listener: asyncio.Future[Listener] = asyncio.get_running_loop().create_future()
-        accepted: Json = {}
-        feeds, waits = TaskSet(), []
-        for mount in self._mounts:
-            uris = [uri for uri, holder in holders.items() if holder is mount]
-            tasks = [task_id for task_id in task_ids if mount.remote.connector.has_task(ctx, task_id)]
-            if wanted := lists | {key: value for key, value in ((URIS, uris), (FILTER, tasks)) if value}:
-                feeds.spawn(_keep_listening(mount, ctx, wanted, listener, accepted, tried := asyncio.Event()))
-                waits.append(wait_for(tried, mount.patience))
-        if unfed.uris:
-            feeds.spawn(self._listen_later(unfed, ctx, listener, feeds))
-        try:
-            await asyncio.gather(*waits)
-            ctx.call.add_feed(Feed(accepted, listener.set_result))
-            return await call_next(ctx)
-        finally:
-            feeds.cancel()
-
-    async def _listen_later(
-        self, unfed: Unfed, ctx: Context, listener: asyncio.Future[Listener], feeds: TaskSet
-    ) -> None:
-        async for holders in self._traced_later(unfed, ctx):
-            unfed.uris -= holders.keys()
-            for mount in set(holders.values()):
-                wanted = {URIS: [uri for uri, holder in holders.items() if holder is mount]}
-                feeds.spawn(_keep_listening(mount, ctx, wanted, listener, {}, asyncio.Event()))
-
-
-async def _feed_session(mount: RemoteMount, uri: str, unfed: Unfed, ctx: Context) -> bool:
-    """Subscribe a session upstream. If the upstream is down or late, the URI stays unfed; a refusal is raised."""
-    task = await mount.attempt(mount.remote.subscribe(uri, ctx))
-    is_refused = task.done() and not task.cancelled() and isinstance(task.exception(), McpError)
-    if not (succeeded(task) or is_refused):
-        return False
-    unfed.uris.discard(uri)
-    task.result()
-    return True
-
-
-async def _keep_listening(
-    mount: RemoteMount,
-    ctx: Context,
-    wanted: Json,
-    listener: asyncio.Future[Listener],
-    accepted: Json,
-    tried: asyncio.Event,
-) -> None:
-    """Listen to one upstream for as long as the client does, however often it goes away."""
-    for failures in itertools.count():
-        try:
-            async with mount.remote.stream(ctx, wanted, listener) as stream:
-                merge_filters(accepted, stream.accepted)
-                if listener.done():
-                    stream.announce_all()  # Anything may have changed meanwhile.
-                tried.set()
-                await stream.ended.wait()
-        except CALL_FAILURES as error:
-            log.debug("Cannot listen to %s: %s", mount.source, error)
-            if isinstance(error, RemoteError):
-                return
-        finally:
-            tried.set()
-        await asyncio.sleep(backoff(failures, FIRST_RETRY, LAST_RETRY))
