@@ -38,7 +38,7 @@ async def prefixes(client):
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr(remote_mount, "FIRST_RETRY", 0.01)
-    monkeypatch.setattr("mcpmint.proxy.gateway.FIRST_RETRY", 0.01)
+    monkeypatch.setattr("mcpmint.proxy.feeds.FIRST_RETRY", 0.01)
 
 
 @eras

@@ -15,7 +15,7 @@ STOCK, HOURS = "shop://stock", "shop://hours"
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("mcpmint.proxy.remote_mount.FIRST_RETRY", 0.01)
-    monkeypatch.setattr("mcpmint.proxy.gateway.FIRST_RETRY", 0.01)
+    monkeypatch.setattr("mcpmint.proxy.feeds.FIRST_RETRY", 0.01)
 
 
 class Shop:

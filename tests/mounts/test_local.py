@@ -19,7 +19,7 @@ from mcpmint import (
     RemoteError,
     Server,
 )
-from mcpmint_types import PromptReference, ResourceTemplateReference
+from mcpmint_types import InputRequiredResult, PromptReference, ResourceTemplateReference
 from tests.bridge.support import NEW, OLD, person, text
 from tests.bridge.test_tasks import workshop
 from tests.bridge.upstreams import shop
@@ -309,3 +309,19 @@ async def test_a_server_of_plain_handlers(era):
     async with Client(company(inner, "raw"), revision=era) as client:
         assert await names(client) == ["ping", "raw_hi"]
         assert text(await client.call_tool("raw_hi")) == "hi"
+
+
+async def test_each_round_of_a_mounted_tool_s_questions_is_found_as_the_outer_server_s():
+    inner, states = billing(), []
+
+    @inner.tool
+    async def approve(ctx: Context):
+        if not ctx.input_responses:
+            return InputRequiredResult(input_requests={"roots": {"method": "roots/list"}})
+        return f"{ctx.params.name} in {ctx.state} of {ctx.mounted_server}"
+
+    server = company(inner)
+    server.filter(lambda component, ctx: states.append((ctx.state, ctx.mounted_server)) or True)
+    async with Client(server, revision=OLD, on_roots=lambda _: {"roots": []}) as client:
+        assert text(await client.call_tool("billing_approve")) == "approve in ledger of billing"
+    assert set(states) == {(None, None)}

@@ -11,7 +11,7 @@ from mcpmint.functions.current import current_call, restore_call
 from mcpmint.functions.dependencies import Injector
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.settings import Settings
-from mcpmint.functions.signatures import Call, signature_for
+from mcpmint.functions.signatures import signature_for
 from mcpmint.functions.threads import as_async, is_async
 from mcpmint.utils.usage_checks import check_type
 from mcpmint_types import INTERNAL_ERROR
@@ -78,9 +78,9 @@ class RegisteredFunction:
         return Injector(self.fn, self.signature, self._settings.dependency_overrides)
 
     @cached_property
-    def _invoke(self) -> Call:
+    def _invoke(self) -> Callable[..., Any]:
         """Calls the function, in a worker thread if it is sync."""
-        call = self.signature.call_of(self.fn)
+        call = self.signature.by_keywords(self.fn)
         return call if is_async(self.fn) else as_async(call)
 
     async def _run(self, arguments: dict[str, Any], ctx: Any, to_result: Callable[[Any], Wire]) -> Wire:
@@ -89,7 +89,9 @@ class RegisteredFunction:
         try:
             if self.signature.dependencies:
                 return await self._injector.run(arguments, ctx, to_result)
-            return to_result(await self._invoke(arguments, ctx))
+            for name in self.signature.context_names:
+                arguments[name] = ctx
+            return to_result(await self._invoke(**arguments))
         except BadResult as error:
             message = f"The result of {self.name} cannot be sent: {error}"
             logger.exception("%s", message)

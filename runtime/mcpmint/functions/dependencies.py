@@ -28,7 +28,8 @@ class Step:
     def __init__(self, fn: Callable[..., Any], signature: Signature, needs: tuple[tuple[str, int], ...]) -> None:
         self.signature = signature
         self.needs = needs
-        self.call = signature.call_of(fn)
+        self.call = signature.by_keywords(fn)
+        self.context_names = signature.context_names
         self.is_sync = not signature.is_async
         self.yields = signature.yields
         self.keeps_thread = False
@@ -89,21 +90,23 @@ class Injector:
                 given = arguments if step is steps[-1] else {}
                 for name, index in step.needs:
                     given[name] = values[index]
+                for name in step.context_names:
+                    given[name] = ctx
                 if step.is_sync:
                     thread = thread or ReservedThread()
                     if step.yields:  # None of a generator's code runs yet, so the call needs no thread.
-                        opened.append(_InThread(step.call(given, ctx), thread))
+                        opened.append(_InThread(step.call(**given), thread))
                         value = await opened[-1].enter()
                     else:
-                        value = await thread.call(partial(step.call, given, ctx), keep=step.keeps_thread)
+                        value = await thread.call(partial(step.call, **given), keep=step.keeps_thread)
                 elif step.yields:
-                    made = step.call(given, ctx)
+                    made = step.call(**given)
                     value = await (anext(made, _ENDED) if type(made) is AsyncGeneratorType else made.__aenter__())
                     if value is _ENDED:
                         raise RuntimeError("generator didn't yield")
                     opened.append(made)
                 else:
-                    value = await step.call(given, ctx)
+                    value = await step.call(**given)
                 values.append(value)
             result = to_result(values[-1])
             while opened:

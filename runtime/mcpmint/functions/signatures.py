@@ -38,9 +38,6 @@ from mcpmint.json_schema.subschemas import Schema
 
 _EMPTY = inspect.Parameter.empty
 
-Call = Callable[[dict[str, Any], Any], Any]
-"""Calls a function with a dict of validated arguments, which it may change, and the context."""
-
 
 class ContextHint:
     """The base of `Context`. A parameter of this type gets the call's context, and is no argument of the client's."""
@@ -254,20 +251,15 @@ class Signature:
                 self.shared_parts[key]["property"] = properties[key]
         return {**schema, "properties": {key: each for key, each in properties.items() if each is not None}}
 
-    def call_of(self, fn: Callable[..., Any]) -> Call:
-        """How to call a function that has this signature."""
-        context_names = self.context_names
+    def by_keywords(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that has this signature, as one that takes even its positional-only parameters by name."""
         positional = [p for p in self._declared.values() if p.kind is p.POSITIONAL_ONLY]
 
-        def call(arguments: dict[str, Any], ctx: Any) -> Any:
-            for name in context_names:
-                arguments[name] = ctx
-            if not positional:
-                return fn(**arguments)
+        def call(**arguments: Any) -> Any:
             values = [arguments.pop(p.name, p.default) for p in positional]
             return fn(*values, **arguments)
 
-        return call
+        return call if positional else fn
 
     def choices(self, argument: str) -> list[str]:
         """The values of a Literal, Enum or bool parameter, as text."""

@@ -27,6 +27,8 @@ def keys_of(capability: str) -> tuple[str, ...]:
 
 def has(declared: Mapping[str, Any], capability: str, revision: Revision) -> bool:
     """Whether a capability is declared. `{}` means supported, though it is falsy; `false` and null do not."""
+    if "." not in capability and (value := declared.get(capability)) is not None:
+        return value is not False
     *parents, last = keys_of(capability)
     parent: Any = declared
     for key in parents:

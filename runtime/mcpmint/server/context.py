@@ -363,6 +363,14 @@ def param(ctx: Context, name: str) -> Any:
     return getattr(ctx._params, name) if ctx._wire is None else ctx._wire.get(name)
 
 
+def replace_param(ctx: Context, name: str, value: Any) -> None:
+    """Change what `param` reads, in this context alone."""
+    if ctx._wire is None:
+        ctx._params = ctx._params.model_copy(update={name: value})
+    else:
+        ctx._wire = {**ctx._wire, name: value}
+
+
 def current_context() -> Context:
     """Return the context of the call that is being served, for helper code that is not given it.
 

@@ -43,6 +43,8 @@ class ServerCore(ABC):
         self.sync_calls = SyncCalls()
         self.replicas = Replicas()
         self.subscriptions = SubscriptionManager(limits, self.table.methods)
+        self.state: Any = None
+        """What the lifespan yielded."""
         self.auth: Any = None
         """What checks the token of each HTTP request. Only the HTTP transport looks inside it."""
         self.recorder: TapSource | None = None

@@ -63,7 +63,6 @@ class Dispatcher(ServerCore):
         lifespan: Callable[[], AbstractAsyncContextManager[Any]],
     ) -> None:
         super().__init__(identity, revisions, limits)
-        self.state: Any = None
         self.parking = ParkedCalls(self, secrets)
         self.functions = FunctionProvider(limits)
         extensions: list[Extension] = []

@@ -106,10 +106,8 @@ class LocalMount(Mount, Provider, Extension):
 
     # Calls
 
-    def context(self, ctx: Context, params: Any) -> Context:
-        inner = super().context(ctx, params)
-        inner.state, inner.mounted_server = self._inner.state, self._inner.name
-        return inner
+    def enter(self, ctx: Context) -> None:
+        ctx.state, ctx.mounted_server = self._inner.state, self._inner.name
 
     def _route(self, ctx: Context) -> Route:
         call = ctx.call
@@ -131,7 +129,8 @@ class LocalMount(Mount, Provider, Extension):
         row, lister = ctx.call.route.method, self._inner.catalog.lister
 
         def asking(cursor: str | None = None) -> Context:
-            return self.context(ctx, decode(row, {"cursor": cursor, "_meta": ctx.meta or None}))
+            (inner := self.context(ctx)).params = decode(row, {"cursor": cursor, "_meta": ctx.meta or None})
+            return inner
 
         if (route := self._route(ctx)).is_plain:
             return [self.present(kind, *entry) for entry in await lister.visible(kind, asking())]
@@ -148,7 +147,7 @@ class LocalMount(Mount, Provider, Extension):
     async def get(self, kind: Kind, key: str, ctx: Context) -> Component | None:
         if (name := self.inner_key(kind, key)) is None:
             return None
-        if (found := await self._inner.catalog.find(kind, name, self.context(ctx, ctx.params))) is not None:
+        if (found := await self._inner.catalog.find(kind, name, self.context(ctx))) is not None:
             return self.present(kind, found)
         handlers = self._inner.registered.handlers
         if LIST_METHODS[kind] in handlers and (listed := await super().get(kind, key, ctx)) is not None:
@@ -160,7 +159,7 @@ class LocalMount(Mount, Provider, Extension):
         return None
 
     async def has_scopes(self, ctx: Context) -> bool:
-        return bool(self.scopes) or await self._inner.catalog.has_scopes(self.context(ctx, ctx.params))
+        return bool(self.scopes) or await self._inner.catalog.has_scopes(self.context(ctx))
 
     # As an extension
 
@@ -185,7 +184,7 @@ class LocalMount(Mount, Provider, Extension):
 
     def _handle(self, ctx: Context) -> Awaitable[Json]:
         check_scopes(self.scopes, ctx)
-        return as_current(self._route(ctx).handler, self.context(ctx, ctx.params))
+        return as_current(self._route(ctx).handler, self.context(ctx))
 
     def wrap(self, method: str, revision: Revision) -> Middleware | None:
         """The inner extensions' part in the requests that the outer server answers, such as the handshake."""
@@ -197,4 +196,4 @@ class LocalMount(Mount, Provider, Extension):
     def _wrapped(self, wraps: Sequence[Middleware], ctx: Context, call_next: Handler) -> Awaitable[Any]:
         if not wraps:
             return call_next(ctx)
-        return wraps[0](self.context(ctx, ctx.params), lambda _: self._wrapped(wraps[1:], ctx, call_next))
+        return wraps[0](self.context(ctx), lambda _: self._wrapped(wraps[1:], ctx, call_next))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mcpmint.server.catalog import run_component
-from mcpmint.server.context import Context
+from mcpmint.server.context import Context, replace_param
 from mcpmint.server.keys import Ambiguous
 from mcpmint.server.provider import Component
 
@@ -46,14 +46,13 @@ class Mount:
             return Ambiguous(kind, [self.present(kind, first, listing), *(self.present(kind, each) for each in others)])
         return MountedComponent(self, kind, component, listing)
 
-    def context(self, ctx: Context, params: Any) -> Context:
+    def context(self, ctx: Context) -> Context:
         """A copy of a call's context for the mounted server, with whatever middleware has put on it."""
-        if _is_unshared(ctx):
-            inner = Context(ctx.call, params, ctx.state)
-            inner.request_state = ctx.request_state
-        else:
-            (inner := copy.copy(ctx)).params = params
+        self.enter(inner := copy.copy(ctx))
         return inner
+
+    def enter(self, ctx: Context) -> None:
+        """Make a context the mounted server's."""
 
     def run(self, ctx: Context) -> Awaitable[Json]:
         """Run `ctx.component`, which is the mounted server's own."""
@@ -88,24 +87,20 @@ class MountedComponent(Component):
         return self.inner.header_params
 
     def run(self, ctx: Context) -> Awaitable[Json]:
-        params = ctx.params
+        # Only middleware looks at the context again, and a copy would cost a tenth of the call.
+        inner = ctx if ctx.call.route.is_plain and ctx.mounted_server is None else copy.copy(ctx)
+        self.mount.enter(inner)
+        inner.component = self.inner
         if self._is_renamed:
-            params = params if _is_unshared(ctx) else params.model_copy()
-            params.__dict__["name"] = self.inner.key
-        (inner := self.mount.context(ctx, params)).component = self.inner
+            replace_param(inner, "name", self.inner.key)
         return self.mount.run(inner)
 
     async def complete(self, ctx: Context) -> Json:
-        params = ctx.params
+        (inner := self.mount.context(ctx)).component = self.inner
         if self._is_renamed:
-            params = params.model_copy(update={"ref": params.ref.model_copy(update={"name": self.inner.key})})
-        (inner := self.mount.context(ctx, params)).component = self.inner
+            ref = ctx.params.ref.model_copy(update={"name": self.inner.key})
+            inner.params = ctx.params.model_copy(update={"ref": ref})
         return await self.mount.complete(inner)
-
-
-def _is_unshared(ctx: Context) -> bool:
-    """Whether no middleware has this context. It then needs no copies, which would cost a tenth of the call."""
-    return ctx.call.route.is_plain and ctx.mounted_server is None
 
 
 def innermost(component: Component | None) -> Component | None:
