@@ -1,4 +1,4 @@
-"""Drift, part 3: a precheck takes no params that the merged model refuses, and takes those that clients send."""
+"""A precheck takes no params that the merged model refuses, and takes those that clients send."""
 
 import random
 
