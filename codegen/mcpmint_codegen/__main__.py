@@ -1,6 +1,7 @@
 """The commands behind `make regen` and `make drift`. They must work while the generated package is missing."""
 
 import argparse
+import gc
 import sys
 
 from . import pins
@@ -35,7 +36,10 @@ def main() -> None:
         else:
             from .regen import regen
 
+            # The run is short, so collecting garbage during it or at its exit would only cost time.
+            gc.disable()
             regen(arguments.move, print)
+            gc.freeze()
     except (CodegenError, OSError) as error:
         sys.exit(f"error: {error}")
 

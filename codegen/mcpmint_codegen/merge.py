@@ -1,12 +1,11 @@
 """One set of types and methods for all revisions, and the lifecycle of each."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from . import overlay
-from .spec import MethodRow, Schema, Source, Spec, ref, ref_name, walk
+from .spec import MethodRow, Schema, Source, Spec, copied, ref, ref_name, walk
 from .widen import Version, Widener
 
 T = TypeVar("T")
@@ -38,11 +37,13 @@ class Merged:
 def renamed(spec: Spec, renames: dict[str, str] | None = None) -> Spec:
     """The spec with each definition under another name: by default, the one that later revisions give it."""
     renames = overlay.load().renames_for(spec) if renames is None else renames
+    if not renames:
+        return spec
 
     def new(name: Any) -> Any:
         return renames.get(name, name)
 
-    definitions = {new(name): value for name, value in json.loads(json.dumps(spec.definitions)).items()}
+    definitions = {new(name): value for name, value in copied(spec.definitions).items()}
     for definition in definitions.values():
         for _, schema in walk(definition):
             if name := ref_name(schema):

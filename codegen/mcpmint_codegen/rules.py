@@ -12,13 +12,12 @@
 A trait comes from the schema where that shows it, as `initialize` shows a handshake, and otherwise from the overlay.
 """
 
-import copy
 import re
 from dataclasses import replace
 
 from .messages import Message, find_messages
 from .overlay import Overlay
-from .spec import META_PREFIX, Gate, MethodRow, Spec, Traits, ref_name
+from .spec import META_PREFIX, Gate, MethodRow, Spec, Traits, copied, ref_name
 
 _OTHER_SIDE = {"client": "server", "server": "client"}
 _CORE_RESULT_TYPES = ("complete", "input_required")
@@ -29,7 +28,7 @@ def apply_rules(spec: Spec, overlay: Overlay, as_of: str) -> Spec:
 
     Only the definitions are read, so a distilled file can be brought up to date without its source.
     """
-    spec = replace(spec, definitions=copy.deepcopy(spec.definitions))
+    spec = replace(spec, definitions=copied(spec.definitions))
     for patch in overlay.patches:
         if patch.fits(spec):
             target = spec.definitions[patch.definition]["properties"][patch.property]

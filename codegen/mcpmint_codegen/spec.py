@@ -240,12 +240,19 @@ def walk(schema: Schema, path: str = "") -> Iterator[tuple[str, Schema]]:
     yield path, schema
     for key, child in schema.get("properties", {}).items():
         yield from walk(child, f"{path}.{key}")
+    if _SUBSCHEMAS.keys().isdisjoint(schema):
+        return
     for keyword in filter(schema.__contains__, _SUBSCHEMAS):
         children = schema[keyword]
         if isinstance(children, dict):
             children = children.values() if keyword in ("patternProperties", "dependentSchemas") else [children]
         for child in children or ():
             yield from walk(child, path + _SUBSCHEMAS[keyword])
+
+
+def referred_names(schema: Schema) -> list[str]:
+    """The definitions that the schema refers to directly, in order."""
+    return [name for _, inner in walk(schema) if "$ref" in inner and (name := ref_name(inner))]
 
 
 def copied(schema: Schema) -> Schema:

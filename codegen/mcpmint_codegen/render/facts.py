@@ -18,6 +18,11 @@ class Facts:
         self.merged = merged
         self.summaries = Summaries(spec)
         self._field_order = {path: index for index, path in enumerate(merged.fields if merged else ())}
+        self._heirs: dict[Path, list[Path]] = {}
+        for name, schema in spec.definitions.items() if merged else ():
+            for key, field in schema.get("properties", {}).items():
+                if "x-from" in field:
+                    self._heirs.setdefault((field["x-from"], key), []).append((name,))
 
     def of_type(self, path: Path, schema: Schema) -> list[str]:
         roles = self._roles(path[0]) if len(path) == 1 else f"The `{'.'.join(path[1:])}` of `{path[0]}`."
@@ -61,11 +66,7 @@ class Facts:
 
     def _subtypes_with_same_history(self, path: Path) -> list[Path]:
         """The types that inherit a field, if it has the same history in them all."""
-        subtypes: list[Path] = [
-            (name,)
-            for name, schema in (self.spec.definitions.items() if self.merged else ())
-            if (schema.get("properties", {}).get(path[-1], {}).get("x-from"),) == path[:-1]
-        ]
+        subtypes = self._heirs.get(path, [])
         return (
             subtypes
             if all(self._lifecycle((*subtype, path[-1])) == self._lifecycle(path) for subtype in subtypes)

@@ -1,11 +1,11 @@
 """Names anonymous types by their position, so that every class and every checked value is a definition."""
 
-import copy
 import math
 from dataclasses import dataclass
+from functools import cache
 
 from ..casing import pascal
-from ..spec import BOUND_KEYWORDS, CONDITIONS, Schema, Spec, ref, ref_name, walk
+from ..spec import BOUND_KEYWORDS, CONDITIONS, Schema, Spec, copied, ref, ref_name, referred_names, walk
 from ..widen import NOTES, Path, bare
 
 CONSTRAINTS = {
@@ -80,7 +80,7 @@ def is_ambiguous(schema: Schema) -> bool:
 
 def without_notes(schema: Schema) -> Schema:
     """A copy without descriptions and other annotations, at any depth."""
-    schema = copy.deepcopy(schema)
+    schema = copied(schema)
     for _, inner in walk(schema):
         for keyword in NOTES:
             inner.pop(keyword, None)
@@ -101,6 +101,7 @@ class _Hoister:
         self.current = ""
         self.found: dict[str, Definition] = {}
         self.originals: dict[str, Schema] = {}
+        self.uses = cache(lambda name: referred_names(spec.definitions[name]))
 
     def inside(self, schema: Schema, name: str, path: Path) -> Schema:
         """The schema with the anonymous types inside it replaced by references."""
@@ -121,18 +122,20 @@ class _Hoister:
         return result | ({BRANCHING: True} if self._is_branching(schema, path) else {})
 
     def _is_branching(self, schema: Schema, path: Path) -> bool:
-        arms = self.spec.arms(schema) if "anyOf" in schema else []
+        if "anyOf" not in schema:
+            return False
+        arms = self.spec.arms(schema)
         rivals = ([arm for arm in arms if arm.get("type") == kind] for kind in ("object", "array"))
         owners = {self.current, path[0]}
         return any(len(same) > 1 and sum(self._leads_to(owners, arm) for arm in same) > 1 for same in rivals)
 
     def _leads_to(self, names: set[str], schema: Schema) -> bool:
         seen: set[str] = set()
-        pending = [schema]
+        pending = [referred_names(schema)]
         while pending and seen.isdisjoint(names):
-            fresh = {name for _, inner in walk(pending.pop()) if (name := ref_name(inner))} - seen
+            fresh = set(pending.pop()) - seen
             seen |= fresh
-            pending += [self.spec.definitions[name] for name in fresh]
+            pending += map(self.uses, fresh)
         return not seen.isdisjoint(names)
 
     def _with_check(self, schema: Schema) -> Schema:

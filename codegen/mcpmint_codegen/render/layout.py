@@ -3,7 +3,7 @@
 import re
 
 from ..casing import snake
-from ..spec import Schema, Spec, ref_name, walk
+from ..spec import Schema, Spec, referred_names
 from .hoist import Definition
 from .inherit import bases_first
 from .text import identifier
@@ -30,7 +30,7 @@ CORE = "core"
 
 
 def references(schema: Schema) -> list[str]:
-    return [*schema.get("x-bases", ()), *(name for _, inner in walk(schema) if (name := ref_name(inner)))]
+    return [*schema.get("x-bases", ()), *referred_names(schema)]
 
 
 def layout(spec: Spec, definitions: dict[str, Definition], only_module: str | None = None) -> dict[str, list[str]]:

@@ -1,13 +1,12 @@
 """Separates an extension from a revision that has made it core, so that the runtime still sees an extension."""
 
-import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..overlay.settlements import Absorbed
 from ..rules import result_type
 from ..shaping.rules import Node, node
-from ..spec import Schema, Spec, ref_name, walk
+from ..spec import Schema, Spec, copied, ref_name, walk
 from .rewrites import Edits
 
 SIDES = ("ClientCapabilities", "ServerCapabilities")
@@ -34,7 +33,7 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
 
     wrappers = {row.message.removesuffix("Request") + "ResultResponse" for row in rows.values()}
     leaving = ({*reached, *wrappers, *extension.definitions} & spec.definitions.keys()) - core.definitions.keys()
-    view = replace(spec, definitions=copy.deepcopy(spec.definitions))
+    view = replace(spec, definitions=copied(spec.definitions))
     own_keys = _added_keys(extension)
     for name, definition in view.definitions.items():
         if name not in leaving:

@@ -1,13 +1,13 @@
 """The table that finds, in each message of a revision, the objects whose wire form differs from the merged one."""
 
-import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..overlay import Overlay
 from ..rules import result_type
 from ..shaping.rules import Node, Rule, node
-from ..spec import Schema, Spec, ref, ref_name, walk
+from ..spec import Schema, Spec, copied, ref, ref_name, walk
 
 Edits = dict[str, list[Node]]
 """By definition, the steps that read an object's wire form, in their order."""
@@ -25,7 +25,7 @@ def rewrite_table(spec: Spec, extensions: Sequence[Spec], edits: Edits, overlay:
 
 class _RewriteTableBuilder:
     def __init__(self, spec: Spec, edits: Edits, overlay: Overlay) -> None:
-        self.spec = copy.deepcopy(spec)
+        self.spec = replace(spec, definitions=copied(spec.definitions))
         self.edits, self.overlay = edits, overlay
         self.parts = {name: (row.params, row.result) for name, row in spec.methods.items()}
         others = [name for row in spec.methods.values() for name in row.other_results]
@@ -36,7 +36,7 @@ class _RewriteTableBuilder:
     def add(self, extension: Spec) -> None:
         """Adds an extension's messages, because the core types in them also take the revision's wire form."""
         assert extension.extension is not None
-        own = copy.deepcopy(extension.definitions)
+        own = copied(extension.definitions)
         names = {name: schema.get("x-imported", f"{extension.name} {name}") for name, schema in own.items()}
         for definition in own.values():
             for _, schema in walk(definition):

@@ -1,6 +1,5 @@
 """A revision as the runtime sees it: in the form of the merged types, with the overlay's rewrites undone."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,7 @@ from ..overlay import Overlay
 from ..overlay.settlements import Block, Bound, Default, Flag, Move, PropertyEntry, Split, find, inline_arms, path_of
 from ..rules import apply_rules
 from ..shaping.rules import Node, flag_node, node
-from ..spec import Schema, Spec, ref, ref_name, walk
+from ..spec import Schema, Spec, copied, ref, ref_name, walk
 from ..widen import bare
 from .absorption import SIDES, absorb
 from .rewrites import Edits, rewrite_table
@@ -56,7 +55,7 @@ class _RewriteReverser:
 
     def __init__(self, spec: Spec, overlay: Overlay) -> None:
         self.exact, self.overlay = spec, overlay
-        self.spec = replace(spec, definitions=copy.deepcopy(spec.definitions))
+        self.spec = replace(spec, definitions=copied(spec.definitions))
         self.edits: Edits = {}
         self.applied: list[PropertyEntry] = []
 
@@ -130,7 +129,7 @@ class _RewriteReverser:
         else:
             # Other fields may share a named type, so this one gets a copy of it.
             field = holder["properties"][key]
-            inner = copy.deepcopy(self.spec.resolve(field))
+            inner = copied(self.spec.resolve(field))
             taken, is_required = self._take(inner, path[1:])
             is_required = is_required and key in required
             if key == "_meta":
