@@ -197,6 +197,9 @@ def test_rename_that_the_overlay_does_not_know(name):
 @pytest.mark.parametrize("name", sources.names())
 def test_spec_against_itself_is_empty(name):
     assert (diff(name, name).changes, diff(name, name).caveats) == ((), ())
+    # Types that are written alike are passed over, so an annotation on each makes the diff go through them all.
+    titled = {key: schema | {"title": key} for key, schema in load(name).definitions.items()}
+    assert diff(load(name), replace(load(name), definitions=titled)).changes == ()
 
 
 @pytest.mark.parametrize(("old", "new"), list(combinations([*REVISIONS, "ext-tasks"], 2)))

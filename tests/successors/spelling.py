@@ -55,6 +55,7 @@ def _type(schema):
 
 def _tags(schema):
     tags = [f"@{tag} {schema[tag]}" for tag in TAGS if tag in schema]
+    tags += [f"@category {schema['x-category']}"] if "x-category" in schema else []
     tags += ["@TJS-type number"] * (schema.get("type") == "number")
     tags += ["@deprecated"] * ("deprecated" in schema or "x-deprecated-values" in schema)
     return f"/** {' '.join(tags)} */ " if tags else ""

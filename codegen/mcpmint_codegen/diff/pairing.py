@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from .. import overlay
-from ..spec import MethodRow
+from ..spec import MethodRow, Schema, referred_names
 from .facts import ANY_METHOD
 from .places import Graph, Name, Pair, Place, Route, routes_of, type_text
 
@@ -24,6 +24,21 @@ class Pairing:
         forward, backward = (overlay.load().renames_for(graph.spec) for graph in (self.old, self.new))
         renames = {(a, b) for a, b in forward.items() if a not in backward}
         return renames | {(b, a) for a, b in backward.items() if a not in forward}
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        """The old definitions that the new spec lacks or writes differently, and all that lead to one of those."""
+        was, now = self.old.spec.definitions, self.new.spec.definitions
+        changed: set[str] = set()
+        fresh = {name for name in was if name not in now or not _is_equal(was[name], now[name])}
+        while fresh:
+            changed |= fresh
+            fresh = {name for name, uses in self.old.uses.items() if not fresh.isdisjoint(uses)} - changed
+        return changed
+
+    def is_unchanged(self, old: Place, new: Place) -> bool:
+        """Whether two places, and all the types that they lead to, are written alike."""
+        return _is_equal(old.schema, new.schema) and self._changed.isdisjoint(referred_names(old.schema))
 
     def same_type(self, old: Place, new: Place) -> bool:
         """Whether two definitions are one type: same name, a listed rename, or each name is in only one spec."""
@@ -167,6 +182,11 @@ def split_by(whole: Place, union: Place) -> str | None:
 
 def tags_differ(old: Place, new: Place) -> bool:
     return any(old.tags[key].isdisjoint(new.tags[key]) for key in old.tags.keys() & new.tags.keys())
+
+
+def _is_equal(old: Schema, new: Schema) -> bool:
+    """The texts are compared too, because to Python True equals 1."""
+    return old == new and repr(old) == repr(new)
 
 
 def _is_standalone_object(place: Place) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..spec import MethodRow, Schema, Spec, arm_label, copied, ref, ref_name, walk
+from ..spec import MethodRow, Schema, Spec, arm_label, copied, ref, ref_name, referred_names, walk
 from .rules import ROLES, Role, other
 
 # Something that a message can use: a place's id, then "" (any value), ".key", "=literal", "|arm" or MISSING.
@@ -240,7 +240,7 @@ class Graph:
                     for key in [key for key in inner if not is_significant(key)]:
                         del inner[key]
                     inner.update({key: sorted(inner[key], key=literal) for key in inner.keys() & {"required", "enum"}})
-                pending += ((target, self.spec.definitions[target]) for target in _references(original))
+                pending += ((target, self.spec.definitions[target]) for target in referred_names(original))
         return json.dumps(found, sort_keys=True)
 
     @cached_property
@@ -269,13 +269,17 @@ class Graph:
         return {tag: place for place in unreached if (tag := place.result_type) and tag != literal("complete")}
 
     @cached_property
+    def uses(self) -> dict[str, list[str]]:
+        """For each definition, those that it refers to directly."""
+        return {name: referred_names(schema) for name, schema in self.spec.definitions.items()}
+
+    @cached_property
     def routes(self) -> dict[str, set[Route]]:
         """For each definition that some method reaches, the methods that carry it and the sides that write it."""
-        uses = {name: _references(schema) for name, schema in self.spec.definitions.items()}
         found: dict[str, set[Route]] = {}
         for row in self.spec.methods.values():
             for root, routes in self.parts(row):
-                propagate_routes(root.id, routes, uses, found)
+                propagate_routes(root.id, routes, self.uses, found)
         return found
 
     @cached_property
@@ -297,10 +301,6 @@ def field_step(key: str) -> str:
 def is_significant(keyword: str) -> bool:
     """Whether a keyword constrains a value, or hints at it."""
     return keyword not in ANNOTATIONS and not keyword.startswith("x-")
-
-
-def _references(schema: Schema) -> set[str]:
-    return {name for _, inner in walk(schema) if (name := ref_name(inner))}
 
 
 def propagate_routes(

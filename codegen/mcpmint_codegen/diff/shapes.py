@@ -8,7 +8,7 @@ from .constraints import constraint_facts
 from .facts import ANY_METHOD, Fact
 from .fields import confined_keys, field_facts, split_facts
 from .pairing import Pairing, Root, split_by
-from .places import Graph, Pair, Place, Route, literal, propagate_routes
+from .places import Graph, Pair, Place, Route, propagate_routes
 from .results import result_facts
 
 FAMILIES = (("object",), ("array",), ("string",), ("integer", "number"), ("any",))
@@ -79,7 +79,7 @@ class Walker:
             reused = old.id in new.graph.definitions
             remarks = ("the old name now means another type",) if reused else ()
             yield Fact("type-renamed", new.name, {old.usage_key}, old.id, new.id, remarks=remarks)
-        if old.schema == new.schema and '"$ref"' not in (text := literal(old.schema)) and text == literal(new.schema):
+        if self.pairing.is_unchanged(old, new):
             return
         yield from named_value_facts(old, new)
         if old.target and new.target and self.pairing.same_type(old.target, new.target):
