@@ -5,8 +5,6 @@ import asyncio
 import inspect
 import json
 import random
-import subprocess
-import sys
 from typing import Any, Literal
 
 import pytest
@@ -430,13 +428,12 @@ async def use(client: Client, blocking: SyncClient) -> None:
 """
 
 
-def test_mypy_passes_the_client_and_finds_a_callers_mistakes(tmp_path, pytestconfig):
+def write_for_mypy(folder):
+    """A client and its caller, for the one run of mypy in `tests/models/test_typing.py`. Returns their paths."""
     prices = {"type": "array", "items": {"type": "number", "minimum": 0}}
-    build(tmp_path, *ODD_TOOLS, tool("book", fields("guest", guest=fields(fullName=STRING)), outputSchema=prices))
-    (tmp_path / "usage.py").write_text(USAGE)
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", pytestconfig.rootpath / ".mypy_cache"]
-    done = subprocess.run([*command, "out", "usage.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    build(folder, *ODD_TOOLS, tool("book", fields("guest", guest=fields(fullName=STRING)), outputSchema=prices))
+    (folder / "out_usage.py").write_text(USAGE)
+    return folder / "out", folder / "out_usage.py"
 
 
 def test_generating_again_replaces_only_what_was_generated(tmp_path):

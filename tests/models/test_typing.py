@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.codegen.project import ROOT
+from tests.contracts.test_typed_client import write_for_mypy
 from tests.extensions.test_core_types import SCHEMA
 from tests.models.packages import generate
 
@@ -28,16 +29,23 @@ server = Server("s", extensions=[things.EXTENSION])
 async def call(client: Client) -> None:
     assert_type(await client.request(things.METHODS["things/list"]), things.ListThingsResult)
 """
+# Other modules keep the options of `make lint`, so that its cache serves for them.
+MYPY_SETTINGS = """
+[mypy]
+strict = true
+[mypy-usage,odd.*,things.*,things_usage]
+enable_error_code = deprecated
+"""
 
 
-def test_a_users_code_and_a_generated_package_are_clean_under_mypy(tmp_path, pytestconfig):
+def test_mypy_passes_generated_packages_and_finds_their_users_marked_mistakes(tmp_path):
     assert generate(HERE / "odd.ts", tmp_path / "odd").exit_code == 0
     (tmp_path / "schema.ts").write_text(SCHEMA)
     assert generate(tmp_path / "schema.ts", tmp_path / "things").exit_code == 0
     (tmp_path / "things_usage.py").write_text(THINGS_USAGE)
-    command = [sys.executable, "-m", "mypy", "--strict", "--enable-error-code=deprecated", "--follow-imports=silent"]
-    command += ["--cache-dir", pytestconfig.cache.mkdir("mypy")]
-    targets = [USAGE, "odd", "things", "things_usage.py"]
+    (tmp_path / "mypy.ini").write_text(MYPY_SETTINGS)
+    command = [sys.executable, "-m", "mypy", "--cache-dir", ROOT / ".mypy_cache"]
+    targets = [USAGE, "odd", "things", "things_usage.py", *write_for_mypy(tmp_path)]
     done = subprocess.run([*command, *targets], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
