@@ -12,8 +12,9 @@ help: ## List these targets
 regen: $(READY) ## Pin new revisions and rebuild schemas/ and generated/ (MOVE=<pin> moves a pin)
 	@PYTHONPATH=codegen:schemas $(BIN)/python -m mcpmint_codegen regen $(if $(MOVE),--move $(MOVE))
 
+# Workers and their children need cached bytecode to start quickly, and a user's buffering to show a missing flush.
 test: $(READY) ## Run the tests in four processes, without the network (ARGS=... goes to pytest)
-	$(BIN)/python -m pytest -ra -n 4 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= PYTHONUNBUFFERED= $(BIN)/python -m pytest -ra -n 4 --dist worksteal $(ARGS)
 
 test-lowest: $(READY) ## Test with the lowest version of each dependency that pyproject.toml allows
 	tests/lowest.sh $(BIN) $(ARGS)

@@ -12,9 +12,9 @@ import mcpmint_types
 from mcpmint_codegen import overlay, sources
 from mcpmint_codegen.merge import merge, relaxed
 from mcpmint_codegen.render import package_name
-from mcpmint_codegen.serving import decide
 from tests.drift import agreement
 from tests.models.packages import import_folder
+from tests.pinned import SERVED
 
 SPECS = sources.pinned()
 
@@ -30,7 +30,7 @@ def with_inherited_fields(spec):
     return replace(spec, definitions={name: completed(schema) for name, schema in spec.definitions.items()})
 
 
-MERGED = with_inherited_fields(merge(decide(SPECS).served).spec)
+MERGED = with_inherited_fields(merge(SERVED).spec)
 each_revision = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
 
 

@@ -11,14 +11,14 @@ import pytest
 from mcpmint.protocol.conversion import convert
 from mcpmint.shaping import ShapeError, shaper
 from mcpmint_codegen.merge import merge, renamed
-from mcpmint_codegen.serving import decide
 from mcpmint_codegen.spec import ref
 from mcpmint_types import LATEST, META_CLIENT_CAPABILITIES, META_PROTOCOL_VERSION, REVISIONS, revision
+from tests.pinned import SERVED
 from tests.shaping.samples import SPECS, assert_valid, marks, sample
 
 ROUNDS = 30
 PAIRS = list(itertools.product(REVISIONS, repeat=2))
-MERGED = merge(decide(list(SPECS.values())).served).spec
+MERGED = merge(SERVED).spec
 
 # All that no revision's stand-in could say without changing the meaning.
 REFUSALS = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import sys
 from functools import partial
@@ -309,3 +310,4 @@ async def moves():
 if __name__ == "__main__":
     for scene in sys.argv[1:]:
         asyncio.run(globals()[scene]())
+    gc.freeze()  # This spares the collection at exit, which is slow with so many models.

@@ -13,11 +13,11 @@ from mcpmint_codegen.serving.proposals import propose
 from mcpmint_codegen.serving.unsettled import Assessment
 from mcpmint_codegen.upstream import Upstream
 from tests.codegen.project import NEXT, write_next_revision
+from tests.pinned import SERVED
 from tests.successors import revisions
 from tests.successors.revisions import edited, tagged, without
 
 PINNED, EXTENSIONS = sources.pinned(), sources.pinned_extensions()
-EARLIER = decide(PINNED, EXTENSIONS).served
 REAL = {spec.name: index for index, spec in enumerate(PINNED)}
 
 
@@ -29,7 +29,7 @@ def load(tmp_path):
 @pytest.fixture
 def unsettled(load):
     def unsettled(text, entries=""):
-        found = Assessment(load(text), EARLIER, EXTENSIONS).unsettled(overlay_with(entries))
+        found = Assessment(load(text), SERVED, EXTENSIONS).unsettled(overlay_with(entries))
         return {(each.rule, each.subject) for each in found}
 
     return unsettled
@@ -74,7 +74,7 @@ def entry(section, **values):
 def test_a_real_revision_with_no_entries_is_held_back_for_its_breaking_changes(revision, breaking):
     index = REAL[revision]
     bare = replace(overlay.load(), accepted=(), fills=())
-    found = Assessment(PINNED[index], EARLIER[:index], EXTENSIONS).unsettled(bare)
+    found = Assessment(PINNED[index], SERVED[:index], EXTENSIONS).unsettled(bare)
     assert breaking <= {f"{each.rule} {each.subject}" for each in found}
 
 
@@ -180,7 +180,7 @@ def test_an_entry_that_could_not_work_is_refused(unsettled, text, bad, message):
 
 def test_the_proposals_are_toml_that_settles_everything(load):
     text = without(edited({"idempotentHint?: boolean;": ""}, text=revisions.MOVES), "ListRootsRequest")
-    assessment = Assessment(load(text), EARLIER, EXTENSIONS, ["basic/transports/stdio"])
+    assessment = Assessment(load(text), SERVED, EXTENSIONS, ["basic/transports/stdio"])
     proposed = "\n".join(each.to_toml() for each in propose(assessment, overlay.load()))
     sections = tomllib.loads(proposed)
     assert {(move["property"], str(move["to"])) for move in sections["moves"]} == {
@@ -228,7 +228,7 @@ CONTENT = {"definition": "CallToolResult", "property": "content", "value": []}
     ids=["an error with a boolean in it", "two new params", "another capability", "arms with no name"],
 )
 def test_other_spellings_get_the_right_proposals(load, text, expected):
-    entries = [asdict(each.entry) for each in propose(Assessment(load(text), EARLIER, EXTENSIONS), overlay.load())]
+    entries = [asdict(each.entry) for each in propose(Assessment(load(text), SERVED, EXTENSIONS), overlay.load())]
     assert [{key: entry.get(key) for key in keys} for entry, keys in zip(entries, expected, strict=True)] == expected
 
 
@@ -236,7 +236,7 @@ def test_arms_with_no_name_are_named_by_their_tags_as_in_the_diff(load):
     arms = TEXT_ARM.replace("{", '{ kind: "text";'), DATA_ARM.replace("{", '{ kind: "data";')
     text = without(revisions.DATE_ONLY.replace(RESULT, "export interface Gone {"), "Gone")
     spec = load(text + f"export type CallToolResult = Result & ({' | '.join(arms)});")
-    split = propose(Assessment(spec, EARLIER, EXTENSIONS), overlay.load())[0].entry
+    split = propose(Assessment(spec, SERVED, EXTENSIONS), overlay.load())[0].entry
     assert split.arms == ['CallToolResult<kind="data">', 'CallToolResult<kind="text">']
 
 
@@ -256,7 +256,7 @@ def test_arms_with_no_name_are_named_by_their_tags_as_in_the_diff(load):
 def test_a_change_below_a_quoted_key_or_an_arm_gets_a_proposal(load, was, now, expected):
     text = edited({"interface ElicitResult {": "interface ElicitResult { extra?: Extra;"})
     old, new = (load(f"{text}export type Extra = {body};") for body in (was, now))
-    proposal = propose(Assessment(new, [*EARLIER, old], EXTENSIONS), overlay.load())[0]
+    proposal = propose(Assessment(new, [*SERVED, old], EXTENSIONS), overlay.load())[0]
     assert {key: getattr(proposal.entry, key, None) for key in expected} == expected, proposal
 
 
