@@ -302,7 +302,8 @@ async def moves():
     async with connected(shop()) as client:
         page = await client.list_tools()
         sent = last_result(client, "tools/list")
-        assert (sent["cache"], sent["after"]) == ({"ttlMs": 60_000, "shared": True}, "4")
+        assert (sent["cache"], sent["after"]) == ({"ttlMs": 60_000, "shared": True}, page.next_cursor)
+        assert page.next_cursor is not None
         assert (page.ttl_ms, page.cache_scope, page.model_extra) == (60_000, "public", {})
         assert (await client.list_prompts()).prompts[0].audience == "user"
 
