@@ -147,6 +147,19 @@ def test_an_extension_that_no_client_can_opt_out_of_needs_more_than_absorbing(un
     assert unsettled(text, absorbed) == {("extension-required", "ClientCapabilities")}
 
 
+@pytest.mark.parametrize("other", ["Busy", "CallToolResult", "InputRequiredResult"])
+def test_an_extension_whose_method_gains_a_result_in_core_is_held_back_for_it(load, other):
+    added = f"""
+export interface Busy extends Result {{ seconds: number }}
+export interface GetTaskResultResponse extends JSONRPCResultResponse {{ result: GetTaskResult | {other} }}
+"""
+    absorbed, accepted = decide([*PINNED, load(revisions.TASKS_IN_CORE + added)], EXTENSIONS).held_back[NEXT]
+    assert absorbed.entry.capability == "tasks"
+    (change,) = accepted.changes
+    assert change.subject == "tasks/get"
+    assert other in change.summary
+
+
 @pytest.mark.parametrize(
     ("text", "bad", "message"),
     [

@@ -21,13 +21,15 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
     results = {tag: tagged[tag] for tag in extension.extension.results if tag in tagged}
     roots = {name for row in rows.values() for name in (row.message, row.result) if name} | {*results.values()}
     reached = _closure(spec, roots)
+    # Core methods may have the same other results, so the part needs them, but they are no reason to leave the core.
+    needed = reached | _closure(spec, (name for row in rows.values() for name in row.other_results))
     for name, row in rows.items():
         if row.capability in (None, entry.capability):
             rows[name] = replace(row, capability=extension.methods[name].capability)
     part = replace(
         extension,
         methods=rows,
-        definitions={name: schema for name, schema in spec.definitions.items() if name in reached},
+        definitions={name: schema for name, schema in spec.definitions.items() if name in needed},
         extension=replace(extension.extension, results=results),
     )
 
