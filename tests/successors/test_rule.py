@@ -160,6 +160,15 @@ export interface GetTaskResultResponse extends JSONRPCResultResponse {{ result: 
     assert other in change.summary
 
 
+@pytest.mark.parametrize("alias", ["", "export type ServerCapabilities = Offer;"], ids=["renamed", "alias"])
+def test_an_extension_cannot_be_absorbed_without_the_capability_types(load, unsettled, alias):
+    text = edited({"ServerCapabilities": "Offer"}, alias, text=revisions.TASKS_IN_CORE)
+    proposals = decide([*PINNED, load(text)], EXTENSIONS).held_back[NEXT]
+    assert "extension-arrived" in {change.rule for change in proposals[-1].changes}
+    with pytest.raises(CodegenError, match="needs ServerCapabilities"):
+        unsettled(text, entry("absorbed", extension="io.modelcontextprotocol/tasks", capability="tasks"))
+
+
 @pytest.mark.parametrize(
     ("text", "bad", "message"),
     [

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..errors import CodegenError
 from ..overlay.settlements import Absorbed
 from ..rules import result_type
 from ..shaping.rules import Node, node
@@ -44,6 +45,8 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
             for key in own_keys - core.definitions[name].get("properties", {}).keys():
                 definition.get("properties", {}).pop(key, None)
     for side in SIDES:
+        if "properties" not in view.definitions.get(side, {}):
+            raise CodegenError(f"overlay.toml: [[absorbed]] needs {side} to be an object with fields in {spec.name}")
         path = ("extensions", entry.extension)
         if view.definitions[side]["properties"].pop(entry.capability, None) is None:
             # A side that has no capability for the extension always supports it.
