@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..errors import CodegenError
 from ..overlay.settlements import Absorbed
 from ..rules import result_type
 from ..shaping.rules import Node, node
@@ -21,13 +22,15 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
     results = {tag: tagged[tag] for tag in extension.extension.results if tag in tagged}
     roots = {name for row in rows.values() for name in (row.message, row.result) if name} | {*results.values()}
     reached = _closure(spec, roots)
+    # Core methods may have the same other results, so the part needs them, but they are no reason to leave the core.
+    needed = reached | _closure(spec, (name for row in rows.values() for name in row.other_results))
     for name, row in rows.items():
         if row.capability in (None, entry.capability):
             rows[name] = replace(row, capability=extension.methods[name].capability)
     part = replace(
         extension,
         methods=rows,
-        definitions={name: schema for name, schema in spec.definitions.items() if name in reached},
+        definitions={name: schema for name, schema in spec.definitions.items() if name in needed},
         extension=replace(extension.extension, results=results),
     )
 
@@ -42,6 +45,8 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
             for key in own_keys - core.definitions[name].get("properties", {}).keys():
                 definition.get("properties", {}).pop(key, None)
     for side in SIDES:
+        if "properties" not in view.definitions.get(side, {}):
+            raise CodegenError(f"overlay.toml: [[absorbed]] needs {side} to be an object with fields in {spec.name}")
         path = ("extensions", entry.extension)
         if view.definitions[side]["properties"].pop(entry.capability, None) is None:
             # A side that has no capability for the extension always supports it.
