@@ -17,6 +17,8 @@ _CHILDREN = frozenset(
     {"schema", "definitions", "fields", "choices", "steps", "items_schema", "values_schema", "extras_schema"}
     | {"lax_schema", "python_schema", "arguments_schema"}
 )
+_JSON_HOOKS = ("pydantic_js_functions", "pydantic_js_annotation_functions")
+_CONFIGS = ("model_config", "__pydantic_config__")
 
 
 def rewrite(value: Any, adjust: Callable[[Node], Any]) -> Any:
@@ -64,6 +66,20 @@ def is_users(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] not in ("pydantic", "mcpmint")
 
 
+def is_separable(arguments: Any) -> bool:
+    """Whether each field of this TypedDict's schema has the JSON Schema that it would have alone.
+
+    pydantic describes a class once for all its uses. A hook of the user's may edit that description. And a class that
+    is no model takes its config from the class around it, so the first use decides for the others.
+    """
+    found = nodes(arguments)
+    if any(is_users(hook) for node in found for key in _JSON_HOOKS for hook in node.get("metadata", {}).get(key, ())):
+        return False
+    is_configured = any(getattr(node.get("cls"), name, None) for node in found for name in _CONFIGS)
+    inheriting = [node for node in found if "ref" in node and _unwrapped(node)["type"] not in ("model", "enum")]
+    return not (is_configured and inheriting[1:])  # One of them is the TypedDict itself.
+
+
 def sees_raw_input(node: Node) -> bool:
     """Whether a validator of the user's gets this node's input before pydantic does."""
     if node["type"] in ("function-before", "function-wrap", "function-plain"):
@@ -80,15 +96,20 @@ def without_unwanted_aliases(node: Node) -> Node:
     """For `rewrite`: drop the aliases of a class that turns them off, so that all can be written by alias."""
     if not _is_by_name(node):
         return node
-    body = node.get("schema", node)
-    while body["type"].startswith("function-") and "schema" in body:
-        body = body["schema"]
+    body = _unwrapped(node.get("schema", node))
     if body["type"] in FIELDS:  # A root model has none.
         for field in body["fields"].values() if isinstance(body["fields"], dict) else body["fields"]:
             field.pop("serialization_alias", None)
         body["computed_fields"] = [
             {key: item for key, item in field.items() if key != "alias"} for field in body.get("computed_fields", ())
         ]
+    return node
+
+
+def _unwrapped(node: Node) -> Node:
+    """The node inside any validator functions."""
+    while node["type"].startswith("function-") and "schema" in node:
+        node = node["schema"]
     return node
 
 

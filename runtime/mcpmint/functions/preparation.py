@@ -7,12 +7,10 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from mcpmint.functions.base import RegisteredFunction
-from mcpmint.functions.core_schemas import Node, is_users, nodes
+from mcpmint.functions.core_schemas import is_separable
 from mcpmint.functions.hints import adapter_for
 from mcpmint.functions.schemas import json_schema, references
 from mcpmint.functions.signatures import Signature
-
-_HOOKS = ("pydantic_js_functions", "pydantic_js_annotation_functions")
 
 
 def prepare_all(functions: Sequence[RegisteredFunction]) -> None:
@@ -35,14 +33,9 @@ def _describe_together(signatures: Iterable[Signature]) -> None:
         return
     typed_dict: Any = TypedDict
     adapter = adapter_for(typed_dict("Arguments", {name: hint for name, (hint, _) in new.items()}))
-    if any(map(_may_edit_a_model, nodes(adapter.core_schema))):
+    if not is_separable(adapter.core_schema):
         return
     schema = json_schema(adapter, "validation")
     for name, described in schema["properties"].items():
         if "$defs" not in schema or not references(described):  # A reference holds only within its own schema.
             new[name][1]["property"] = described
-
-
-def _may_edit_a_model(node: Node) -> bool:
-    """Whether a hook of the user's writes this schema. It could change a model's schema for every other use too."""
-    return any(is_users(hook) for key in _HOOKS for hook in node.get("metadata", {}).get(key, ()))

@@ -47,25 +47,35 @@ class Header:
 
 
 class SchemaGenerator(GenerateJsonSchema):
-    """Corrects pydantic where a valid value would not fit its schema. Notes class names, which it repeats as titles."""
+    """Corrects pydantic where a valid value would not fit its schema. Drops titles that repeat a class's name."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.class_names: set[str] = set()
+        self._root: CoreSchema | None = None
+        self._classes: list[tuple[str, Schema]] = []
 
     def generate(self, schema: CoreSchema, mode: JsonSchemaMode = "validation") -> Schema:
         if mode == "serialization" and turns_aliases_off(schema):
             schema = rewrite(schema, without_unwanted_aliases)
+        self._root = schema
         return super().generate(schema, mode)
 
     def generate_inner(self, schema: Any) -> Schema:
-        if "cls" in schema:
-            self.class_names.add(schema["cls"].__name__)
         described = super().generate_inner(schema)
-        if (untrue := _untrue_keywords(schema, described)) and self.mode == "serialization":
+        if (untrue := _untrue_keywords(schema, described)) and self.mode == "serialization":  # `mode` is the slower.
             for keyword in untrue:
                 described.pop(keyword, None)
+        if "cls" in schema:
+            self._classes.append((schema["cls"].__name__, described))
+        if schema is self._root:  # The user's hooks have all run, and they may read a title.
+            self._drop_class_titles()
         return described
+
+    def _drop_class_titles(self) -> None:
+        for name, described in self._classes:
+            own = self.get_schema_from_definitions(described["$ref"]) if "$ref" in described else described
+            if own is not None and own.get("title") == name:
+                del own["title"]
 
     def encode_default(self, dft: Any) -> Any:
         # pydantic would build an adapter for each.
@@ -111,9 +121,6 @@ def json_schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode, generator: Sche
     except PydanticUserError as error:
         raise NoJsonForm(error.message) from error
     definitions: dict[str, Schema] = schema.pop("$defs", {})
-    for node in (schema, *definitions.values()):
-        if node.get("title") in generator.class_names:
-            del node["title"]
     _inline(schema, definitions)
     for node in walk(schema):
         _tidy(node)

@@ -15,6 +15,7 @@ from pydantic import AliasChoices, BeforeValidator, TypeAdapter
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
+from mcpmint.functions.core_schemas import is_separable
 from mcpmint.functions.docstrings import parse_docstring
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.hints import (
@@ -220,6 +221,8 @@ class Signature:
         schema["properties"] = {key: dict(each) for key, each in schema["properties"].items()}
         for key, described in schema["properties"].items():
             parameter = self.parameters[key]
+            if parameter.title:
+                described["title"] = parameter.title
             if parameter.description:
                 described["description"] = parameter.description
             # None often only marks "not given", where null is no valid value.
@@ -244,11 +247,13 @@ class Signature:
         new = [key for key, described in properties.items() if described is None]
         schema: Schema = {"type": "object", "additionalProperties": self.extras is not None}
         if new or (self.extras and self._resolve(self.extras.annotation) is not Any):
-            schema = json_schema(self._adapter_of([self.parameters[key] for key in new], closed=True), "validation")
+            adapter = self._adapter_of([self.parameters[key] for key in new], closed=True)
+            schema = json_schema(adapter, "validation")
             schema.pop("required", None)
             properties |= schema["properties"]
-            for key in () if "$defs" in schema else new:  # A reference holds only within its own schema.
-                self.shared_parts[key]["property"] = properties[key]
+            if "$defs" not in schema and is_separable(adapter.core_schema):  # A reference holds only in its own schema.
+                for key in new:
+                    self.shared_parts[key]["property"] = properties[key]
         return {**schema, "properties": {key: each for key, each in properties.items() if each is not None}}
 
     def by_keywords(self, fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -304,7 +309,8 @@ class Signature:
                     if not (keys := tuple(str(path[0]) for path in paths if len(path) == 1)):
                         raise TypeError(f"The parameter {name!r} of {self.name} needs an alias that is no path")
                 required = required and field.is_required()
-                title = field.title or title
+                generate = field.field_title_generator
+                title = field.title or title or (generate(name, field) if generate else None)
                 description = field.description or description
         return Parameter(name, keys, hint, default, required, title, description)
 
@@ -319,7 +325,8 @@ def signature_for(fn: Callable[..., Any]) -> Signature:
         return Signature(fn)
     latest = _latest.get(id(fn.__code__))
     try:
-        traits = None if latest is None else _traits(fn)  # Most are the only function of their `def`.
+        # Most are the only function of their `def`, so the first has no traits read, and shares with none.
+        traits = None if latest is None else _traits(fn)
     except NameError:  # From Python 3.14, for a hint that is not defined yet.
         return Signature(fn)
     if latest is None or latest.traits != traits:

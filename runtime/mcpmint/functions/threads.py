@@ -91,6 +91,7 @@ _running: set[int] = set()
 
 def _thread_owner() -> tuple[SyncCalls, Caller]:
     """The server whose call needs a thread now, and the caller against whose share it counts."""
+    # A `Context` says so. This layer does not know that class, and `FunctionTool.call` takes any value as `ctx`.
     return getattr(current_call.get(), "_thread_owner", _OUTSIDE_CALLS)
 
 
