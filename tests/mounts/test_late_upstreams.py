@@ -124,3 +124,29 @@ async def test_an_upstreams_refusal_is_passed_on():
     async with Client(beside_another(shop), revision=OLD) as client:
         with pytest.raises(RemoteError, match="sampling"):
             await client.send("resources/subscribe", {"uri": STOCK})
+
+
+@pytest.mark.parametrize("is_answered_first", [False, True])
+async def test_one_that_is_answered_late_can_be_ended(is_answered_first):
+    shop, gateway, may_answer, handled = Shop(OLD), Server("gateway"), asyncio.Event(), asyncio.Queue()
+    shop.is_up = True
+    gateway.mount(shop.client, timeout=0.05)
+
+    @shop.server.middleware
+    async def slow(ctx, call_next):
+        if ctx.method == "resources/subscribe":
+            await may_answer.wait()
+        result = await call_next(ctx)
+        if "subscribe" in ctx.method:
+            handled.put_nowait(ctx.method)
+        return result
+
+    async with asyncio.timeout(10), Client(gateway, revision=OLD) as client:
+        await client.send("resources/subscribe", {"uri": STOCK})
+        if not is_answered_first:
+            await client.send("resources/unsubscribe", {"uri": STOCK})
+        may_answer.set()
+        assert await handled.get() == "resources/subscribe"
+        if is_answered_first:
+            await client.send("resources/unsubscribe", {"uri": STOCK})
+        assert await handled.get() == "resources/unsubscribe"

@@ -44,7 +44,7 @@ class Unfed:
     def __init__(self) -> None:
         self.uris: set[str] = set()
         self.is_due = asyncio.Event()
-        """Set when an upstream is back, so that they are traced again."""
+        """Set when an upstream is back or its resources have changed, so that they are traced again."""
 
 
 class UpstreamFeeds:
@@ -54,20 +54,21 @@ class UpstreamFeeds:
         self._mounts = remotes.mounts
         self._all_unfed: WeakSet[Unfed] = WeakSet()
         self._sessions: dict[ServerSession, Unfed] = {}
-        remotes.watch(self._upstream_is_back)
+        remotes.watch(self._list_changed)
 
     async def _holder_of(self, uri: str, ctx: Context) -> RemoteMount | None:
         found = innermost(await ctx.call.find("resource", uri))
         remote = found.remote if isinstance(found, RemoteComponent) else None
         return next((mount for mount in self._mounts if mount.remote is remote), None)
 
-    def _upstream_is_back(self, kind: Kind) -> None:
+    def _list_changed(self, kind: Kind) -> None:
         for unfed in self._all_unfed if kind in URI_KINDS else ():
             unfed.is_due.set()
 
     async def _traced_later(self, unfed: Unfed, ctx: Context) -> AsyncIterator[dict[str, RemoteMount]]:
-        """Each time that an upstream is back, give the holders that are now known for unfed URIs."""
-        while await unfed.is_due.wait():
+        """Each time that it is due, give the holders that are now known for unfed URIs."""
+        while True:
+            await unfed.is_due.wait()
             unfed.is_due.clear()
             holders, aside = {}, ctx.call.aside(RESOURCES_LIST)  # A call fetches each list only once.
             for uri in list(unfed.uris):
@@ -143,14 +144,20 @@ class UpstreamFeeds:
 
 
 async def _feed_session(mount: RemoteMount, uri: str, unfed: Unfed, ctx: Context) -> bool:
-    """Subscribe a session upstream. If the upstream is down or late, the URI stays unfed; a refusal is raised."""
-    task = await mount.attempt(mount.remote.subscribe(uri, ctx))
-    is_refused = task.done() and not task.cancelled() and isinstance(task.exception(), McpError)
-    if not (succeeded(task) or is_refused):
-        return False
-    unfed.uris.discard(uri)
-    task.result()
-    return True
+    """Subscribe a session upstream. The URI stays unfed until the upstream answers. A refusal in time is raised."""
+
+    async def subscribe() -> None:
+        try:
+            await mount.remote.subscribe(uri, ctx)
+        except McpError:
+            unfed.uris.discard(uri)  # It would only refuse again.
+            raise
+        unfed.uris.discard(uri)
+
+    task = await mount.attempt(subscribe())
+    if task.done() and not task.cancelled() and isinstance(refusal := task.exception(), McpError):
+        raise refusal
+    return succeeded(task)
 
 
 async def _keep_listening(
