@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcpmint import Bridge, Client, RemoteError, Server
+from mcpmint import Bridge, Client, Extension, RemoteError, Server
 from tests.bridge.support import NEW, OLD, text
 
 
@@ -76,6 +76,13 @@ async def test_a_cursor_is_good_on_a_replica_that_shares_nothing():
     assert [tool.name for tool in rest.tools] == ["c", "d"]
 
 
+@pytest.mark.parametrize("cursor", ["2", "after:", "after:b", "after:" + "9" * 5000])
+async def test_a_cursor_that_is_no_position_is_refused(cursor):
+    async with Client(own("abc")[0]) as client:
+        with pytest.raises(RemoteError, match="Invalid cursor"):
+            await client.list_tools(cursor=cursor)
+
+
 def upstream(name):
     server = Server(name)
     server.tool(lambda: name, name="who", description=name)
@@ -100,7 +107,6 @@ def clashing(request):
             hide(gateway, hidden)
             return gateway
         if request.param == "both":
-            gateway.middleware(lambda ctx, call_next: call_next(ctx))
             hide(gateway, hidden[:1])
         outer.mount(gateway)
         hide(outer, hidden[1:] if request.param == "both" else hidden)
@@ -117,6 +123,32 @@ async def test_a_hidden_component_clashes_with_nothing(clashing, era, seen, hidd
         assert [tool.description async for tool in client.iter_tools()] == [seen]
         for uri in ("x://who", "x://who/a"):
             assert (await client.read_resource(uri)).contents[0].text == seen
+
+
+class Redaction(Extension):
+    def list_filter(self, kind, ctx):
+        return lambda listing: None if listing["description"] == "two" else listing
+
+
+async def redact(ctx, call_next):
+    result = await call_next(ctx)
+    for tool in result.get("tools", ()):
+        tool["description"] = "redacted"
+    return result
+
+
+@pytest.mark.parametrize("is_middleware", [False, True])
+async def test_no_side_of_a_clash_is_listed_past_the_mounted_server_s_own_code(is_middleware):
+    gateway, outer = Server("gateway", extensions=[] if is_middleware else [Redaction()]), Server("outer")
+    for name in ("one", "two"):
+        gateway.mount(upstream(name), tags=name)
+    if is_middleware:
+        gateway.middleware(redact)
+    outer.mount(gateway)
+    hide(outer, ["one"])
+    async with Client(outer) as client:
+        assert (await client.list_tools()).tools == []
+        assert text(await client.call_tool("who")) == "two"
 
 
 async def test_a_clash_names_only_upstreams_that_the_caller_sees(clashing):

@@ -11,6 +11,7 @@ from mcpmint import (
     Client,
     Component,
     Context,
+    Extension,
     Header,
     HttpError,
     InvalidParams,
@@ -325,3 +326,31 @@ async def test_each_round_of_a_mounted_tool_s_questions_is_found_as_the_outer_se
     async with Client(server, revision=OLD, on_roots=lambda _: {"roots": []}) as client:
         assert text(await client.call_tool("billing_approve")) == "approve in ledger of billing"
     assert set(states) == {(None, None)}
+
+
+async def test_the_outer_server_s_context_stays_its_own():
+    server, contexts = company(billing()), []
+    server.filter(lambda component, ctx: contexts.append(ctx) or True)
+    async with Client(server) as client:
+        assert text(await client.call_tool("billing_refund", {"order": 7})) == "refund 7 in ledger"
+    ctx = next(each for each in contexts if each.method == "tools/call")
+    assert (ctx.state, ctx.mounted_server) == (None, None)
+    assert ctx.params.name == ctx.component.name == "billing_refund"
+
+
+async def test_a_mounted_extension_may_change_the_params_of_what_the_outer_server_answers():
+    class LowerCase(Extension):
+        def wrap(self, method, revision):
+            return self.lower if method == "resources/subscribe" else None
+
+        def lower(self, ctx, call_next):
+            ctx.params.uri = ctx.params.uri.lower()
+            return call_next(ctx)
+
+    inner, updated = billing(extensions=[LowerCase()]), asyncio.Queue()
+    client = Client(company(inner), revision=OLD)
+    client.on("notifications/resources/updated")(updated.put)
+    async with asyncio.timeout(10), client:
+        await client.send("resources/subscribe", {"uri": "invoice://ALL"})
+        inner.resource_updated("invoice://all")
+        assert (await updated.get()).uri == "invoice://all"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
 
 from pydantic_core import SchemaValidator, ValidationError
@@ -212,7 +212,12 @@ def params_to_wire(method: Method[Any, Any], params: Any) -> Json:
 def precheck(method: Method[Any, Any], revision: Revision) -> Callable[[Json], bool]:
     """A quick test that a request's params are valid, which makes no model. If it fails, `decode` decides."""
     is_merged = method.name in PARAMS and method is revision.methods.get(method.name)
-    return SchemaValidator(PARAMS[method.name]).isinstance_python if is_merged else lambda params: False
+    return _precheck(method.name) if is_merged else lambda params: False
+
+
+@cache
+def _precheck(name: str) -> Callable[[Json], bool]:
+    return SchemaValidator(PARAMS[name]).isinstance_python
 
 
 def decode(method: Method[Any, Any], params: Json) -> Any:

@@ -143,8 +143,9 @@ class Catalog:
             if is_filtered or not may_be_unknown:
                 raise
         else:
+            # An outer server has found this key already, and its filters have hidden the other rivals.
             if isinstance(component, Ambiguous) and chosen and any(each.key == chosen.key for each in component.rivals):
-                component = chosen  # The filters of an outer server have hidden the others.
+                component = chosen
             if component is not None:
                 if checks_headers and component.header_params:
                     _check_headers(component, ctx)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar, Unpack, cast, overload
 
 import typing_extensions
 from pydantic_core import ValidationError, to_jsonable_python
@@ -81,6 +81,12 @@ class Context(ContextHint, Generic[State]):
         self._params = params
         # Most calls never look at the model, so until one does, the params stay the valid JSON that they came as.
         self._wire = wire
+
+    def __copy__(self) -> Self:
+        # Every call of a mounted tool makes a copy, and the default way would cost a tenth of the call.
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__.copy()
+        return other
 
     @property
     def params(self) -> Any:

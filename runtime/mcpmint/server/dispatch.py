@@ -101,7 +101,7 @@ class Dispatcher(ServerCore):
         route = router.routes.get(name) or router.route(name)
         call = ServerCall(session, incoming, terms, route)
         if route.precheck(params):
-            ctx = Context(call, None, self.state, params)
+            ctx = Context(call, None, self.state, wire=params)
         else:
             # Answers are the costliest params to read, since each is tried against a union of results.
             if type(answers := params.get("inputResponses")) is dict and len(answers) > self.limits.queued:

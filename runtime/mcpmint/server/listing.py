@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING, cast
+from bisect import bisect_right
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from mcpmint.errors import InvalidParams
 from mcpmint.server.context import param
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from mcpmint.server.extension import Extension
     from mcpmint.server.filters import Filters
     from mcpmint.server.provider import Component, Kind, Provider
-    from mcpmint.server.registered import FunctionComponent
 
 AFTER = "after:"
 """A cursor is this and the rank of the last component sent, so it survives any change to the list."""
@@ -67,15 +68,17 @@ class Lister:
             items = [component.listing for components in lists for component in components]
         else:
             # A position would show how much is hidden, and only registered functions have one that lasts.
-            rank = _key if is_filtered or len(self._providers) > 1 else _position
-            last = _read_cursor(cursor)
-            rest = [each for each in self._by_key(kind, lists).values() if cursor is None or rank(each) > last]
-            if size is not None:
+            is_by_key = is_filtered or len(self._providers) > 1
+            rank, last = attrgetter("key" if is_by_key else "position"), None
+            rest = list(self._by_key(kind, lists).values())
+            if size is not None or cursor is not None:
                 rest.sort(key=rank)
+            if cursor is not None:
+                del rest[: bisect_right(rest, _read_cursor(cursor, str if is_by_key else int), key=rank)]
             async with contextlib.aclosing(self._visible(ctx, rest, rewrites)) as visible:
                 async for component, listing in visible:
                     if len(items) == size:
-                        result["nextCursor"] = AFTER + last
+                        result["nextCursor"] = f"{AFTER}{last}"
                         break
                     items.append(listing)
                     last = rank(component)
@@ -90,10 +93,11 @@ class Lister:
             return [await providers[0].list(kind, ctx)]
         return await asyncio.gather(*(provider.list(kind, ctx) for provider in providers))
 
-    async def visible(self, kind: Kind, ctx: Context) -> list[tuple[Component, Json]]:
-        """All the components that the caller sees, each with its listing as the caller sees that."""
-        components = self._by_key(kind, await self._gather(kind, ctx)).values()
-        return [entry async for entry in self._visible(ctx, components, self._rewrites(kind, ctx))]
+    async def visible(self, kind: Kind, ctx: Context) -> list[tuple[Component, Json | None]]:
+        """All the components that the caller sees. Where extensions rewrite the list, each has its listing too."""
+        components, rewrites = self._by_key(kind, await self._gather(kind, ctx)).values(), self._rewrites(kind, ctx)
+        visible = self._visible(ctx, components, rewrites)
+        return [(component, listing if rewrites else None) async for component, listing in visible]
 
     async def known(self, kind: Kind, ctx: Context) -> dict[str, Component]:
         """The component behind each key: the one that the caller sees, or else the hidden one."""
@@ -126,15 +130,8 @@ class Lister:
         return by_key
 
 
-def _key(component: Component) -> str:
-    return component.key
-
-
-def _position(component: Component) -> str:
-    return f"{cast('FunctionComponent', component).position:012}"
-
-
-def _read_cursor(cursor: str | None) -> str:
-    if cursor is not None and not cursor.startswith(AFTER):
-        raise InvalidParams("Invalid cursor")
-    return (cursor or "").removeprefix(AFTER)
+def _read_cursor(cursor: str, rank_type: type[str] | type[int]) -> str | int:
+    if cursor.startswith(AFTER):
+        with contextlib.suppress(ValueError):
+            return rank_type(cursor.removeprefix(AFTER))
+    raise InvalidParams("Invalid cursor")

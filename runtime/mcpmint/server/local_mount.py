@@ -106,8 +106,10 @@ class LocalMount(Mount, Provider, Extension):
 
     # Calls
 
-    def enter(self, ctx: Context) -> None:
-        ctx.state, ctx.mounted_server = self._inner.state, self._inner.name
+    def context(self, ctx: Context) -> Context:
+        inner = ctx.__copy__()
+        inner.state, inner.mounted_server = self._inner.state, self._inner.name
+        return inner
 
     def _route(self, ctx: Context) -> Route:
         call = ctx.call
@@ -194,6 +196,8 @@ class LocalMount(Mount, Provider, Extension):
         return partial(self._wrapped, wraps) if wraps else None
 
     def _wrapped(self, wraps: Sequence[Middleware], ctx: Context, call_next: Handler) -> Awaitable[Any]:
-        if not wraps:
-            return call_next(ctx)
-        return wraps[0](self.context(ctx), lambda _: self._wrapped(wraps[1:], ctx, call_next))
+        def go_on(inner: Context) -> Awaitable[Any]:
+            ctx.params = inner.params  # The extension may have changed them.
+            return self._wrapped(wraps[1:], ctx, call_next)
+
+        return wraps[0](self.context(ctx), go_on) if wraps else call_next(ctx)

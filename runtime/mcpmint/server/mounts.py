@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -41,18 +40,16 @@ class Mount:
         return key[len(self.prefix) :] if key.startswith(self.prefix) else None
 
     def present(self, kind: Kind, component: Component, listing: Json | None = None) -> Component:
-        if isinstance(component, Ambiguous):
-            first, *others = component.rivals
-            return Ambiguous(kind, [self.present(kind, first, listing), *(self.present(kind, each) for each in others)])
-        return MountedComponent(self, kind, component, listing)
+        """`listing` is the entry as the mounted server's middleware or extensions have passed it."""
+        if not isinstance(component, Ambiguous):
+            return MountedComponent(self, kind, component, listing)
+        if listing is not None:  # They have seen only the first of the rivals, so no other may be listed.
+            return self.present(kind, component.rivals[0], listing)
+        return Ambiguous(kind, [self.present(kind, each) for each in component.rivals])
 
     def context(self, ctx: Context) -> Context:
         """A copy of a call's context for the mounted server, with whatever middleware has put on it."""
-        self.enter(inner := copy.copy(ctx))
-        return inner
-
-    def enter(self, ctx: Context) -> None:
-        """Make a context the mounted server's."""
+        return ctx.__copy__()
 
     def run(self, ctx: Context) -> Awaitable[Json]:
         """Run `ctx.component`, which is the mounted server's own."""
@@ -87,10 +84,7 @@ class MountedComponent(Component):
         return self.inner.header_params
 
     def run(self, ctx: Context) -> Awaitable[Json]:
-        # Only middleware looks at the context again, and a copy would cost a tenth of the call.
-        inner = ctx if ctx.call.route.is_plain and ctx.mounted_server is None else copy.copy(ctx)
-        self.mount.enter(inner)
-        inner.component = self.inner
+        (inner := self.mount.context(ctx)).component = self.inner
         if self._is_renamed:
             replace_param(inner, "name", self.inner.key)
         return self.mount.run(inner)

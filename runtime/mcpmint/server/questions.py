@@ -44,7 +44,6 @@ async def _ask_until_done(ctx: Context, result: Json) -> Json:
         responses = await gather_answers({key: call.ask(question) for key, question in questions.items()}) or None
         retry = {**params, "inputResponses": responses, "requestState": ctx.request_state}
         ctx.params, ctx.component = decode(call.route.method, retry), None
-        ctx.state, ctx.mounted_server = call.session.server.state, None  # A mount may have taken the context over.
         result = await call.route.handler(ctx)
         if result.get("resultType") != RESULT_INPUT_REQUIRED:
             return result
