@@ -3,7 +3,7 @@
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from types import AsyncGeneratorType
 from typing import Any, TypeVar
@@ -163,14 +163,24 @@ class _InThread:
     def __init__(self, made: Any, thread: Thread) -> None:
         self._manager = _manager_of(made) if inspect.isgenerator(made) else made
         self._thread = thread
-        # The stack knows whether the manager was entered, which a call that is cancelled meanwhile does not.
-        self._stack, self._context = ExitStack(), contextvars.copy_context()
+        self._context = contextvars.copy_context()
+        self._is_entered = False
+        """Set in the thread, since a call that is cancelled meanwhile never learns of it."""
 
-    async def enter(self) -> Any:
-        return await self._thread.call(partial(self._context.run, self._stack.enter_context, self._manager), keep=True)
+    def enter(self) -> Awaitable[Any]:
+        return self._thread.call(self._enter, keep=True)
 
-    async def __aexit__(self, *error: Any) -> None:
-        await self._thread.clean_up(partial(self._context.run, self._stack.__exit__, *error))
+    def __aexit__(self, *error: Any) -> Awaitable[None]:
+        return self._thread.clean_up(partial(self._exit, *error))
+
+    def _enter(self) -> Any:
+        value = self._context.run(self._manager.__enter__)
+        self._is_entered = True
+        return value
+
+    def _exit(self, *error: Any) -> None:
+        if self._is_entered:
+            self._context.run(self._manager.__exit__, *error)
 
 
 async def _close_after(error: BaseException, opened: list[Any]) -> None:
