@@ -5,16 +5,15 @@ import random
 import pytest
 
 from mcpmint.protocol.tables import precheck
-from mcpmint_codegen import sources
 from mcpmint_codegen.merge import merge
-from mcpmint_codegen.serving import decide
 from mcpmint_codegen.spec import ref
 from mcpmint_types import LATEST, META_CLIENT_CAPABILITIES, META_CLIENT_INFO, METHODS, REVISIONS, ext_tasks, revision
 from mcpmint_types._prechecks import PARAMS
 from tests.drift.agreement import WRONG, accepts, adapter
+from tests.pinned import SERVED
 from tests.shaping.samples import sample
 
-MERGED = merge(decide(sources.pinned()).served).spec
+MERGED = merge(SERVED).spec
 ODD = [*WRONG, float("inf"), 10**400]
 
 
