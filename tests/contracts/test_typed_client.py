@@ -315,6 +315,7 @@ def test_odd_names_and_hostile_text_stay_data(tmp_path):
     expected = {"get_user": "get_user", "get_user_2": "get_user_2", "get-user": "get_user_3", "class": "class_"}
     assert called.items() >= (expected | {"2fa": "tool_2fa", "with_options": "with_options_"}).items()
     assert "raise SystemExit  # \\N{x}" in package.Tools.class_.__doc__
+    assert "\ufffd" in package.Tools.class_.__doc__ and "\ud800" not in package.Tools.class_.__doc__
 
     names = parameters(package.Tools.wide)
     wire = sent(package, "wide", **{name: name for name in names})[1]

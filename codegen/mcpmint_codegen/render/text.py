@@ -40,6 +40,8 @@ def docstring(paragraphs: Iterable[str], indent: int = 0) -> str:
     """A docstring whose first line is not indented. A paragraph's own line breaks are kept."""
     margin = " " * indent
     text = "\n\n".join(paragraph.strip() for paragraph in paragraphs)
+    # From 3.13, Python cannot compile a docstring with half of a surrogate pair, even an escaped one.
+    text = re.sub("[\ud800-\udfff]", "\ufffd", text)
     lines = []
     for line in text.split("\n"):
         safe = re.sub('"(?=""|$)', r'\\"', _escaped(line))
