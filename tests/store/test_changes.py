@@ -87,7 +87,9 @@ async def test_what_is_announced_in_an_outage_arrives_here_at_once_and_there_aft
         one.resource_updated(URIS[1])
         assert await next_uri(here) == URIS[1]
         own_redis.start()
-        assert await next_uri(there) == URIS[1]
+        heard = await next_uri(there)
+        # The store may have died before it confirmed the first change, which is then sent again.
+        assert (await next_uri(there) if heard == URIS[0] else heard) == URIS[1]
 
 
 async def test_a_replica_that_was_cut_off_catches_up():

@@ -1,7 +1,8 @@
 """Changes on their way to the listeners of other replicas.
 
 They pass through a log in the store, and a message only says that it has grown. So a replica that was cut off for a
-while catches up, and what is announced during an outage goes out after it.
+while catches up, and what is announced during an outage goes out after it. A change that the store did not
+confirm is sent again, so a listener may hear it twice.
 """
 
 from __future__ import annotations
