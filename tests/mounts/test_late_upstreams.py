@@ -150,3 +150,12 @@ async def test_one_that_is_answered_late_can_be_ended(is_answered_first):
         if is_answered_first:
             await client.send("resources/unsubscribe", {"uri": STOCK})
         assert await handled.get() == "resources/unsubscribe"
+
+
+async def test_it_is_fed_behind_the_gateway_s_own_handler():
+    (shop := Shop(OLD)).is_up = True
+    (gateway := alone(shop)).on("resources/subscribe")(lambda params, ctx: {})
+    async with asyncio.timeout(5), Client(gateway, revision=OLD) as client:
+        async with client.listen(resource_subscriptions=[STOCK]) as changes:
+            shop.server.resource_updated(STOCK)
+            assert (await anext(changes)).params.uri == STOCK

@@ -43,6 +43,8 @@ class Unfed:
 
     def __init__(self) -> None:
         self.uris: set[str] = set()
+        self.subscribed: set[str] = set()
+        """For a session: every URI that it is subscribed to, fed or not."""
         self.is_due = asyncio.Event()
         """Set when an upstream is back or its resources have changed, so that they are traced again."""
 
@@ -84,6 +86,7 @@ class UpstreamFeeds:
             session.add_close_callback(partial(self._sessions.pop, session))
             session.add_close_callback(asyncio.create_task(self._subscribe_later(unfed, ctx)).cancel)
         unfed.uris.add(uri)
+        unfed.subscribed.add(uri)
         if (mount := await self._holder_of(uri, ctx)) is not None:
             with UpstreamErrors(mount.remote, ctx):
                 await _feed_session(mount, uri, unfed, ctx)
@@ -101,9 +104,11 @@ class UpstreamFeeds:
 
     async def unsubscribe(self, ctx: Context, call_next: Handler) -> Any:
         result, uri = await call_next(ctx), ctx.params.uri
-        if (unfed := self._sessions.get(ctx.call.session)) is not None and uri in unfed.uris:
-            unfed.uris.remove(uri)
-            return result
+        if (unfed := self._sessions.get(ctx.call.session)) is not None:
+            unfed.subscribed.discard(uri)
+            if uri in unfed.uris:
+                unfed.uris.remove(uri)
+                return result
         mount = await self._holder_of(uri, ctx)
         return result if mount is None else await mount.remote.forward(ctx)
 
@@ -153,6 +158,8 @@ async def _feed_session(mount: RemoteMount, uri: str, unfed: Unfed, ctx: Context
             unfed.uris.discard(uri)  # It would only refuse again.
             raise
         unfed.uris.discard(uri)
+        if uri not in unfed.subscribed:  # The session unsubscribed while the upstream was slow to answer.
+            await mount.remote.unsubscribe(uri, ctx)
 
     task = await mount.attempt(subscribe())
     if task.done() and not task.cancelled() and isinstance(refusal := task.exception(), McpError):

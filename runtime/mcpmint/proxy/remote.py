@@ -26,14 +26,7 @@ from mcpmint.proxy.subscriptions import ProxiedStream
 from mcpmint.server.call import Feed
 from mcpmint.server.context import Context
 from mcpmint_types import INTERNAL_ERROR, METHOD_NOT_FOUND
-from mcpmint_types.names import (
-    INITIALIZE,
-    LOGGING_SET_LEVEL,
-    NOTIFICATIONS_RESOURCES_UPDATED,
-    RESOURCES_SUBSCRIBE,
-    RESOURCES_UNSUBSCRIBE,
-    TASKS_LIST,
-)
+from mcpmint_types.names import INITIALIZE, LOGGING_SET_LEVEL, RESOURCES_SUBSCRIBE, RESOURCES_UNSUBSCRIBE, TASKS_LIST
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator
@@ -134,14 +127,14 @@ class RemoteServer:
 
     async def subscribe(self, uri: str, ctx: Context) -> None:
         """Subscribe a session to a resource. The connection's client renews that whenever it connects again."""
-        listener = ctx.call.session.listener
-        assert listener is not None
         async with self.connector.leased(ctx) as connection:
             connection.owner.ready.set()
             connection.owner.is_muted = False
             await connection.client.send(RESOURCES_SUBSCRIBE, {"uri": uri})
-            if (NOTIFICATIONS_RESOURCES_UPDATED, uri) not in listener.topics:  # The session has unsubscribed meanwhile.
-                await connection.client.send(RESOURCES_UNSUBSCRIBE, {"uri": uri})
+
+    async def unsubscribe(self, uri: str, ctx: Context) -> None:
+        async with self.connector.leased(ctx) as connection:
+            await connection.client.send(RESOURCES_UNSUBSCRIBE, {"uri": uri})
 
     async def open_session(self, ctx: Context) -> Json:
         """Connect for a session's handshake, and return what the upstream says of itself. A failure undoes it."""
