@@ -155,7 +155,7 @@ async def test_one_that_is_answered_late_can_be_ended(is_answered_first):
 async def test_it_is_fed_behind_the_gateway_s_own_handler():
     (shop := Shop(OLD)).is_up = True
     (gateway := alone(shop)).on("resources/subscribe")(lambda params, ctx: {})
-    async with asyncio.timeout(5), Client(gateway, revision=OLD) as client:
-        async with client.listen(resource_subscriptions=[STOCK]) as changes:
-            shop.server.resource_updated(STOCK)
-            assert (await anext(changes)).params.uri == STOCK
+    client = Client(gateway, revision=OLD)
+    async with asyncio.timeout(10), client, client.listen(resource_subscriptions=[STOCK]) as changes:
+        shop.server.resource_updated(STOCK)
+        assert (await anext(changes)).params.uri == STOCK

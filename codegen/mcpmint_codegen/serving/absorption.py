@@ -22,7 +22,7 @@ def absorb(spec: Spec, extension: Spec, entry: Absorbed, earlier: Sequence[Spec]
     results = {tag: tagged[tag] for tag in extension.extension.results if tag in tagged}
     roots = {name for row in rows.values() for name in (row.message, row.result) if name} | {*results.values()}
     reached = _closure(spec, roots)
-    # Core methods may have the same other results, so the part needs them, but they are no reason to leave the core.
+    # The part needs its methods' other results too. Those also stay in the core, whose methods may share them.
     needed = reached | _closure(spec, (name for row in rows.values() for name in row.other_results))
     for name, row in rows.items():
         if row.capability in (None, entry.capability):

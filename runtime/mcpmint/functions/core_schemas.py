@@ -66,7 +66,7 @@ def is_users(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] not in ("pydantic", "mcpmint")
 
 
-def is_separable(arguments: Any) -> bool:
+def has_independent_fields(arguments: Any) -> bool:
     """Whether each field of this TypedDict's schema has the JSON Schema that it would have alone.
 
     pydantic describes a class once for all its uses. A hook of the user's may edit that description. And a class that
@@ -77,7 +77,7 @@ def is_separable(arguments: Any) -> bool:
         return False
     is_configured = any(getattr(node.get("cls"), name, None) for node in found for name in _CONFIGS)
     inheriting = [node for node in found if "ref" in node and _unwrapped(node)["type"] not in ("model", "enum")]
-    return not (is_configured and inheriting[1:])  # One of them is the TypedDict itself.
+    return not (is_configured and len(inheriting) > 1)  # The TypedDict of the arguments is always among them.
 
 
 def sees_raw_input(node: Node) -> bool:

@@ -165,7 +165,7 @@ class _InThread:
         self._thread = thread
         self._context = contextvars.copy_context()
         self._is_entered = False
-        """Set in the thread, since a call that is cancelled meanwhile never learns of it."""
+        """The thread sets this, since a call that is cancelled during `enter` cannot tell whether it ran."""
 
     def enter(self) -> Awaitable[Any]:
         return self._thread.call(self._enter, keep=True)

@@ -7,7 +7,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from mcpmint.functions.base import RegisteredFunction
-from mcpmint.functions.core_schemas import is_separable
+from mcpmint.functions.core_schemas import has_independent_fields
 from mcpmint.functions.hints import adapter_for
 from mcpmint.functions.schemas import json_schema, references
 from mcpmint.functions.signatures import Signature
@@ -33,7 +33,7 @@ def _describe_together(signatures: Iterable[Signature]) -> None:
         return
     typed_dict: Any = TypedDict
     adapter = adapter_for(typed_dict("Arguments", {name: hint for name, (hint, _) in new.items()}))
-    if not is_separable(adapter.core_schema):
+    if not has_independent_fields(adapter.core_schema):
         return
     schema = json_schema(adapter, "validation")
     for name, described in schema["properties"].items():

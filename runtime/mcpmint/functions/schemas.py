@@ -53,6 +53,7 @@ class SchemaGenerator(GenerateJsonSchema):
         super().__init__()
         self._root: CoreSchema | None = None
         self._classes: list[tuple[str, Schema]] = []
+        """Each class's name, with its schema or a reference to that."""
 
     def generate(self, schema: CoreSchema, mode: JsonSchemaMode = "validation") -> Schema:
         if mode == "serialization" and turns_aliases_off(schema):
@@ -62,7 +63,8 @@ class SchemaGenerator(GenerateJsonSchema):
 
     def generate_inner(self, schema: Any) -> Schema:
         described = super().generate_inner(schema)
-        if (untrue := _untrue_keywords(schema, described)) and self.mode == "serialization":  # `mode` is the slower.
+        # `self.mode` is tested last, since pydantic computes it on each read.
+        if (untrue := _untrue_keywords(schema, described)) and self.mode == "serialization":
             for keyword in untrue:
                 described.pop(keyword, None)
         if "cls" in schema:

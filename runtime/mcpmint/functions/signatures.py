@@ -15,7 +15,7 @@ from pydantic import AliasChoices, BeforeValidator, TypeAdapter
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
-from mcpmint.functions.core_schemas import is_separable
+from mcpmint.functions.core_schemas import has_independent_fields
 from mcpmint.functions.docstrings import parse_docstring
 from mcpmint.functions.encoding import BadResult, dump
 from mcpmint.functions.hints import (
@@ -251,7 +251,8 @@ class Signature:
             schema = json_schema(adapter, "validation")
             schema.pop("required", None)
             properties |= schema["properties"]
-            if "$defs" not in schema and is_separable(adapter.core_schema):  # A reference holds only in its own schema.
+            # A reference holds only within its own schema, so a schema with `$defs` shares nothing.
+            if "$defs" not in schema and has_independent_fields(adapter.core_schema):
                 for key in new:
                     self.shared_parts[key]["property"] = properties[key]
         return {**schema, "properties": {key: each for key, each in properties.items() if each is not None}}

@@ -40,10 +40,13 @@ class Mount:
         return key[len(self.prefix) :] if key.startswith(self.prefix) else None
 
     def present(self, kind: Kind, component: Component, listing: Json | None = None) -> Component:
-        """`listing` is the entry as the mounted server's middleware or extensions have passed it."""
+        """The component as the outer server has it.
+
+        Give `listing` if the mounted server's middleware or extensions may have changed the component's own.
+        """
         if not isinstance(component, Ambiguous):
             return MountedComponent(self, kind, component, listing)
-        if listing is not None:  # They have seen only the first of the rivals, so no other may be listed.
+        if listing is not None:  # It is the first rival's. The others have not passed that code, so they stay unlisted.
             return self.present(kind, component.rivals[0], listing)
         return Ambiguous(kind, [self.present(kind, each) for each in component.rivals])
 
